@@ -1,0 +1,1 @@
+"""Runs models on compilers and runtimes, each in a worker process."""

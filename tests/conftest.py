@@ -1,0 +1,16 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
