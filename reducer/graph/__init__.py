@@ -1,0 +1,1 @@
+"""Cases, their dataflow, and the cuts and rewrites that shrink them. Knows no backend."""

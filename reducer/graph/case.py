@@ -1,0 +1,126 @@
+"""A model with concrete inputs, and the order that says which of two is smaller."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from onnx import ModelProto, TensorProto
+
+from reducer.graph import walk
+from reducer.graph.dtypes import is_string
+from reducer.graph.store import Array, Handle, Store, Value, is_stored, stored_bytes, tensors_in
+
+SMALL_INTEGER = 9
+_BLOCK = 1 << 20  # elements rated at a time, to bound the temporaries
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Immutable by agreement: edits work on `copy_model()` and build a new case.
+
+    Nodes are sorted and uniquely named, and large tensors are handles into `store`.
+    """
+
+    model: ModelProto = field(repr=False)
+    inputs: Mapping[str, Handle] = field(repr=False)
+    store: Store = field(repr=False)
+
+    def copy_model(self) -> ModelProto:
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        return model
+
+    def with_model(self, model: ModelProto, inputs: Mapping[str, Handle] | None = None) -> "Case":
+        """A case for `model`, fed from `inputs` where given and otherwise as this one is."""
+        known = {**self.inputs, **(inputs or {})}
+        fed = {info.name: known[info.name] for info in walk.fed_inputs(model.graph)}
+        return Case(model, fed, self.store)
+
+    def feeds(self) -> dict[str, Value]:
+        return {name: self.store.get_value(handle) for name, handle in self.inputs.items()}
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(info.name for info in self.model.graph.output)
+
+    @cached_property
+    def node_names(self) -> frozenset[str]:
+        return frozenset(node.name for node in walk.all_nodes(self.model))
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(self.model.SerializeToString(deterministic=True))
+        for name, handle in self.inputs.items():
+            digest.update(repr((name, _spelled_out(handle))).encode())
+        return digest.hexdigest()[:32]
+
+    @cached_property
+    def nodes(self) -> int:
+        return walk.count_nodes(self.model)
+
+    @cached_property
+    def elements(self) -> int:
+        """Elements in the inputs, the constants and, as far as declared, the outputs."""
+        shapes = [info.type.tensor_type.shape.dim for info in self.model.graph.output]
+        declared = sum(math.prod(dim.dim_value or 1 for dim in shape) for shape in shapes)
+        return declared + sum(math.prod(tensor.dims) for tensor in self._tensors())
+
+    @cached_property
+    def intricacy(self) -> int:
+        """How far the values are from simple ones; see `intricacy_of`."""
+        return sum(intricacy_of(self.store.get(tensor)) for tensor in self._tensors())
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        """The part of the model that lies in the store."""
+        return sum(map(stored_bytes, filter(is_stored, walk.all_tensors(self.model))))
+
+    @cached_property
+    def bytes(self) -> int:
+        """About what the model and its inputs take on disk."""
+        fed = [tensor for handle in self.inputs.values() for tensor in tensors_in(handle)]
+        sizes = (stored_bytes(tensor) if is_stored(tensor) else tensor.ByteSize() for tensor in fed)
+        return int(self.model.ByteSize()) + self.stored_bytes + sum(sizes)
+
+    def smaller_than(self, other: "Case") -> bool:
+        """Compares lazily, so that weights are read only where nodes and elements tie."""
+        for measure in ("nodes", "elements", "intricacy", "bytes"):
+            ours, theirs = getattr(self, measure), getattr(other, measure)
+            if ours != theirs:
+                return bool(ours < theirs)
+        return False
+
+    def _tensors(self) -> Iterator[TensorProto]:
+        yield from walk.all_tensors(self.model)
+        for handle in self.inputs.values():
+            yield from tensors_in(handle)
+
+
+def intricacy_of(array: Array) -> int:
+    """Sums a grade per element: 0 for zero, 1 for one, 2 for a small integer, 3 for a number of
+    at most two decimals, and 4 for anything else (minus zero, NaN and infinity included)."""
+    flat = array.reshape(-1)
+    if is_string(array.dtype):
+        return sum(min(len(text), 4) for text in flat)
+    if array.dtype.kind == "c":
+        return intricacy_of(flat.real) + intricacy_of(flat.imag)
+    total = 0
+    for start in range(0, flat.size, _BLOCK):
+        block = flat[start : start + _BLOCK]
+        with np.errstate(all="ignore"):
+            wide = block.astype(np.float64)
+            short = np.round(wide, 2).astype(block.dtype) == block
+        odd = ~np.isfinite(wide) | ((wide == 0) & np.signbit(wide))
+        small = (wide == np.round(wide)) & (np.abs(wide) <= SMALL_INTEGER)
+        short &= np.abs(wide) < 1000
+        total += int(np.select([odd, wide == 0, wide == 1, small, short], [4, 0, 1, 2, 3], 4).sum())
+    return total
+
+
+def _spelled_out(handle: Handle) -> object:
+    if isinstance(handle, tuple):
+        return [_spelled_out(item) for item in handle]
+    return handle and hashlib.sha256(handle.SerializeToString(deterministic=True)).digest()

@@ -1,0 +1,76 @@
+"""The top-level graph as a networkx view: who feeds whom, ancestors and distances."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+import networkx as nx
+from onnx import GraphProto, NodeProto
+
+from reducer.graph import walk
+
+
+class Dataflow:
+    """Nodes go by name. A tensor that a body captures is an edge like any other."""
+
+    def __init__(self, graph: GraphProto) -> None:
+        self.nodes: dict[str, NodeProto] = {node.name: node for node in graph.node}
+        self.position = {name: index for index, name in enumerate(self.nodes)}
+        self.reads = {name: walk.reads(node) for name, node in self.nodes.items()}
+        self.writes = {name: walk.writes(node) for name, node in self.nodes.items()}
+        self.producer = {tensor: name for name, made in self.writes.items() for tensor in made}
+        self.consumers: dict[str, list[str]] = {}
+        for name, tensors in self.reads.items():
+            for tensor in dict.fromkeys(tensors):
+                self.consumers.setdefault(tensor, []).append(name)
+
+    @cached_property
+    def operations(self) -> list[str]:
+        """The nodes that a cut chooses among. A Constant just follows its consumers."""
+        return [
+            name
+            for name, node in self.nodes.items()
+            if not (walk.is_constant(node) and node.output[0] in self.consumers)
+        ]
+
+    @cached_property
+    def digraph(self) -> "nx.DiGraph[str]":
+        """The operations, with an edge from each producer to its consumers."""
+        digraph: nx.DiGraph[str] = nx.DiGraph()
+        digraph.add_nodes_from(self.operations)
+        digraph.add_edges_from(
+            (source, name)
+            for name in self.operations
+            for tensor in self.reads[name]
+            if (source := self.producer.get(tensor, "")) in digraph
+        )
+        return digraph
+
+    def in_order(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=self.position.__getitem__)
+
+    def cone(
+        self, tensors: Iterable[str], stop_at: Callable[[str], bool] = lambda tensor: False
+    ) -> set[str]:
+        """The nodes that compute these tensors, not looking behind an operand to `stop_at`."""
+        found: set[str] = set()
+        pending = list(tensors)
+        while pending:
+            name = self.producer.get(pending.pop())
+            if name is not None and name not in found:
+                found.add(name)
+                pending += [tensor for tensor in self.reads[name] if not stop_at(tensor)]
+        return found
+
+    def by_distance(self, start: Iterable[str], *, upstream: bool = False) -> Iterator[list[str]]:
+        """Layers of operations ever further from `start`: ancestors only, or in any direction."""
+        view = (
+            self.digraph.reverse(copy=False)
+            if upstream
+            else self.digraph.to_undirected(as_view=True)
+        )
+        for layer in nx.bfs_layers(view, [name for name in start if name in view]):
+            yield self.in_order(layer)
+
+    def components(self) -> list[list[str]]:
+        """The unconnected parts, each in graph order."""
+        return [self.in_order(part) for part in nx.weakly_connected_components(self.digraph)]

@@ -1,0 +1,133 @@
+"""Walks over a model's protobuf: its bodies, nodes, tensors and names."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def is_constant(node: NodeProto) -> bool:
+    return node.op_type == "Constant" and node.domain in STANDARD_DOMAINS
+
+
+def bodies(node: NodeProto) -> Iterator[GraphProto]:
+    """The graphs that a node holds directly, such as an If's branches."""
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH and not attribute.ref_attr_name:
+            yield attribute.g
+        elif attribute.type == AttributeProto.GRAPHS:
+            yield from attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes and those in their bodies, at any depth."""
+    for node in nodes:
+        yield node
+        for body in bodies(node):
+            yield from nested_nodes(body.node)
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """Every node of the graph, its bodies and the local functions."""
+    yield from nested_nodes(model.graph.node)
+    for function in model.functions:
+        yield from nested_nodes(function.node)
+
+
+def all_graphs(model: ModelProto) -> Iterator[GraphProto]:
+    yield model.graph
+    for node in all_nodes(model):
+        yield from bodies(node)
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor that the model holds, as an initializer or in an attribute."""
+    yield from _initializers(model.graph)
+    for node in all_nodes(model):
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.TENSOR and not attribute.ref_attr_name:
+                yield attribute.t
+            elif attribute.type == AttributeProto.TENSORS:
+                yield from attribute.tensors
+        for body in bodies(node):
+            yield from _initializers(body)
+
+
+def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield sparse.values
+        yield sparse.indices
+
+
+def count_nodes(model: ModelProto) -> int:
+    """The size that we report: nodes in bodies and functions count, Constant nodes do not."""
+    return sum(not is_constant(node) for node in all_nodes(model))
+
+
+def initializer_names(graph: GraphProto) -> set[str]:
+    return {tensor.name for tensor in graph.initializer} | {
+        sparse.values.name for sparse in graph.sparse_initializer
+    }
+
+
+def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """The inputs that a caller must feed: those without an initializer, in graph order."""
+    initialized = initializer_names(graph)
+    return [info for info in graph.input if info.name not in initialized]
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The tensors that a node needs: its operands, then the names that its bodies capture."""
+    return [name for name in node.input if name] + captures(node)
+
+
+def writes(node: NodeProto) -> list[str]:
+    return [name for name in node.output if name]
+
+
+def captures(node: NodeProto) -> list[str]:
+    """The names from enclosing graphs that a node's bodies use."""
+    captured: dict[str, None] = {}
+    for body in bodies(node):
+        local = _defined_in(body)
+        used = [name for inner in body.node for name in reads(inner)]
+        used += [info.name for info in body.output]
+        captured.update((name, None) for name in used if name not in local)
+    return list(captured)
+
+
+def rename_captures(node: NodeProto, renames: Mapping[str, str]) -> None:
+    """Make a node's bodies capture other tensors, in place. Shadowed names are left alone."""
+    for body in bodies(node):
+        local = _defined_in(body)
+        visible = {old: new for old, new in renames.items() if old not in local}
+        for inner in body.node:
+            inner.input[:] = [visible.get(name, name) for name in inner.input]
+            rename_captures(inner, visible)
+        for info in body.output:
+            info.name = visible.get(info.name, info.name)
+
+
+def tensor_names(model: ModelProto) -> set[str]:
+    """Every tensor name that is defined anywhere in the model."""
+    names = {name for node in all_nodes(model) for name in writes(node)}
+    for graph in all_graphs(model):
+        names |= initializer_names(graph) | {info.name for info in graph.input}
+    return names.union(*(function.input for function in model.functions))
+
+
+def fresh_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, numbered if it is taken. The name is added to `taken`."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name
+
+
+def _defined_in(graph: GraphProto) -> set[str]:
+    produced = {name for node in graph.node for name in node.output}
+    return produced | initializer_names(graph) | {info.name for info in graph.input}

@@ -1,0 +1,1 @@
+"""The driver, and the passes that propose smaller cases to it."""

@@ -1,0 +1,1 @@
+"""One file per family of edits. `table` lists them all."""
