@@ -1,0 +1,341 @@
+"""ONNX Runtime, on any execution provider."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Options = dict[str, str]
+
+INSTALL = "pip install onnxruntime"
+OPTIONS = {
+    "opt": "graph optimization level: none, basic, extended or all (default)",
+    "provider": "execution provider, by full or short name (default cpu)",
+    "provider.": "an option of the provider, such as provider.device_id=1",
+    "disable": "passes and rewrite rules to turn off, separated by , ; or +",
+    "custom_ops": "path of a custom operator library",
+    "threads": "threads within an operator (default 1; 0 lets ONNX Runtime choose)",
+    "session.": "a session config entry, such as session.disable_prepacking=1",
+    "optimization.": "a config entry, such as optimization.enable_gelu_approximation=1",
+}
+
+CPU = "CPUExecutionProvider"
+LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+# Types that NumPy lacks, as {ONNX Runtime's name: (ml_dtypes' name, ONNX's number, bits)}.
+RAW_TYPES = {
+    "tensor(bfloat16)": ("bfloat16", 16, 16),
+    "tensor(float8e4m3fn)": ("float8_e4m3fn", 17, 8),
+    "tensor(float8e4m3fnuz)": ("float8_e4m3fnuz", 18, 8),
+    "tensor(float8e5m2)": ("float8_e5m2", 19, 8),
+    "tensor(float8e5m2fnuz)": ("float8_e5m2fnuz", 20, 8),
+    "tensor(uint4)": ("uint4", 21, 4),
+    "tensor(int4)": ("int4", 22, 4),
+    "tensor(float4e2m1)": ("float4_e2m1fn", 23, 4),
+    "tensor(float8e8m0)": ("float8_e8m0fnu", 24, 8),
+    "tensor(uint2)": ("uint2", 25, 2),
+    "tensor(int2)": ("int2", 26, 2),
+}
+# The log names only these containers, never the rewrite rules inside them.
+RULES = {
+    "Level1_RuleBasedTransformer": "FuseReluClip DivMulFusion Pad_Fusion NotWhereFusion "
+    "GemmSumFusion GemmTransposeFusion ConvAddFusion ConvMulFusion ConvBNFusion "
+    "MatMul_BatchNormalization_Fusion LabelEncoderFusion CastElimination CastChainElimination "
+    "NoopElimination ExpandElimination UnsqueezeElimination PreShapeNodeElimination "
+    "EliminateSlice EliminateDropout EliminateIdentity",
+    "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite GemmTransposeFusion",
+}
+LIMITS = re.compile(
+    r"NOT_IMPLEMENTED|No Op registered for|is not a registered function/op|"
+    r"Unsupported model IR version|official support for domain|only \*guarantees\* support"
+)
+# The status prefix, the model's path, and a source line with its C++ signature.
+NOISE = re.compile(
+    r"^\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:\s*|"
+    r"\S+\.(?:cc|h|cpp):\d+ (?:[^(']*::[^(']*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
+)
+
+
+class Compiled(NamedTuple):
+    session: Any
+    model: str
+    options: Options
+
+
+def version(options: Options) -> str:
+    _settings(options)
+    _provider(options)
+    return str(_import().__version__)
+
+
+def compile(model: str, options: Options) -> Compiled:
+    try:
+        return Compiled(_session(model, options, _settings(options)), model, options)
+    except Exception as error:
+        raise _classify(error, options, lambda plain: compile(model, plain)) from error
+
+
+def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
+    session, model, options = compiled
+    try:
+        return _run(session, feeds)
+    except Exception as error:
+        raise _classify(error, options, lambda plain: run(compile(model, plain), feeds)) from error
+
+
+def caveats(model: str, options: Options) -> list[str]:
+    """Say so when the provider leaves some of the model's nodes to the CPU."""
+    if _provider(options) != CPU:
+        try:
+            compile(model, {**options, "session.disable_cpu_ep_fallback": "1"})
+        except Exception as error:
+            if "fallback to CPU EP" in str(error):
+                return [
+                    f"{_provider(options)} leaves some or all of this model's nodes to the CPU; "
+                    "session.disable_cpu_ep_fallback=1 refuses such models."
+                ]
+    return []
+
+
+def switches(model: str, options: Options) -> list[str]:
+    """The passes that change this model, and those that step in when they are off."""
+    found: dict[str, None] = {}
+    trials: list[list[str]] = [[]]
+    for off in trials:
+        new = [name for name in _active_passes(model, options, off) if name not in found]
+        found.update(dict.fromkeys(new))
+        trials += [[*off, name] for name in new] + ([list(found)] if new else [])
+    # A few passes are part of loading a model, and run whatever is disabled.
+    mandatory = re.findall(r"GraphTransformer (\S+) modified", _log(model, options, list(found)))
+    names = [n for p in found if p not in mandatory for n in RULES.get(p, p).split()]
+    # A clean-up often cures a failure only by denying a fusion its pattern.
+    return sorted(dict.fromkeys(names), key=lambda name: bool(re.search("Elimin|^Constant", name)))
+
+
+def switch_off(options: Options, names: list[str]) -> Options:
+    return {**options, "disable": "+".join(dict.fromkeys([*_disabled(options), *names]))}
+
+
+def workaround(options: Options, names: list[str]) -> str:
+    disabled = _disabled(switch_off(options, names))
+    return f"onnxruntime.InferenceSession(model, disabled_optimizers={disabled!r})"
+
+
+def inspect(model: str, options: Options) -> dict[str, str]:
+    import onnx
+
+    settings = _settings(options)
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        settings.optimized_model_filepath = path = os.path.join(folder, "optimized.onnx")
+        with contextlib.suppress(Exception):  # The graph may be saved before the session fails.
+            _session(model, options, settings)
+        if not os.path.exists(path):
+            return {}
+        optimized = onnx.load(path, load_external_data=False)
+    used = {"", *(node.domain for node in optimized.graph.node)}
+    opsets = [opset for opset in optimized.opset_import if opset.domain in used]
+    del optimized.opset_import[:]  # It lists every domain that ONNX Runtime knows.
+    optimized.opset_import.extend(opsets)
+    return {"optimized.onnx.txt": onnx.printer.to_text(optimized)}
+
+
+def _import() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _disabled(options: Options) -> list[str]:
+    return re.findall(r"[^,;+\s]+", options.get("disable", ""))
+
+
+def _provider(options: Options) -> str:
+    if "provider" not in options:
+        return CPU
+    available: list[str] = _import().get_available_providers()
+    for name in available:
+        if options["provider"].lower() in (name.lower(), name[: -len("ExecutionProvider")].lower()):
+            return name
+    raise ValueError(
+        f"provider={options['provider']} is not in this build of ONNX Runtime: use one of "
+        f"{', '.join(available)}, or install a build that has it"
+    )
+
+
+def _settings(options: Options) -> Any:
+    ort = _import()
+    level, threads = options.get("opt", "all"), options.get("threads", "1")
+    if level not in LEVELS:
+        raise ValueError(f"opt={level} is unknown: use one of {', '.join(LEVELS)}")
+    if not threads.isdecimal():
+        raise ValueError(f"threads={threads} is not a whole number: use 1 or more, or 0 for all")
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[level])
+    settings.intra_op_num_threads = int(threads)
+    settings.log_severity_level = 4  # Errors arrive as exceptions.
+    for key, value in options.items():
+        if key.startswith(("session.", "optimization.")):
+            settings.add_session_config_entry(key, value)
+    if "custom_ops" in options:
+        try:
+            settings.register_custom_ops_library(options["custom_ops"])
+        except Exception as error:
+            raise ValueError(f"custom_ops= must name a custom operator library: {error}") from error
+    return settings
+
+
+@functools.cache
+def _session_class() -> Any:
+    # After an error, InferenceSession retries on the CPU and forgets the disabled passes.
+    # Older releases have no argument to stop that.
+    never = property(lambda self: False, lambda self, value: None)
+    return type("Session", (_import().InferenceSession,), {"_enable_fallback": never})
+
+
+def _session(model: str | bytes, options: Options, settings: Any) -> Any:
+    provider = _provider(options)
+    extras = {k.partition(".")[2]: v for k, v in options.items() if k.startswith("provider.")}
+    session = _session_class()(
+        model, settings, [provider], [extras], disabled_optimizers=set(_disabled(options))
+    )
+    if provider not in session.get_providers():
+        raise RuntimeError(f"{provider} could not start: check its drivers and libraries")
+    return session
+
+
+def _classify(error: Exception, options: Options, again: Callable[[Options], object]) -> Exception:
+    message = NOISE.sub("", str(error)).strip()
+    if not LIMITS.search(message):
+        return RuntimeError(message)
+    if options.get("opt") != "none":
+        # A missing kernel is no limit where an optimization made the node that needs it.
+        with contextlib.suppress(Exception):
+            again({**options, "opt": "none"})
+            return RuntimeError(message)
+    return NotImplementedError(message)
+
+
+def _run(session: Any, feeds: dict[str, Any]) -> list[Any]:
+    feeds = {name: _feed(value) for name, value in feeds.items()}
+    outputs = session.get_outputs()
+    raw = {output.name: output.type for output in outputs if output.type in RAW_TYPES}
+    if not raw:
+        return list(session.run(None, feeds))
+    # Only OrtValues expose the bytes of such outputs, and only `run` converts sequences.
+    tensors = [output.name for output in outputs if output.type.startswith("tensor")]
+    others = [output.name for output in outputs if not output.type.startswith("tensor")]
+    wrapped = {name: _ort_value(value) for name, value in feeds.items() if value is not None}
+    results = dict(zip(others, session.run(others, feeds) if others else [], strict=True))
+    for name, value in zip(tensors, session.run_with_ort_values(tensors, wrapped), strict=True):
+        results[name] = _unpack(value, raw[name]) if name in raw else value.numpy()
+    return [results[output.name] for output in outputs]
+
+
+def _feed(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = np.asarray(value, order="C")
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    number, bits = {name: rest for name, *rest in RAW_TYPES.values()}[array.dtype.name]
+    data = array.view(f"u{array.itemsize}")
+    if bits < 8:
+        # The shape is read from the array, and the packed elements from its first bytes.
+        digits = np.unpackbits(data.reshape(-1, 1), axis=1, count=bits, bitorder="little")
+        data = np.resize(np.packbits(digits, bitorder="little"), array.shape)
+    return _import().OrtValue.ortvalue_from_numpy_with_onnx_type(data, number)
+
+
+def _unpack(value: Any, kind: str) -> Any:
+    import ml_dtypes
+
+    name, _, bits = RAW_TYPES[kind]
+    count = int(np.prod(value.shape()))
+    content = ctypes.string_at(value.data_ptr(), (count * bits + 7) // 8) if count else b""
+    data: Any = np.frombuffer(content, np.uint8)
+    if bits < 8:
+        digits = np.unpackbits(data, count=count * bits, bitorder="little").reshape(count, bits)
+        data = np.packbits(digits, axis=1, bitorder="little")
+    return data.view(getattr(ml_dtypes, name)).reshape(value.shape()).copy()
+
+
+def _ort_value(value: Any) -> Any:
+    if isinstance(value, _import().OrtValue):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
+        return _import().OrtValue.ortvalue_from_numpy(value)
+    # Python cannot make an OrtValue of strings or of a sequence, but a model can.
+    from onnx import helper, numpy_helper
+
+    items = value if isinstance(value, list) else [value]
+    constants = [numpy_helper.from_array(item, f"x{i}") for i, item in enumerate(items)]
+    op = "Identity" if items is not value else "SequenceConstruct" if items else "SequenceEmpty"
+    maker = _one_node_model(helper.make_node(op, [c.name for c in constants], ["y"]), constants)
+    return _session(maker, {}, _settings({"opt": "none"})).run_with_ort_values(["y"], {})[0]
+
+
+def _one_node_model(node: Any, constants: list[Any]) -> bytes:
+    from onnx import helper
+
+    graph = helper.make_graph([node], "g", [], [helper.make_empty_tensor_value_info("y")])
+    graph.initializer.extend(constants)
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())
+
+
+def _active_passes(model: str, options: Options, off: list[str]) -> list[str]:
+    log = _log(model, options, off)
+    active = re.findall(r"GraphTransformer (\S+) modified: 1", log)
+    if "Session successfully initialized" in log:
+        return active
+    # A pass that throws or crashes never reports, but newer releases announce each one.
+    announced = re.findall(r"Applying graph transformer (\S+) on step", log)
+    if announced:
+        return active + announced[-1:]
+    from onnx import helper
+
+    trivial = _one_node_model(helper.make_node("Constant", [], ["y"], value_int=0), [])
+    finished = re.findall(r"GraphTransformer (\S+) modified", log)
+    every = re.findall(r"GraphTransformer (\S+) modified", _log(trivial, options, off))
+    return active + [name for name in every if name not in finished][:1] + finished[-1:]
+
+
+def _log(model: str | bytes, options: Options, off: list[str]) -> str:
+    """What ONNX Runtime logs while it loads the model with these passes off."""
+    settings = _settings(options)
+    settings.log_severity_level = 0
+
+    def load() -> None:
+        with contextlib.suppress(Exception):
+            _session(model, switch_off(options, off), settings)
+
+    with tempfile.TemporaryFile() as log:
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            if sys.platform != "linux" or _provider(options) != CPU:
+                load()
+            elif child := os.fork():  # So that the log survives a pass that crashes.
+                os.waitpid(child, 0)
+            else:
+                try:
+                    load()
+                finally:
+                    os._exit(0)
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+        log.seek(0)
+        return log.read().replace(b"\0", b"").decode(errors="replace")  # UTF-16 on Windows.
