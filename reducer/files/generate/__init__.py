@@ -1,0 +1,1 @@
+"""Makes up inputs that suit the way a model uses them."""

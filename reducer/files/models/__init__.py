@@ -1,0 +1,1 @@
+"""From a file, folder or zip to a sorted, uniquely named model whose weights are stored."""

@@ -1,0 +1,100 @@
+"""Brings a parsed model into the form that a `Case` requires."""
+
+from collections.abc import Iterable, Iterator
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from reducer.files.models import repair, structure
+from reducer.files.refusal import FETCH_AGAIN, Refusal, listing
+from reducer.files.weights import Weights
+from reducer.graph import walk
+
+
+def normalise(model: ModelProto, weights: Weights) -> tuple[dict[str, tuple[str, int]], list[str]]:
+    """Works in place. Returns each node's original name and position, and notes for the user."""
+    notes = []
+    if repair.escape_invalid_text(model):
+        notes.append("Some of the model's names or texts are not UTF-8; such bytes are escaped.")
+    if model.training_info:
+        model.ClearField("training_info")
+        notes.append("The model's training information plays no part, and is left out.")
+
+    nodes: list[NodeProto] = []
+    graphs, attributes = [model.graph], []
+    for top in (model.graph.node, *(function.node for function in model.functions)):
+        _collect(top, nodes, graphs, attributes)
+    originals = structure.name_nodes(nodes)
+    if repeated := [old for name, (old, _) in originals.items() if old and old != name]:
+        names = listing(dict.fromkeys(repeated))
+        notes.append(f"Several nodes share a name ({names}); the later ones are numbered.")
+    if dropped := [name for graph in graphs for name in _drop_repeated_initializers(graph)]:
+        notes.append(f"Initializers are listed twice ({listing(dropped)}); one of each is kept.")
+    if structure.sort_nodes(model):
+        notes.append("The model's nodes were not in topological order, and have been sorted.")
+    if not model.opset_import and model.ir_version not in (1, 2):
+        raise Refusal(
+            f"it names no opset, as happens when a file is truncated. {FETCH_AGAIN} In ONNX's "
+            'text syntax, begin with <ir_version: 9, opset_import: ["": 18]>.'
+        )
+
+    # Last, so that a broken graph is refused before gigabytes are copied.
+    for tensor in _tensors_beyond_walks(model, attributes):
+        weights.settle(tensor, inline=True)
+    for tensor in walk.all_tensors(model):
+        weights.settle(tensor)
+    return originals, notes
+
+
+def _collect(
+    top: Iterable[NodeProto],
+    nodes: list[NodeProto],
+    graphs: list[GraphProto],
+    attributes: list[AttributeProto],
+) -> None:
+    """One pass in the order of `walk.all_nodes`, which itself needs attributes to have types."""
+    for node in top:
+        nodes.append(node)
+        if not node.attribute:
+            continue
+        for attribute in node.attribute:
+            attributes.append(attribute)
+            if not attribute.type:
+                repair.declare_type(attribute)
+        for body in walk.bodies(node):
+            graphs.append(body)
+            _collect(body.node, nodes, graphs, attributes)
+
+
+def _drop_repeated_initializers(graph: GraphProto) -> list[str]:
+    """Exact repeats only: which of two different ones is meant, nobody can tell."""
+    first: dict[str, TensorProto] = {}
+    repeats = [
+        index
+        for index, tensor in enumerate(graph.initializer)
+        if first.setdefault(tensor.name, tensor) is not tensor and first[tensor.name] == tensor
+    ]
+    return [graph.initializer.pop(index).name for index in reversed(repeats)]
+
+
+def _tensors_beyond_walks(
+    model: ModelProto, attributes: list[AttributeProto]
+) -> Iterator[TensorProto]:
+    """Tensors that `walk.all_tensors` passes over, and that therefore must hold their data."""
+    defaults = [each for function in model.functions for each in function.attribute_proto]
+    for attribute in defaults:
+        yield from attribute.tensors
+        if attribute.HasField("t"):
+            yield attribute.t
+        for graph in (attribute.g, *attribute.graphs):
+            if graph.node or graph.initializer:
+                inner = ModelProto(graph=graph)
+                if any(tensor.data_location for tensor in walk.all_tensors(inner)):
+                    raise Refusal(
+                        "a function's default body has large or external tensors, which is not "
+                        "supported. Inline the function with onnx.inliner."
+                    )
+    for attribute in (*attributes, *defaults):
+        single = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+        for sparse in (*single, *attribute.sparse_tensors):
+            yield sparse.values
+            yield sparse.indices
