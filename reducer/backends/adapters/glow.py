@@ -1,5 +1,6 @@
 """Glow, through its stock Repro tool (tests/unittests/Repro.cpp)."""
 
+import collections
 import contextlib
 import os
 import re
@@ -30,8 +31,9 @@ COMPILES_IN_RUN = True
 FLAGS = ["-zip_mode=false", "-glow_enable_partial_tensor=false", "-glow_global_fp16=false"]
 TYPES = {"float": 1, "index32": 6, "index64": 7, "bool": 9, "float16": 10, "bfloat16": 16}
 NO_MATCH = np.zeros((1, 1, 1, 1, 1, 0), np.float32)  # A reference that fits an output of any type.
-PAIRS = 16  # Repro keeps every output in memory once for each -inputs/-outputs pair.
-LIMIT = re.compile(r"(?i)support|implemented|non-constant|find constant|must be")
+PAIRS = 16  # This many inferences cost about as much as compiling again.
+MEMORY = 2**30  # Repro keeps a copy of every output for each -inputs/-outputs pair.
+LIMIT = re.compile(r"(?i)support|implemented|constant\b|must be|has no \w+ attribute")
 # The importer wants constants from this operand on.
 SHAPES = dict.fromkeys(["Reshape", "Expand", "Slice", "Tile", "Pad", "Resize", "TopK"], 1)
 SHAPES |= {"Upsample": 1, "ConstantOfShape": 0, "Range": 0}
@@ -88,7 +90,8 @@ def run(compiled: tuple[onnx.ModelProto, Options], feeds: Tensors) -> list[Any]:
         done, dumped = _execute(argv, files)
         if done.returncode < 0 or "Inference failed!" in done.stdout or not dumped:
             raise _failure(done, prepared.model)
-        results, pairs = results | dumped, PAIRS
+        results |= dumped
+        pairs = max(1, min(pairs * PAIRS, MEMORY // (1 + sum(z.nbytes for z in zeros.values()))))
     return [results[name] for name in prepared.outputs]
 
 
@@ -139,7 +142,7 @@ def find_overwrite(
             tensor = makers[tensor].input[0]
         return str(makers[tensor].name) if tensor in makers else tensor
 
-    outputs = [n.output[0] for n in original.graph.node if n.name == reader]
+    outputs = [n.output[0] for n in original.graph.node if reader in _aliases(n)]
     if not outputs or outputs[0] not in makers:
         return None
     dumps = _dump(prepared, options, "-dump-ir-before-all-passes", "-dump-ir-after-all-passes")
@@ -149,8 +152,10 @@ def find_overwrite(
 
 def command_line(model: str, feeds: Tensors, expected: Any, options: Options) -> dict[str, Any]:
     """Repro prints "Verification failed" where an output is more than 1e-5 from the expected."""
-    prepared = _prepare(onnx.load(model), feeds)
+    prepared = _prepare(original := onnx.load(model), feeds)
     files = _files(prepared, feeds)
+    if isinstance(expected, dict):
+        expected = [expected[value.name] for value in original.graph.output]
     files["expected.pb"] = _pack(dict(zip(prepared.outputs, expected or [], strict=False)))
     argv = ["Repro", *_flags(options), "-logtostderr", "-inputs=in.pb", "-outputs=expected.pb"]
     return {"commands": [argv], "files": files}
@@ -161,6 +166,11 @@ def _program(options: Options) -> str:
     if not (path := shutil.which(os.path.expanduser(name))):
         raise FileNotFoundError(f"cannot find the program {name}: {INSTALL}")
     return os.path.abspath(path)
+
+
+def _aliases(node: onnx.NodeProto) -> list[str]:
+    """What a node goes by. Glow calls one without a name by the first of these."""
+    return [node.name] if node.name else [f"{node.op_type}_{node.output[0]}", node.output[0]]
 
 
 def _flags(options: Options, *more: str) -> list[str]:
@@ -193,7 +203,7 @@ def _prepare(original: onnx.ModelProto, feeds: Tensors | None = None) -> Prepare
     names = [*constants, *(v.name for v in graph.input), *(t for n in graph.node for t in n.output)]
     taken.update(re.sub(r"[^A-Za-z0-9_]", "_", name) for name in names)
     for node in graph.node:
-        node.name = unique(node.name or f"{node.op_type}_{node.output[0]}")
+        node.name = unique(_aliases(node)[0])
     inputs, outputs = {}, []
     for value in (value for value in graph.input if value.name not in constants):
         _make_concrete(value, feeds)
@@ -223,8 +233,8 @@ def _make_concrete(value: onnx.ValueInfoProto, feeds: Tensors | None) -> None:
         fits = len(dims) == feed.ndim and all(d < 0 or d == shape[i] for i, d in enumerate(dims))
         if feed.dtype != dtype or (declared.HasField("shape") and not fits):
             raise ValueError(f"input {value.name!r} is {dtype}{dims}, not {feed.dtype}{shape}")
-    if len(shape) > 6 or 0 in shape:
-        raise NotImplementedError("Glow takes no empty tensor, and none of rank above 6")
+    if len(shape) > 6:
+        raise NotImplementedError("Glow takes no tensor of rank above 6")
     value.type.CopyFrom(helper.make_tensor_type_proto(declared.elem_type, shape))
 
 
@@ -253,7 +263,8 @@ def _fold_shapes(model: onnx.ModelProto) -> bool:
             values: Tensors = {node.input[0]: np.broadcast_to(0, dims)}
         else:
             values = {operand: evaluate(operand) for operand in node.input if operand}
-        return next(iter(ReferenceEvaluator(node, opsets=opsets).run([name], values)))
+        alone = onnx.GraphProto(node=[node])  # A bare node would be read at the newest opset.
+        return next(iter(ReferenceEvaluator(alone, opsets=opsets).run([name], values)))
 
     folded = {}
     for name in operands:
@@ -261,8 +272,12 @@ def _fold_shapes(model: onnx.ModelProto) -> bool:
             folded[name] = numpy_helper.from_array(np.asarray(evaluate(name)), name)
     folded = {name: tensor for name, tensor in folded.items() if len(makers[name].output) == 1}
     graph.initializer.extend(folded.values())
-    for node in [makers[name] for name in folded]:
-        graph.node.remove(node)
+    inner = [n for node in graph.node for attribute in node.attribute for n in attribute.g.node]
+    uses = collections.Counter(t for node in [*graph.node, *inner] for t in node.input)
+    for node in reversed(list(graph.node)):
+        if all(t in folded or uses.get(t) == 0 for t in node.output):
+            uses.subtract(node.input)
+            graph.node.remove(node)
     return bool(folded)
 
 
@@ -310,9 +325,12 @@ def _failure(done: subprocess.CompletedProcess[str], model: onnx.ModelProto) -> 
     if refusal := re.search(r"(?:Error code: (\w+)\n)?Error message: *(.*)", log):
         ops = {node.name: node.op_type for node in model.graph.node}
         reason = re.sub(r"\[Operator-'(.*?)'.*?\] ?", lambda m: ops.get(m[1], m[1]), refusal[2])
+        reason = re.sub(r"^(\w+: )\1", r"\1", reason)
         if kind := re.search(r"Unsupported node found .*: (\w+)", log):
             reason = f"Unsupported node after optimizing: {kind[1]}"
-        elif check := re.search(r"In '(\w+)'.*\n(?:.*\n)*?(?:.*\] )?(.*)\n.*verification", log):
+        elif empty := re.search(r"Found 0 volume .* node (\w+)", log):
+            reason = f"{empty[1]}: empty tensors are unsupported"
+        elif check := re.search(r"^In '(\w+)' From .*\n(.*)", log, re.M):
             reason = f"{ops.get(check[1], 'a node')} fails verification: {check[2]}"
         error = NotImplementedError if LIMIT.search(f"{refusal[1]} {reason}") else RuntimeError
         return error(f"{reason.strip(' .')}\n{log}")
