@@ -1,0 +1,42 @@
+"""Any kind of backend that a user can name, and how to start a runner for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from reducer.backends.check_command import CheckCommand, CommandRunner
+from reducer.backends.in_process import BackendFunction, FunctionRunner, PersonRunner, Question
+from reducer.backends.process import Host
+from reducer.backends.runner import Runner
+from reducer.backends.spec import Spec
+from reducer.backends.worker import Worker
+
+
+@dataclass(frozen=True)
+class Person:
+    ask: Question
+
+
+Backend: TypeAlias = Spec | CheckCommand | Person | BackendFunction
+
+
+def start(backend: Backend, host: Host, env: Mapping[str, str] | None = None) -> Runner:
+    if isinstance(backend, Spec):
+        return Worker(backend, host, env)
+    if isinstance(backend, CheckCommand):
+        return CommandRunner(backend, host)
+    if isinstance(backend, Person):
+        return PersonRunner(backend.ask)
+    return FunctionRunner(backend)
+
+
+def label(backend: Backend) -> str:
+    """How the backend is called in messages and results. It holds no local path."""
+    if isinstance(backend, Spec):
+        portable = backend.portable()
+        return str(Spec(portable.name, portable.adapter, portable.options))
+    if isinstance(backend, CheckCommand):
+        return "the check command"
+    if isinstance(backend, Person):
+        return "a run by hand"
+    return f"{getattr(backend, '__name__', type(backend).__name__)}()"

@@ -1,0 +1,126 @@
+"""A child process whose output, time and memory are bounded, and whose whole tree can be ended."""
+
+import contextlib
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from reducer.backends.janitor_main import end_group
+from reducer.backends.scratch import Scratch
+
+TAIL_BYTES = 256 * 1024
+POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all the child processes of a run share."""
+
+    scratch: Scratch
+    memory_limit: int | None = None
+    """Resident bytes per process tree; by default, three quarters of the machine's memory."""
+    echo: Callable[[str], None] | None = None
+
+
+class Overrun(Exception):
+    """A child passed its limit on `resource`, "time" or "memory"."""
+
+    def __init__(self, resource: str, message: str) -> None:
+        super().__init__(message)
+        self.resource = resource
+
+
+class Child:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        host: Host,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        *,
+        converses: bool = False,
+        observe: Callable[[bytes], None] | None = None,
+    ) -> None:
+        """With `converses`, stdin and stdout are pipes for messages and only stderr is kept."""
+        self.popen = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE if converses else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if converses else subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,  # Ctrl-C is ours to handle, and the group can be ended as one
+        )
+        host.scratch.watch(self.popen.pid)
+        self._host, self._observe, self._tail, self._ended = host, observe, b"", False
+        log = self.popen.stderr if converses else self.popen.stdout
+        self._drainer = threading.Thread(target=self._drain, args=(log,), daemon=True)
+        self._drainer.start()
+
+    @property
+    def output(self) -> str:
+        """The end of what it printed since `clear_output`."""
+        return self._tail.decode(errors="replace")
+
+    def clear_output(self) -> None:
+        self._tail = b""
+
+    def watch(self, started: float, limit: float) -> None:
+        """Raises Overrun if the time since `started` or the tree's memory is past its limit."""
+        if time.monotonic() - started > limit:
+            raise Overrun("time", f"no answer within {limit:.3g} s")
+        cap = self._host.memory_limit or psutil.virtual_memory().total * 3 // 4
+        resident = 0
+        for process in self._tree():
+            with contextlib.suppress(psutil.Error):
+                resident += process.memory_info().rss
+        if resident > cap:
+            raise Overrun("memory", f"passed the memory limit of {cap / 2**20:.0f} MB")
+
+    def wait(self, limit: float) -> int:
+        """Wait for the exit, then end what is left of the tree."""
+        started = time.monotonic()
+        try:
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    return self.popen.wait(POLL_SECONDS)
+                self.watch(started, limit)
+        finally:
+            self.end()
+
+    def end(self) -> int:
+        if not self._ended:
+            self._ended = True
+            strays = self._tree()  # some may have left the group
+            end_group(self.popen.pid)
+            for process in strays:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            self._host.scratch.forget(self.popen.pid)
+            if self.popen.stdin:
+                with contextlib.suppress(OSError):
+                    self.popen.stdin.close()
+            self._drainer.join(1)
+        return self.popen.wait()
+
+    def _tree(self) -> list[psutil.Process]:
+        if self.popen.returncode is None:
+            with contextlib.suppress(psutil.Error):
+                root = psutil.Process(self.popen.pid)
+                return [root, *root.children(recursive=True)]
+        return []
+
+    def _drain(self, stream: IO[bytes]) -> None:
+        with stream:
+            while chunk := stream.read1(TAIL_BYTES):  # type: ignore[attr-defined]
+                self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+                if self._observe:
+                    self._observe(self._tail)
+                if self._host.echo:
+                    self._host.echo(chunk.decode(errors="replace"))

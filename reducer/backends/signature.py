@@ -1,0 +1,68 @@
+"""Tells whether two error messages speak of the same failure.
+
+A leaf: result folders carry a copy for `repro.py`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+
+_FATAL = re.compile(
+    r"Assertion .*failed|panicked at|terminate called|Check failed|UNREACHABLE|Fatal Python error"
+    r"|LLVM ERROR|^(?:fatal|FATAL|panic)\b",
+    re.MULTILINE,
+)
+_PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][\w.+@-]+){2,}")
+_NUMBER = r"-?(?:0x[0-9a-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
+_SIZES = re.compile(r"[\[{(<][\s,x#?*-]*[\]})>]|#(?:[\s,x]+#)*")
+_LONGEST = 400  # characters: what follows is usually a dump of values
+
+
+def last_words(log: str) -> str:
+    """What a dying process printed, from the reason on; empty if it gave none."""
+    found = _FATAL.search(log)
+    if not found:
+        return ""
+    lines = log[log.rfind("\n", 0, found.start()) + 1 :].strip().splitlines()
+    if len(lines) > 1 and (lines[0].endswith(":") or "terminate called" in lines[0]):
+        lines[:2] = [f"{lines[0]} {lines[1].strip()}"]
+    return "\n".join(lines[:20])
+
+
+def signature(
+    message: str, operators: Mapping[str, str], tensors: Collection[str]
+) -> tuple[str, list[str]]:
+    """A message's first line less names, numbers, paths and addresses, and the operators blamed.
+
+    `operators` maps each node's name to its operator, and `tensors` has the other names.
+    """
+    line = next(iter(message.strip().splitlines()), "")[: 10 * _LONGEST]
+    words = {name: operator for name, operator in operators.items() if name}
+    words.update({operator: operator for operator in operators.values()})
+    blamed = set()
+    for name in sorted((n for n in {*words, *tensors} if n and n in line), key=_longest_first):
+        # A name that is an ordinary word, such as "input", counts only where it is quoted.
+        is_word = name.isalpha() and words.get(name) != name
+        before, after = (r"(?<=['\"`(%])", r"(?=['\"`):])") if is_word else (r"(?<!\w)", r"(?!\w)")
+        if name.isdigit():
+            continue
+        line, count = re.subn(before + re.escape(name) + after, "#", line)
+        if count and name in words:
+            blamed.add(words[name])
+    line = _PATH.sub("#", line)
+    line = re.sub(r"'[^' ]*[#\d/_][^' ]*'|\"[^\" ]*[#\d/_][^\" ]*\"|''", "#", line)
+    line = re.sub(_NUMBER, "#", line)
+    while (shorter := _SIZES.sub("#", line).replace("##", "#")) != line:
+        line = shorter
+    return " ".join(line.split())[:_LONGEST], sorted(blamed)
+
+
+def same_signature(first: tuple[str, Collection[str]], second: tuple[str, Collection[str]]) -> bool:
+    """A message may list several operators, of which the smaller model keeps some."""
+    blamed, now_blamed = set(first[1]), set(second[1])
+    return first[0] == second[0] and bool(blamed & now_blamed or blamed == now_blamed)
+
+
+def _longest_first(name: str) -> tuple[int, str]:
+    return -len(name), name

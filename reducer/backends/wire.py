@@ -1,0 +1,95 @@
+"""The messages between the reducer and a worker.
+
+A leaf: the worker loads it by path. Arrays travel as plain builtins, since the two sides may have
+different major versions of numpy, and large ones through a file, not the pipe.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from typing import IO, Any
+
+import numpy as np
+
+SPILL_BYTES = 64 * 1024
+_ALIGNMENT = 64
+
+
+def send(stream: IO[bytes], message: Any) -> None:
+    pickle.dump(message, stream, protocol=4)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Any:
+    """The next message, or None once the other side is gone."""
+    try:
+        return pickle.load(stream)
+    except (EOFError, pickle.UnpicklingError):
+        return None
+
+
+def pack(values: Any, spill_path: str) -> Any:
+    """Encode nested lists and dicts of arrays. The spill file is made only if it is needed."""
+    with contextlib.ExitStack() as stack:
+        spill: IO[bytes] | None = None
+
+        def encode(value: Any) -> Any:
+            nonlocal spill
+            if value is None:
+                return None
+            if isinstance(value, dict):
+                return {key: encode(item) for key, item in value.items()}
+            if isinstance(value, (list, tuple)):
+                return [encode(item) for item in value]
+            array = np.asarray(value)
+            if array.dtype.kind in "OUS":
+                return ("object", array.shape, [_text(item) for item in array.flat])
+            if array.nbytes < SPILL_BYTES:
+                return (array.dtype.name, array.shape, array.tobytes())
+            spill = spill or stack.enter_context(open(spill_path, "wb"))
+            offset = spill.seek(-spill.tell() % _ALIGNMENT, os.SEEK_CUR)
+            spill.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            return (array.dtype.name, array.shape, (offset, array.nbytes))
+
+        return encode(values)
+
+
+def unpack(packed: Any, spill_path: str) -> Any:
+    """Decode what `pack` made. Spilled arrays are mapped, and their file goes with the last."""
+    mapped = None
+    if os.path.exists(spill_path):
+        mapped = np.asarray(np.memmap(spill_path, np.uint8, mode="r"))
+        with contextlib.suppress(OSError):  # Windows keeps a mapped file until the run ends
+            os.unlink(spill_path)
+
+    def decode(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: decode(value) for key, value in item.items()}
+        if isinstance(item, list):
+            return [decode(value) for value in item]
+        if item is None:
+            return None
+        name, shape, data = item
+        if name == "object":
+            return np.array(data, dtype=object).reshape(shape)
+        if isinstance(data, bytes):
+            return np.frombuffer(data, _dtype(name)).reshape(shape)
+        assert mapped is not None
+        return mapped[data[0] : data[0] + data[1]].view(_dtype(name)).reshape(shape)
+
+    return decode(packed)
+
+
+def _text(item: object) -> str:
+    return item.decode("utf-8", "surrogateescape") if isinstance(item, bytes) else str(item)
+
+
+def _dtype(name: str) -> Any:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))

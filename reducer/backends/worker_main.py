@@ -1,0 +1,142 @@
+"""The program that a worker process runs: it loads one adapter and serves requests.
+
+A leaf, started by path in any interpreter that has numpy and the backend.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE")
+HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
+         "command_line")  # fmt: skip
+
+
+def load(name: str, path: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def describe_exception(error: BaseException) -> dict[str, Any]:
+    """An adapter's exception as the fields of a `Fault`."""
+    if isinstance(error, subprocess.CalledProcessError):
+        said = error.stderr or error.output or ""
+        text = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+        if error.returncode < 0:
+            return {"kind": "crash", "signal": -error.returncode, "message": text.strip()}
+        return {"kind": "error", "message": text.strip() or f"exit code {error.returncode}"}
+    text = str(error).strip()
+    if isinstance(error, NotImplementedError):
+        return {"kind": "error", "message": text or "not implemented", "unsupported": True}
+    plain = type(error) in (RuntimeError, Exception) and text
+    return {"kind": "error", "message": text if plain else f"{type(error).__name__}: {text}"}
+
+
+def in_output_order(result: Any, names: list[str]) -> list[Any]:
+    if isinstance(result, dict):
+        return [result[name] for name in names]
+    values = list(result) if isinstance(result, (list, tuple)) else [result]
+    if len(values) != len(names):
+        raise ValueError(f"the backend returned {len(values)} outputs for {len(names)}")
+    return values
+
+
+class Server:
+    def __init__(self, wire: ModuleType, home: str) -> None:
+        self.wire, self.home, self.folder = wire, home, ""
+        self.adapter: Any = None
+
+    def load(self, path: str, options: dict[str, str]) -> Iterator[Any]:
+        sys.dont_write_bytecode = True  # no __pycache__ beside a user's adapter
+        try:
+            adapter = self.adapter = load("onnx_reduce_adapter", path)
+        finally:
+            sys.dont_write_bytecode = False
+        for name in ("compile", "run"):
+            if not callable(getattr(adapter, name, None)):
+                raise RuntimeError(f"the adapter defines no function `{name}`")
+        yield {
+            "options": getattr(adapter, "OPTIONS", None),
+            "install": getattr(adapter, "INSTALL", ""),
+            "flags": {flag.lower(): bool(getattr(adapter, flag, False)) for flag in FLAGS},
+            "hooks": [hook for hook in HOOKS if hasattr(adapter, hook)],
+        }
+        yield str(adapter.version(options)) if hasattr(adapter, "version") else ""
+
+    def run(
+        self, model: str, options: dict[str, str], feeds: Any, outputs: list[str], spills: list[str]
+    ) -> Iterator[Any]:
+        """Answers once when compiled, then once for each run. `spills[0]` belongs to the feeds."""
+        self.enter_fresh_folder()
+        values = self.wire.unpack(feeds, spills[0])
+        started = time.perf_counter()
+        compiled = self.adapter.compile(model, dict(options))
+        yield time.perf_counter() - started
+        for spill in spills[1:]:
+            started = time.perf_counter()
+            result = self.adapter.run(compiled, writable(values))
+            seconds = time.perf_counter() - started
+            yield seconds, self.wire.pack(in_output_order(result, outputs), spill)
+
+    def call(self, hook: str, arguments: list[Any], spill: str) -> Iterator[Any]:
+        self.enter_fresh_folder()
+        yield getattr(self.adapter, hook)(
+            *(
+                writable(self.wire.unpack(value, f"{spill}-{at}")) if packed else value
+                for at, (packed, value) in enumerate(arguments)
+            )
+        )
+
+    def enter_fresh_folder(self) -> None:
+        previous, self.folder = self.folder, tempfile.mkdtemp(dir=self.home)
+        os.chdir(self.folder)
+        if previous:
+            shutil.rmtree(previous, ignore_errors=True)
+
+
+def writable(value: Any) -> Any:
+    """Copies, so that a backend that writes to its inputs cannot change the next run's."""
+    if isinstance(value, dict):
+        return {name: writable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [writable(item) for item in value]
+    return None if value is None else value.copy()
+
+
+def main(home: str) -> None:
+    # Backends print and read as they please, so the messages move off the standard streams.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    wire = load("onnx_reduce_wire", os.path.join(here, "wire.py"))
+    server = Server(wire, home)
+    while (request := wire.receive(requests)) is not None:
+        method, arguments = request
+        try:
+            for reply in getattr(server, method)(*arguments):
+                wire.send(replies, (True, reply))
+        except BaseException as error:  # Rust panics and sys.exit() are no Exception
+            wire.send(replies, (False, describe_exception(error)))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
