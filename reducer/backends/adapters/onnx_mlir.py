@@ -243,7 +243,7 @@ def _emit(model: str, options: Options, target: str, folder: str) -> None:
 
 def _failure(done: subprocess.CompletedProcess[str], graph: onnx.GraphProto) -> Exception:
     """An abort may be a refusal, and its assertion generic: the first diagnostic tells more."""
-    log = re.sub(r"(?<![^\s(])/[^\s:]*/(?=[\w.+-]+:\d+)", "", done.stderr)
+    log = re.sub(r"(?<!\S)[\w./+-]*/(?=[\w.+-]+:\d+)", "", done.stderr)
     log = re.split(r"^(?:PLEASE submit|Stack dump)", log, flags=re.M)[0]
     log = "\n".join(dict.fromkeys(log.strip().splitlines()))  # Each pass repeats the diagnostics.
     reasons = []
@@ -264,7 +264,8 @@ def _failure(done: subprocess.CompletedProcess[str], graph: onnx.GraphProto) -> 
 
 def _blame(location: str, log: str, graph: onnx.GraphProto) -> str:
     """The operator at a location. A fused one lists bystanders too, so its nodes are no guide."""
-    if named := re.search(re.escape(location) + r"\): error: 'onnx\.(\w+)' op", log):
+    prefix = re.escape(f"loc({location}): ") if location else ""
+    if named := re.search(rf"^{prefix}error: 'onnx\.(\w+)' op", log, re.M):
         return named[1]
     if named := re.match(r'"onnx\.(\w+)"', location):
         return named[1]
