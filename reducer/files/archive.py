@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import IO
 
 from reducer.files import limits
 from reducer.files.foreign import PYTORCH, TENSORFLOW
@@ -33,7 +34,7 @@ def is_litter(path: PurePosixPath | Path) -> bool:
 
 
 @contextmanager
-def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+def open_zip(path: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
     """The zip, its members vetted. Damage that shows while reading them is refused too."""
     try:
         with zipfile.ZipFile(path) as archive:

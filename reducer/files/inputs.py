@@ -1,0 +1,179 @@
+"""The values that a model is fed and is expected to give: the user's, or else generated ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import zip_longest
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
+
+from reducer.errors import InputError
+from reducer.files.elements import declared_dims, numpy_type, spell
+from reducer.files.generate.generator import Generator, content_of
+from reducer.files.refusal import blaming, listing
+from reducer.files.source import Source
+from reducer.files.steering import check_ranges, with_shapes
+from reducer.files.tensors import protos
+from reducer.files.tensors.formats import read_numbered
+from reducer.files.tensors.found import Bundle, Wanted
+from reducer.files.tensors.matching import Matched, load, match
+from reducer.files.tensors.specs import Spec, read_spec
+from reducer.graph import walk
+from reducer.graph.store import Handle, Store, Value, tensors_in
+
+_NAMED_IN_NOTE = 12
+
+
+@dataclass(frozen=True)
+class InputSet:
+    values: dict[str, Handle] = field(repr=False)
+    """One for each of `walk.fed_inputs`, in that order."""
+    origin: str
+    notes: tuple[str, ...]
+    generated: bool
+    """Whether any of the values was generated."""
+    overrides: dict[str, Handle] = field(repr=False)
+    """The user's values for initializers that are also inputs."""
+    position: int = 0
+    """Which of the user's sets this is or completes, for `read_expected`."""
+
+
+def input_sets(
+    source: Source,
+    store: Store,
+    *,
+    inputs: Sequence[Spec],
+    shapes: Mapping[str, Sequence[int]],
+    ranges: Mapping[str, tuple[float, float]],
+    seed: int,
+) -> Iterator[InputSet]:
+    """The complete sets that the user gave, then a few draws for each incomplete one.
+
+    Without `inputs`, the data sets beside the model are taken, unless `shapes` or `ranges` ask for
+    generated values. All files are read and checked before the first set is yielded.
+    """
+    declared = {info.name: info.type for info in walk.fed_inputs(source.model.graph)}
+    check_ranges(declared, ranges)
+    wanted = _wanted(source.model, "input", with_shapes(declared, shapes))
+    if inputs:
+        found = [read_spec(spec, wanted, store, source.path.parent) for spec in inputs]
+        matched = match(found, wanted)
+    else:
+        beside = [] if shapes or ranges else _data_sets(source, wanted, store)
+        matched = match([beside], wanted) or [Matched((), {})]
+    given = [_load(each, wanted, store, position, ranges) for position, each in enumerate(matched)]
+    yield from (each for each in given if len(each.values) == len(declared))
+
+    generator = Generator(source.model, ranges, seed)
+    incomplete = (each for each in given if len(each.values) < len(declared))
+    draws = [_complete(each, declared, shapes, generator, store, seed) for each in incomplete]
+    with blaming(source.path):
+        for round_of_draws in zip_longest(*draws):
+            yield from filter(None, round_of_draws)
+
+
+def read_expected(source: Source, spec: Spec, store: Store, position: int = 0) -> dict[str, Value]:
+    """The user's values for some or all outputs. Of several sets, the one at `position`."""
+    types = {info.name: info.type for info in source.model.graph.output}
+    wanted = _wanted(source.model, "output", types)
+    sets = match([read_spec(spec, wanted, store, source.path.parent)], wanted)
+    if len(sets) > 1 and position >= len(sets):
+        raise InputError(
+            f"{spec}: it holds {len(sets)} sets of outputs, but the inputs in use are set "
+            f"{position + 1}. Give the outputs that belong to them."
+        )
+    items = sets[position if len(sets) > 1 else 0].items
+    return {name: load(name, items[name], wanted)[0] for name in types if name in items}
+
+
+def read_data_set(
+    folder: Path, infos: Sequence[ValueInfoProto], prefix: str, store: Store
+) -> dict[str, Handle]:
+    """`folder/<prefix>_N.pb` for the Nth of `infos`, exactly as saved. All must be there."""
+    values = {}
+    for number, info in enumerate(infos):
+        path = folder / f"{prefix}_{number}.pb"
+        with blaming(path):
+            values[info.name] = store.put_value(protos.read_value(path, store, info.type))
+    return values
+
+
+def _wanted(model: ModelProto, side: str, types: dict[str, TypeProto]) -> Wanted:
+    names = cache(lambda: walk.tensor_names(model))
+    if side == "output":
+        return Wanted("output", types, is_tensor=lambda name: name in names())
+    initialized = {info.name: info.type for info in model.graph.input if info.name not in types}
+    return Wanted("input", types, initialized, lambda name: name in names())
+
+
+def _data_sets(source: Source, wanted: Wanted, store: Store) -> list[Bundle]:
+    bundles = []
+    for folder in source.data_sets:
+        with blaming(folder):
+            if protos.numbered_files(folder, "input"):
+                bundles.append(read_numbered(folder, folder.name, wanted, store))
+    return bundles
+
+
+def _load(
+    matched: Matched, wanted: Wanted, store: Store, position: int, ranges: Mapping[str, object]
+) -> InputSet:
+    handles, notes = {}, []
+    for name, item in matched.items.items():
+        value, changes = load(name, item, wanted)
+        handles[name] = store.put_value(value)
+        if changes:
+            notes.append(f"Input {name!r} of {item.origin} was {' and '.join(changes)}.")
+        if name in ranges:
+            notes.append(f"--range has no effect on {name!r}, which {item.origin} gives.")
+    if matched.strays:
+        notes.append(f"Ignored {listing(matched.strays)} of {matched.origin}: not in the model.")
+    values = {name: handles.pop(name) for name in wanted.types if name in handles}
+    origin = matched.origin or "the model, which needs no inputs"
+    return InputSet(values, origin, tuple(notes), False, handles, position)
+
+
+def _complete(
+    given: InputSet,
+    declared: Mapping[str, TypeProto],
+    shapes: Mapping[str, Sequence[int]],
+    generator: Generator,
+    store: Store,
+    seed: int,
+) -> Iterator[InputSet]:
+    known = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+    known |= {name: tuple(h.dims) for name, h in given.values.items() if isinstance(h, TensorProto)}
+    missing = [name for name in declared if name not in given.values]
+    guessed = [
+        f"The model declares no shape for {name!r}, so one was guessed; set it with --shape."
+        for name in missing
+        if name not in known and declared_dims(content_of(declared[name])) is None
+    ]
+    earlier: list[dict[str, Handle]] = []
+    for draw in generator.draws(missing, known):
+        made = {name: store.put_value(value) for name, value in draw}
+        if made in earlier:
+            continue
+        earlier.append(made)
+        origin = f"generated from seed {seed}, draw {len(earlier)}"
+        values = given.values | made
+        yield replace(
+            given,
+            values={name: values[name] for name in declared},
+            origin=f"{given.origin}, the rest {origin}"
+            if given.values or given.overrides
+            else origin,
+            notes=(*given.notes, _describe(made), *guessed),
+            generated=True,
+        )
+
+
+def _describe(made: Mapping[str, Handle]) -> str:
+    parts = []
+    for name, handle in list(made.items())[:_NAMED_IN_NOTE]:
+        tensor = next(tensors_in(handle), None)
+        shown = "empty" if tensor is None else spell(numpy_type(tensor.data_type), tensor.dims)
+        parts.append(f"{name!r} ({'a sequence of ' if isinstance(handle, tuple) else ''}{shown})")
+    more = f" and {len(made) - len(parts)} more" if len(made) > len(parts) else ""
+    return f"Generated {', '.join(parts)}{more}."

@@ -1,0 +1,137 @@
+"""Tells the format of a file or folder of tensors by its content, and reads it."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from reducer.files.archive import is_zip
+from reducer.files.elements import check_size
+from reducer.files.foreign import read_head
+from reducer.files.models.locate import data_sets_in, entries_of
+from reducer.files.refusal import FETCH_AGAIN, Refusal, blaming
+from reducer.files.tensors import npy, protos
+from reducer.files.tensors.found import Bundle, Item, Wanted
+from reducer.files.tensors.json_text import parse_json
+from reducer.files.tensors.layout import bundles_in, by_name
+from reducer.files.tensors.pickles import unpickle
+from reducer.files.tensors.raw import read_raw
+from reducer.files.tensors.safetensors import is_safetensors, read_safetensors
+from reducer.files.text import as_text, read_text
+from reducer.graph.store import Store, read_chunks
+
+_RAW_SUFFIXES = (".bin", ".raw")
+_NEVER_RAW = (".npy", ".npz", ".pkl", ".pickle", ".json", ".safetensors", ".zip", ".pt", ".onnx")
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05][]})(c\x95]|\(?[(\]}][dlpq]|cnumpy|ccollections")
+_JSON_START = re.compile(r'[\[{"]|(-?[0-9][0-9.eE+-]*|true|false)\s*$')
+
+
+def read_path(path: Path, origin: str, wanted: Wanted, store: Store) -> list[Bundle]:
+    with blaming(origin):
+        if path.is_dir():
+            return _read_folder(path, origin, wanted, store)
+        return _read_file(path, origin, wanted, store)
+
+
+def read_numbered(folder: Path, origin: str, wanted: Wanted, store: Store) -> Bundle:
+    """A test_data_set_N folder: by the tensors' names where those fit, else by the files' numbers."""
+    files = protos.numbered_files(folder, wanted.side)
+    items = {
+        n: protos.proto_item(file, f"{origin}/{file.name}", store) for n, file in files.items()
+    }
+    if wanted.are_names([item.hint for item in items.values()]):
+        return Bundle(origin, {item.hint: item for item in items.values()})
+    names = list(wanted.types)
+    if max(items) >= len(names):
+        raise Refusal(
+            f"it holds {files[max(items)].name}, but the model has {len(names)} {wanted.side}s. "
+            "Check that they belong together."
+        )
+    return Bundle(origin, {names[number]: item for number, item in items.items()})
+
+
+def _read_file(path: Path, origin: str, wanted: Wanted, store: Store) -> list[Bundle]:
+    head, suffix = read_head(path), _suffix(path)
+    stem = path.name.removesuffix(".txt").rpartition(".")[0] or path.stem
+    hint = stem if stem in wanted else ""
+    if head.startswith(npy.MAGIC):
+        with path.open("rb") as file:
+            return bundles_in(npy.read_npy(file), origin, wanted, hint)
+    if is_zip(head):
+        return [by_name(npy.read_npz(path, origin), origin, wanted)]
+    if is_safetensors(head):
+        return [by_name(read_safetensors(path, origin), origin, wanted)]
+    if _PICKLE_START.match(head) and (suffix in (".pkl", ".pickle") or _ends_as_pickle(path)):
+        check_size(path.stat().st_size)
+        return bundles_in(unpickle(path.read_bytes()), origin, wanted, hint)
+    text = as_text(head)
+    if text is not None and _JSON_START.match(text):
+        try:
+            return bundles_in(parse_json(read_text(path)), origin, wanted, hint)
+        except Refusal:
+            if suffix not in _RAW_SUFFIXES:  # any bytes can be data, also those that look like text
+                raise
+    if suffix == ".pb" or (text is None and protos.tensor_name(path) is not None):
+        item = protos.proto_item(path, origin, store)
+        return [Bundle(origin, unnamed=[replace(item, hint=item.hint or hint)], loose=True)]
+    if text is not None and suffix not in _RAW_SUFFIXES and (suffix or len(head) > 16):
+        raise Refusal(
+            "it is text, but not JSON. Write the values as JSON lists, or save them with "
+            "numpy.savez. If it does hold raw bytes, name it .bin."
+        )
+    if suffix in _NEVER_RAW:
+        raise Refusal(f"it is damaged, or not a {suffix} file of tensors. {FETCH_AGAIN}")
+    return [Bundle(origin, unnamed=[Item(origin, partial(read_raw, path), hint)], loose=True)]
+
+
+def _read_folder(folder: Path, origin: str, wanted: Wanted, store: Store) -> list[Bundle]:
+    if protos.numbered_files(folder, wanted.side):
+        return [read_numbered(folder, origin, wanted, store)]
+    entries = entries_of(folder)
+    # Polygraphy numbers its iterations: 0000000000.json, or 0000000000/name.bin.
+    runs = data_sets_in(folder) or [
+        entry
+        for entry in entries
+        if re.fullmatch(r"[0-9]{10}(\.json)?", entry.name)
+        and not (entry.is_symlink() and entry.is_dir())
+    ]
+    if runs:
+        found = (read_path(run, f"{origin}/{run.name}", wanted, store) for run in runs)
+        return [bundle for bundles in found for bundle in bundles]
+    named = {}
+    for entry in entries:
+        if entry.is_file() and entry.stem in wanted:
+            if entry.stem in named:
+                raise Refusal(
+                    f"it holds several files for {entry.stem!r}. Give the files one by one."
+                )
+            named[entry.stem] = only_item(
+                read_path(entry, f"{origin}/{entry.name}", wanted, store), entry.stem
+            )
+    if not named:
+        raise Refusal(
+            f"the folder holds neither {wanted.side}_0.pb nor files named after the model's "
+            f"{wanted.side}s. Give the files one by one."
+        )
+    return [Bundle(origin, named)]
+
+
+def only_item(bundles: list[Bundle], name: str) -> Item:
+    """The value that a file holds for `name`: its only one, or the one of that name."""
+    if len(bundles) == 1:
+        items = [*bundles[0].named.values(), *bundles[0].unnamed]
+        if name in bundles[0].named or len(items) == 1:
+            return bundles[0].named.get(name, items[0])
+    raise Refusal(
+        f"it holds several values, and not just one for {name!r}. Give the file without a name "
+        "before it, or save that tensor alone."
+    )
+
+
+def _suffix(path: Path) -> str:
+    """Without the .txt that people append to attach a file on GitHub."""
+    return (Path(path.name.lower().removesuffix(".txt")).suffix or path.suffix).lower()
+
+
+def _ends_as_pickle(path: Path) -> bool:
+    return b"".join(read_chunks(path, path.stat().st_size - 1, 1)) == b"."

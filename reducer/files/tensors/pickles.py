@@ -1,0 +1,215 @@
+"""A restricted unpickler for arrays and plain containers, which imports and calls nothing.
+
+Restricting `pickle.Unpickler.find_class` is not enough for a stranger's file: numpy's
+`__setstate__` trusts its arguments, and the unpickler itself can be made to allocate gigabytes or
+overflow the stack. So the opcodes are interpreted here, and arrays are rebuilt from their parts.
+"""
+
+import math
+import pickletools
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from reducer.files import limits
+from reducer.files.elements import DType, checked_shape, from_bytes
+from reducer.files.foreign import PYTORCH
+from reducer.files.refusal import FETCH_AGAIN, Refusal, gist
+
+_LITERALS = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES)\d?|BYTEARRAY8")
+_SINGLETONS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
+_SMALL_TUPLES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_CALLABLES = {
+    "numpy.dtype",
+    "numpy.ndarray",
+    "numpy.core.multiarray._reconstruct",
+    "numpy.core.multiarray.scalar",
+    "numpy.core.numeric._frombuffer",
+    "collections.OrderedDict",
+    "builtins.bytes",
+    "builtins.bytearray",
+    "_codecs.encode",
+}
+_SAVE_ARRAYS = "Save plain arrays, with numpy.savez."
+
+
+@dataclass(frozen=True)
+class _Global:
+    name: str
+
+
+@dataclass(eq=False)
+class _Box:
+    """An array or dtype, which a pickle first creates and only later fills in."""
+
+    value: Any = None
+
+
+def unpickle(data: bytes) -> object:
+    """Arrays, scalars, strings, lists and dicts. Tuples come back as lists."""
+    machine = _Machine()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about escapes in old-style strings
+            for opcode, argument, _ in pickletools.genops(data):
+                machine.step(opcode.name, argument)
+        return _unboxed(machine.stack.pop(), 0, {})
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise Refusal(
+            f"the pickle is truncated or damaged ({gist(error)}). {FETCH_AGAIN}"
+        ) from None
+
+
+def plain_dtype(code: object) -> DType:
+    """The type for a code such as `<f4`. Records and dates are no tensors."""
+    try:
+        if isinstance(code, str) and re.fullmatch(r"[<>|=]?([biufcSUV][0-9]{1,7}|O[48]?)", code):
+            return np.dtype("O" if "O" in code else code)
+    except TypeError:
+        pass
+    raise Refusal(
+        f"it holds an array whose elements are neither numbers nor strings. {_SAVE_ARRAYS}"
+    )
+
+
+class _Machine:
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+        self._marks: list[int] = []
+        self._memo: dict[int, Any] = {}
+
+    def step(self, opcode: str, argument: Any) -> None:
+        stack = self.stack
+        match opcode:
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case "MARK":
+                self._marks.append(len(stack))
+            case "MEMOIZE" | "PUT" | "BINPUT" | "LONG_BINPUT":
+                self._memo[len(self._memo) if argument is None else argument] = stack[-1]
+            case "GET" | "BINGET" | "LONG_BINGET":
+                stack.append(self._memo[argument])
+            case "EMPTY_LIST" | "LIST" | "TUPLE":
+                stack.append([] if opcode == "EMPTY_LIST" else self._since_mark())
+            case "EMPTY_DICT" | "DICT":
+                stack.append({} if opcode == "EMPTY_DICT" else _pairs(self._since_mark()))
+            case "APPEND" | "APPENDS":
+                items = self._pop(1) if opcode == "APPEND" else self._since_mark()
+                list.extend(stack[-1], items)
+            case "SETITEM" | "SETITEMS":
+                items = self._pop(2) if opcode == "SETITEM" else self._since_mark()
+                dict.update(stack[-1], _pairs(items))
+            case "GLOBAL" | "STACK_GLOBAL":
+                stack.append(_global(*(argument.split(" ") if argument else self._pop(2))))
+            case "REDUCE":
+                stack.append(_call(*self._pop(2)))
+            case "BUILD":
+                state = stack.pop()
+                _build(stack[-1], state)
+            case _ if opcode in _SMALL_TUPLES:
+                stack.append(self._pop(_SMALL_TUPLES[opcode]))
+            case _ if opcode in _SINGLETONS:
+                stack.append(_SINGLETONS[opcode])
+            case _ if _LITERALS.fullmatch(opcode):
+                stack.append(argument)
+            case _:
+                raise Refusal(
+                    f"the pickle holds more than arrays, lists and dicts ({opcode}). {_SAVE_ARRAYS}"
+                )
+
+    def _pop(self, count: int) -> list[Any]:
+        return [self.stack.pop() for _ in range(count)][::-1]
+
+    def _since_mark(self) -> list[Any]:
+        return self._pop(len(self.stack) - self._marks.pop())
+
+
+def _pairs(items: list[Any]) -> dict[str | int, Any]:
+    if not all(isinstance(key, str | int) for key in items[::2]):
+        raise Refusal(f"the pickle has a dict whose keys are not names. {_SAVE_ARRAYS}")
+    return dict(zip(items[::2], items[1::2], strict=True))
+
+
+def _global(module: str, name: str) -> _Global | _Box:
+    module = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+    path = module + "." + name
+    if path in _CALLABLES:
+        return _Global(path)
+    if module == "ml_dtypes" and name in ml_dtypes.__all__ and re.match(r"b?float\d|u?int\d", name):
+        return _Box(np.dtype(getattr(ml_dtypes, name)))
+    if module.partition(".")[0] == "torch":
+        raise Refusal(f"it is {PYTORCH}")
+    raise Refusal(
+        f"the pickle needs {path[:200]!r}, and only arrays, lists and dicts are loaded, since "
+        f"anything else could run code. {_SAVE_ARRAYS}"
+    )
+
+
+def _call(function: _Global, arguments: list[Any]) -> object:
+    match function.name.rpartition(".")[2], arguments:
+        case "dtype", [code, *_]:
+            return _Box(code.value if isinstance(code, _Box) else plain_dtype(code))
+        case "_reconstruct", [_Global("numpy.ndarray"), *_]:
+            return _Box()
+        case "scalar", [_Box(np.dtype() as dtype), data]:
+            return _Box(_array(data, dtype, [], "C"))
+        case "_frombuffer", [data, _Box(np.dtype() as dtype), shape, "C" | "F" as order]:
+            return _Box(_array(data, dtype, shape, order))
+        case "_frombuffer", [data, _Box(np.dtype() as dtype), shape, "K", axes]:
+            return _Box(_array(data, dtype, shape, "C").transpose(checked_shape(axes)))
+        case "OrderedDict", []:
+            return {}
+        case "bytes" | "bytearray", []:
+            return b""
+        case "encode", [str(text), "latin1"]:
+            return text  # left as it is: `_array` takes Python 2's bytes in this form anyway
+    raise ValueError(f"unexpected arguments to {function.name}")
+
+
+def _build(box: object, state: object) -> None:
+    match box, state:
+        case _Box(np.dtype() as dtype), [_, str(order), *_] if isinstance(box, _Box):
+            box.value = dtype.newbyteorder(">") if order == ">" else dtype
+        case _Box(None), [*_, shape, _Box(np.dtype() as dtype), int(fortran), data] if isinstance(
+            box, _Box
+        ):
+            box.value = _array(data, dtype, shape, "F" if fortran else "C")
+        case _:
+            raise ValueError("unexpected state")
+
+
+def _array(data: Any, dtype: DType, shape: object, order: str) -> Any:
+    if dtype.kind != "O":
+        if not isinstance(data, str | bytes | bytearray):
+            raise ValueError("an array has no bytes")
+        return from_bytes(
+            data.encode("latin-1") if isinstance(data, str) else data, dtype, shape, order
+        )  # type: ignore[arg-type]
+    dims = checked_shape(shape)
+    if not isinstance(data, list) or len(data) != math.prod(dims):
+        raise ValueError("an array lacks elements")
+    array = np.empty(len(data), object)
+    done: dict[int, object] = {}
+    for index, item in enumerate(data):
+        array[index] = _unboxed(item, 0, done)
+        if isinstance(item, _Box) and getattr(item.value, "dtype", None) == np.dtype("O"):
+            raise ValueError("arrays of objects nest")
+    return array.reshape(dims)
+
+
+def _unboxed(item: object, depth: int, done: dict[int, object]) -> object:
+    """Shared parts stay shared: a small pickle can describe an exponentially large tree."""
+    if depth > limits.BRACKET_DEPTH:
+        raise Refusal(
+            f"it nests more than {limits.BRACKET_DEPTH} deep, which is the limit. {_SAVE_ARRAYS}"
+        )
+    if isinstance(item, _Box):
+        return item.value
+    if isinstance(item, list) and id(item) not in done:
+        done[id(item)] = [_unboxed(each, depth + 1, done) for each in item]
+    elif isinstance(item, dict) and id(item) not in done:
+        done[id(item)] = {key: _unboxed(each, depth + 1, done) for key, each in item.items()}
+    return done[id(item)] if isinstance(item, list | dict) else item

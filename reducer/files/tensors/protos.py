@@ -1,0 +1,85 @@
+"""ONNX's own files of values: TensorProto, SequenceProto and OptionalProto."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import OptionalProto, SequenceProto, TensorProto, TypeProto
+
+from reducer.files import wire
+from reducer.files.elements import spell_declared
+from reducer.files.foreign import read_head
+from reducer.files.models.locate import entries_of
+from reducer.files.refusal import FETCH_AGAIN, Refusal
+from reducer.files.tensors.found import Item
+from reducer.files.weights import Weights
+from reducer.graph.store import Store, Value
+
+
+def proto_item(path: Path, origin: str, store: Store) -> Item:
+    return Item(origin, partial(read_value, path, store), tensor_name(path) or "")
+
+
+def tensor_name(path: Path) -> str | None:
+    """The name in a TensorProto file, which may be empty; None if the file is not one."""
+    try:
+        tensor = wire.read_message(path, TensorProto)
+    except (DecodeError, Refusal):
+        return None
+    has_data = any(field.name.endswith("_data") for field, _ in tensor.ListFields())
+    size = tensor.ByteSize()
+    tensor.DiscardUnknownFields()
+    whole = tensor.data_type and (has_data or 0 in tensor.dims) and size == tensor.ByteSize()
+    return (tensor.name if isinstance(tensor.name, str) else "") if whole else None
+
+
+def numbered_files(folder: Path, prefix: str) -> dict[int, Path]:
+    """The files such as input_0.pb, by their number."""
+    pattern = re.compile(rf"{prefix}_([0-9]+)\.pb")
+    matches = ((pattern.fullmatch(entry.name), entry) for entry in entries_of(folder))
+    return {int(match[1]): entry for match, entry in matches if match}
+
+
+def read_value(path: Path, store: Store, declared: TypeProto) -> Value:
+    """The three messages cannot be told apart by their bytes, so the declared type decides."""
+    kind = declared.WhichOneof("value")
+    wrapped = kind in ("sequence_type", "optional_type")
+    if not wrapped or not path.is_file() or path.stat().st_size:  # an empty optional is 0 bytes
+        read_head(path)
+    weights = Weights(path, store)
+    try:
+        if not wrapped or tensor_name(path) is not None:
+            return _tensor(wire.read_message(path, TensorProto), weights)
+        if kind == "sequence_type":
+            return _sequence(wire.read_message(path, SequenceProto), weights)
+        return _optional(wire.read_message(path, OptionalProto), weights)
+    except DecodeError:
+        raise Refusal(
+            f"it is truncated, or is not the protobuf of {spell_declared(declared)}. {FETCH_AGAIN}"
+        ) from None
+
+
+def _tensor(tensor: TensorProto, weights: Weights) -> Value:
+    if not tensor.data_type:
+        raise DecodeError
+    weights.settle(tensor)
+    return weights.store.get(tensor)
+
+
+def _sequence(sequence: SequenceProto, weights: Weights) -> Value:
+    if sequence.map_values or sequence.sparse_tensor_values:
+        raise Refusal("it holds maps or sparse tensors, which are not supported. Give tensors.")
+    return [
+        *(_tensor(tensor, weights) for tensor in sequence.tensor_values),
+        *(_sequence(inner, weights) for inner in sequence.sequence_values),
+        *(_optional(inner, weights) for inner in sequence.optional_values),
+    ]
+
+
+def _optional(optional: OptionalProto, weights: Weights) -> Value:
+    if optional.HasField("tensor_value"):
+        return _tensor(optional.tensor_value, weights)
+    if optional.HasField("sequence_value"):
+        return _sequence(optional.sequence_value, weights)
+    return None
