@@ -62,16 +62,47 @@ class Case:
         return walk.count_nodes(self.model)
 
     @cached_property
+    def symbols(self) -> dict[str, int]:
+        """The size that the inputs give each symbolic dimension."""
+        return {
+            dim.dim_param: size
+            for info in self.model.graph.input
+            if isinstance(tensor := self.inputs.get(info.name), TensorProto)
+            for dim, size in zip(info.type.tensor_type.shape.dim, tensor.dims, strict=False)
+            if dim.dim_param
+        }
+
+    @cached_property
     def elements(self) -> int:
         """Elements in the inputs, the constants and, as far as declared, the outputs."""
         shapes = [info.type.tensor_type.shape.dim for info in self.model.graph.output]
-        declared = sum(math.prod(dim.dim_value or 1 for dim in shape) for shape in shapes)
+        bound = self.symbols
+        declared = sum(
+            math.prod(dim.dim_value or bound.get(dim.dim_param) or 1 for dim in shape)
+            for shape in shapes
+        )
         return declared + sum(math.prod(tensor.dims) for tensor in self._tensors())
 
     @cached_property
     def intricacy(self) -> int:
         """How far the values are from simple ones; see `intricacy_of`."""
         return sum(intricacy_of(self.store.get(tensor)) for tensor in self._tensors())
+
+    @cached_property
+    def trips(self) -> int:
+        """The trip counts that Loops are given. They tell 8 from 4, which `intricacy` does not."""
+        nodes = list(walk.all_nodes(self.model))
+        counts = {node.input[0] for node in nodes if walk.is_standard(node, "Loop")}
+        held = [(t.name, t) for graph in walk.all_graphs(self.model) for t in graph.initializer]
+        held += [
+            (node.output[0], walk.listed_constant(node) or node.attribute[0].t)
+            for node in nodes
+            if walk.is_constant(node) and node.output[0] in counts
+        ]
+        held += [(name, t) for name, handle in self.inputs.items() for t in tensors_in(handle)]
+        return sum(
+            int(self.store.get(t).sum()) for name, t in held if name in counts and t.data_type
+        )
 
     @cached_property
     def stored_bytes(self) -> int:
@@ -87,7 +118,7 @@ class Case:
 
     def smaller_than(self, other: "Case") -> bool:
         """Compares lazily, so that weights are read only where nodes and elements tie."""
-        for measure in ("nodes", "elements", "intricacy", "bytes"):
+        for measure in ("nodes", "elements", "intricacy", "trips", "bytes"):
             ours, theirs = getattr(self, measure), getattr(other, measure)
             if ours != theirs:
                 return bool(ours < theirs)
@@ -95,6 +126,7 @@ class Case:
 
     def _tensors(self) -> Iterator[TensorProto]:
         yield from walk.all_tensors(self.model)
+        yield from filter(None, map(walk.listed_constant, walk.all_nodes(self.model)))
         for handle in self.inputs.values():
             yield from tensors_in(handle)
 

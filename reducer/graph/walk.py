@@ -2,13 +2,39 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+)
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def is_constant(node: NodeProto) -> bool:
     return node.op_type == "Constant" and node.domain in STANDARD_DOMAINS
+
+
+def is_standard(node: NodeProto, *op_types: str) -> bool:
+    return node.op_type in op_types and node.domain in STANDARD_DOMAINS
+
+
+def listed_constant(node: NodeProto) -> TensorProto | None:
+    """As a tensor, the value of a Constant that gives it as plain numbers (`value_ints`...)."""
+    if not is_constant(node) or len(node.attribute) != 1 or node.attribute[0].ref_attr_name:
+        return None
+    attribute = node.attribute[0]
+    if attribute.name not in ("value_int", "value_ints", "value_float", "value_floats"):
+        return None
+    kind = TensorProto.INT64 if "int" in attribute.name else TensorProto.FLOAT
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, list):
+        return helper.make_tensor("", kind, [len(value)], value)
+    return helper.make_tensor("", kind, [], [value])
 
 
 def bodies(node: NodeProto) -> Iterator[GraphProto]:
