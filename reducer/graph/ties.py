@@ -1,0 +1,147 @@
+"""Finds the sizes that must shrink together.
+
+Two guesses need no knowledge of any operator: all equal sizes are tied, and so are their
+multiples. The finer way is repair: change one size, see at which node the shapes first stop
+fitting, and change the sizes that reach that node until they fit again.
+"""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+from reducer.graph.dataflow import Dataflow
+from reducer.graph.sizes import Outcome, Plan, Sizes, Slot
+
+REPAIR_STEPS = 60
+"""Plans that one repair may try; it gets as many again each time that it passes a node."""
+WORK = 60_000
+"""Nodes inferred in all the repairs on one case. On a large case, only the guesses are left."""
+_NEARBY = 24  # the slots nearest to a fault are the ones worth changing
+
+
+class Ties:
+    def __init__(self, sizes: Sizes, flow: Dataflow) -> None:
+        self.sizes, self.flow = sizes, flow
+        self._outcomes: dict[frozenset[tuple[Slot, int]], Outcome] = {}
+        self._slots_of: dict[str | tuple[str], list[Slot]] = {}
+        for slot in sizes.slots:
+            owner = slot.owner
+            key = sizes.sources[owner].name if isinstance(owner, int) else (owner[0],)
+            self._slots_of.setdefault(key, []).append(slot)
+        seeds = sum(size > 1 for size in sizes.slots.values())
+        # Each repair has its own share, so that its result does not depend on the ones before.
+        self._allowance = WORK // max(1, len(flow.operations) * max(1, seeds // 4))
+
+    def outcome(self, plan: Plan) -> Outcome:
+        key = frozenset(plan.items())
+        if key not in self._outcomes:
+            if len(self._outcomes) * len(self.flow.nodes) > WORK:
+                self._outcomes.clear()
+            self._outcomes[key] = self.sizes.outcome(plan)
+        return self._outcomes[key]
+
+    @property
+    def can_repair(self) -> bool:
+        return self._allowance >= 2
+
+    def guesses(self, old: int, new: int, base: Plan) -> Iterator[Plan]:
+        """Plans that fit, and add to `base` a change of every size `old` to `new`."""
+        current = {**self.sizes.slots, **base}
+        equal = {slot: new for slot, size in current.items() if size == old}
+        multiples = {slot: size // old * new for slot, size in current.items() if size % old == 0}
+        for change in (equal, multiples) if multiples != equal else (equal,):
+            if change and not self.outcome(plan := {**base, **change}).faults:
+                yield plan
+
+    def repair(self, change: Plan, base: Plan) -> Plan | None:
+        """`base` with `change`, and with what else must shrink for the shapes to fit."""
+        start = self.outcome(base)
+        current = {**self.sizes.slots, **base}
+        steps = {(current[slot], size) for slot, size in change.items()}
+        order, seen = count(), set()
+        queue: list[tuple[tuple[int, int], int, Plan]] = []
+        moves: Iterator[Plan] = iter([change])
+        furthest, patience = -1, REPAIR_STEPS
+        for _ in range(self._allowance):
+            while (move := next(moves, None)) is None or frozenset(move.items()) in seen:
+                if move is None and not queue:
+                    return None
+                if move is None:
+                    best = heapq.heappop(queue)[2]
+                    moves = self._moves(best, self.outcome({**base, **best}), start, current, steps)
+            seen.add(frozenset(move.items()))
+            move = self._with_namesakes(move)
+            faults = self.outcome({**base, **move}).faults
+            if not faults:
+                return {**base, **move}
+            node, badness = next(iter(faults.items()))
+            position = self.flow.position[node]
+            heapq.heappush(queue, ((-position, badness), next(order), move))
+            if position > furthest:
+                furthest, patience, moves = position, REPAIR_STEPS, iter(())
+            elif (patience := patience - 1) == 0:
+                return None
+        return None
+
+    def _moves(
+        self,
+        plan: Plan,
+        now: Outcome,
+        start: Outcome,
+        current: Mapping[Slot, int],
+        steps: set[tuple[int, int]],
+    ) -> Iterator[Plan]:
+        """`plan` with more changes near its first fault, like those that have reached it."""
+        node = next(iter(now.faults))
+        arrived = {
+            (old, new)
+            for name in self.flow.reads[node]
+            for old, new in zip(start.shapes.get(name, ()), now.shapes.get(name, ()), strict=False)
+            if 0 < new < old
+        }
+        slots = [slot for slot in self._slots_near(node) if slot not in plan]
+        for follow in (_equally, _in_proportion, _by_difference):
+            for old, new in sorted(arrived) + sorted(steps - arrived):
+                changes = {
+                    slot: size
+                    for slot in slots
+                    if (size := follow(current[slot], old, new)) is not None
+                    and size >= (slot.kind == "axis")
+                }
+                for slot, size in changes.items():
+                    yield {**plan, slot: size}
+                if len(changes) > 1:
+                    yield {**plan, **changes}
+
+    def _slots_near(self, node: str) -> list[Slot]:
+        """The slots of a node and its operands, then those ever further upstream."""
+        found: list[Slot] = []
+        pending, seen = [node], {node}
+        for name in pending:
+            found += self._slots_of.get((name,), ())
+            for tensor in self.flow.reads[name]:
+                found += self._slots_of.get(tensor, ())
+                if (producer := self.flow.producer.get(tensor)) and producer not in seen:
+                    seen.add(producer)
+                    pending.append(producer)
+            if len(found) >= _NEARBY:
+                break
+        return list(dict.fromkeys(found))
+
+    def _with_namesakes(self, plan: Plan) -> Plan:
+        """Axes with one symbolic name have one size."""
+        symbols = self.sizes.symbols
+        named = {symbols[slot]: size for slot, size in plan.items() if slot in symbols}
+        return {**plan, **{slot: named[name] for slot, name in symbols.items() if name in named}}
+
+
+def _equally(size: int, old: int, new: int) -> int | None:
+    return new if size == old else None
+
+
+def _in_proportion(size: int, old: int, new: int) -> int | None:
+    return size * new // old if size * new % old == 0 else None
+
+
+def _by_difference(size: int, old: int, new: int) -> int | None:
+    return size - (old - new)

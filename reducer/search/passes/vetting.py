@@ -1,0 +1,59 @@
+"""What a pass checks before it spends a compile on a candidate."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from onnx import ModelProto
+
+from reducer.graph.case import Case
+from reducer.graph.loops import endless_loops
+from reducer.graph.store import Handle, Value
+from reducer.graph.surgery import finish
+from reducer.graph.types import is_dynamic, retype
+from reducer.search.proposal import Scene
+
+
+def still_ends(scene: Scene, candidate: Case) -> bool:
+    """An edit that makes a Loop endless would cost the reference its whole time limit."""
+    endless = endless_loops(candidate, scene.evaluate)
+    return not endless or endless <= _endless(scene)
+
+
+def values_of(scene: Scene, candidate: Case) -> Mapping[str, Value] | None:
+    """The candidate's tensors, or None if it cannot run.
+
+    Where the current case cannot run either, a refusal says nothing, and the answer is empty.
+    """
+    if not still_ends(scene, candidate):
+        return None
+    values = scene.evaluate(candidate)
+    return {} if values is None and not _runs(scene) else values
+
+
+def settle(
+    scene: Scene,
+    model: ModelProto,
+    renames: Mapping[str, str] | None = None,
+    inputs: Mapping[str, Handle] | None = None,
+) -> Case | None:
+    """`finish` an edit whose outputs may have changed shape; None if it is not worth a compile."""
+    candidate = finish(scene.case, model, renames, inputs)
+    if candidate is None or not scene.pinned & scene.case.node_names <= candidate.node_names:
+        return None
+    values = values_of(scene, candidate)
+    if values is None:
+        return None
+    dynamic = {info.name for info in scene.case.model.graph.output if is_dynamic(info.type)}
+    known = {name: values[name] for name in set(candidate.output_names) - dynamic if name in values}
+    typed = candidate.copy_model()
+    return candidate.with_model(typed) if retype(typed, known) else None
+
+
+@lru_cache(maxsize=1)
+def _runs(scene: Scene) -> bool:
+    return scene.evaluate(scene.case) is not None
+
+
+@lru_cache(maxsize=1)
+def _endless(scene: Scene) -> set[str]:
+    return endless_loops(scene.case, scene.evaluate)
