@@ -29,6 +29,8 @@ class Recording:
     case: Case
     computed: Mapping[str, Value] = field(repr=False)
     """The outputs of the top-level nodes, as far as they could be had."""
+    made_up: bool = False
+    """Nothing could run the case, so the values only have the right types and shapes."""
 
     def value(self, name: str) -> Value:
         """The value of any top-level tensor. KeyError where it was not recorded."""

@@ -1,0 +1,140 @@
+"""Tells a wrong value from a right one.
+
+A leaf: result folders carry a copy, so `repro.py` judges exactly as the search did.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+HUGE = 1e4  # from here on, a value that both sides share exactly is taken for a mask
+MAINTAINERS_TOLERANCE = 1e-3  # numpy.allclose(rtol=1e-3, atol=1e-3) is what people try first
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`|got - expected| <= rtol * |expected| + atol`, as in numpy.
+
+    Without an `atol`, it is `rtol` times the median of the non-zero `|expected|`: relative error
+    alone is huge near zero, and an error relative to the maximum lets one element hide the rest.
+    """
+
+    rtol: float = 1e-3
+    atol: float | None = None
+
+
+@dataclass(frozen=True)
+class Difference:
+    category: str
+    """"type", "shape", "nonfinite" (NaN or infinity) or "values"."""
+    summary: str
+    wrong: Any = None
+    """Which elements are wrong, where the two sides have the same shape."""
+    margin: float = float("inf")
+    """The worst error over what `MAINTAINERS_TOLERANCE` allows: above 1, anyone can see it."""
+
+
+def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference | None:
+    """None if the two agree. NaN equals NaN; integers, booleans and strings must be exact."""
+    if _type_name(expected) != _type_name(got):
+        return Difference("type", f"expected {_type_name(expected)}, got {_type_name(got)}")
+    if expected is None:
+        return None
+    if isinstance(expected, list):
+        if len(expected) != len(got):
+            return Difference("shape", f"expected {len(expected)} items, got {len(got)}")
+        expected, got = flattened(expected, got)
+        if isinstance(expected, list):
+            differences = (compare(a, b, tolerance) for a, b in zip(expected, got, strict=True))
+            return next((difference for difference in differences if difference), None)
+    if expected.shape != got.shape:
+        return Difference("shape", f"expected shape {list(expected.shape)}, got {list(got.shape)}")
+    wrong = wrong_elements(expected, got, tolerance)
+    if not wrong.any():
+        return None
+    summary = f"{int(wrong.sum())} of {wrong.size} elements differ"
+    if expected.dtype.kind in "OUS":
+        return Difference("values", summary, wrong)
+    a, b = widened(expected)[wrong], widened(got)[wrong]
+    if not (np.isfinite(a) & np.isfinite(b)).all():
+        return Difference("nonfinite", f"{summary}, some in NaN or infinity", wrong)
+    with np.errstate(over="ignore"):
+        error = np.abs(a - b)
+        margin = error / (MAINTAINERS_TOLERANCE * (1 + np.maximum(np.abs(a), np.abs(b))))
+    return Difference(
+        "values", f"{summary}, by up to {error.max():.4g}", wrong, float(margin.max())
+    )
+
+
+def wrong_elements(expected: Any, got: Any, tolerance: Tolerance) -> Any:
+    if not is_inexact(expected):
+        return np.asarray(expected != got)
+    a, b = widened(expected), widened(got)
+    with np.errstate(all="ignore"):
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        if same.all():
+            return np.asarray(~same)
+        close = (np.abs(a - b) <= allowance(a, b, tolerance)) & np.isfinite(a) & np.isfinite(b)
+    return np.asarray(~(same | close))
+
+
+def allowance(expected: Any, got: Any, tolerance: Tolerance) -> Any:
+    """How far each element of two widened arrays may differ."""
+    size, atol = np.abs(expected), tolerance.atol
+    if atol is None:
+        typical = size[np.isfinite(size) & (size > 0) & ~((size >= HUGE) & (expected == got))]
+        atol = tolerance.rtol * float(np.median(typical)) if typical.size else 0.0
+    return tolerance.rtol * size + atol
+
+
+def side_by_side(expected: Any, got: Any, tolerance: Tolerance, rows: int = 6) -> list[list[str]]:
+    """`[index, expected, got]` for the worst elements, in index order; empty if not comparable."""
+    difference = compare(expected, got, tolerance)
+    if difference is None or difference.wrong is None or isinstance(expected, list):
+        return []
+    positions = np.flatnonzero(difference.wrong)
+    a, b = expected.reshape(-1), got.reshape(-1)
+    if expected.dtype.kind not in "OUS":
+        with np.errstate(all="ignore"):
+            error = np.abs(widened(a[positions]) - widened(b[positions]))
+        positions = positions[np.argsort(-np.nan_to_num(error, nan=np.inf), kind="stable")]
+    return [
+        [str([int(i) for i in np.unravel_index(at, expected.shape)]), _text(a[at]), _text(b[at])]
+        for at in sorted(positions[:rows])
+    ]
+
+
+def flattened(expected: Any, got: Any) -> tuple[Any, Any]:
+    """Two sequences of matching tensors as two flat tensors; anything else as it is."""
+
+    def layout(items: list[Any]) -> list[Any]:
+        return [(_type_name(item), getattr(item, "shape", None)) for item in items]
+
+    lists = isinstance(expected, list) and isinstance(got, list) and expected
+    if lists and isinstance(expected[0], np.ndarray) and layout(expected) == layout(got):
+        return np.concatenate(expected, axis=None), np.concatenate(got, axis=None)
+    return expected, got
+
+
+def is_inexact(array: Any) -> bool:
+    return "float" in array.dtype.name or array.dtype.kind == "c"
+
+
+def widened(array: Any) -> Any:
+    with np.errstate(invalid="ignore"):  # signalling NaNs, as stray memory holds
+        return np.asarray(array, np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _type_name(value: Any) -> str:
+    if value is None or isinstance(value, list):
+        return "nothing" if value is None else "a sequence"
+    if not isinstance(value, np.ndarray):
+        return type(value).__name__
+    return "string" if value.dtype.kind in "OUS" else str(value.dtype.name)
+
+
+def _text(element: Any) -> str:
+    return ascii(element) if isinstance(element, str) else str(element)

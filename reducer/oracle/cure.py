@@ -1,0 +1,53 @@
+"""Finds the fewest of a backend's switches that make a failure go away."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from reducer.backends.spec import Spec
+from reducer.graph.case import Case
+from reducer.oracle.identity import Target
+from reducer.oracle.observer import Observer
+from reducer.oracle.rig import model_file
+
+FEW_SWITCHES = 8  # so few are also tried singly, in case they clash when all are off
+
+
+def cures(observer: Observer, case: Case, target: Target, switches: Sequence[str]) -> bool:
+    """Whether, with these switches off, the backend runs and gets the wrong outputs right."""
+    seen = observer.observe(case, replace(target.plan, exhaustive=False), tuple(switches))
+    if seen.obstacle or (seen.failure and seen.failure.fault):
+        return False
+    return seen.failure is None or set(seen.failure.outputs).isdisjoint(target.failure.outputs)
+
+
+def switches_for(observer: Observer, case: Case) -> list[str]:
+    backend = observer.setup.backend
+    if not isinstance(backend, Spec) or "switch_off" not in observer.rig.traits.hooks:
+        return []
+    with model_file(case) as path:
+        return list(observer.rig.warm(0).call("switches", str(path), dict(backend.options)) or ())
+
+
+def find_cure(observer: Observer, case: Case, target: Target) -> tuple[str, ...]:
+    """Empty where nothing cures it. Earlier switches are preferred."""
+    switches = switches_for(observer, case)
+
+    def works(chosen: Sequence[str]) -> bool:
+        return bool(chosen) and cures(observer, case, target, chosen)
+
+    if works(switches):
+        return tuple(fewest(switches, works))
+    singles = switches if len(switches) <= FEW_SWITCHES else []
+    return next(((name,) for name in singles if works([name])), ())
+
+
+def fewest(items: list[str], works: Callable[[Sequence[str]], bool]) -> list[str]:
+    """A minimal subset that works, given that all do: bisects for the last one needed, in turn."""
+    needed: list[str] = []
+    while items and not works(needed):
+        low, high = 0, len(items)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if works(items[:middle] + needed) else (middle, high)
+        items, needed = items[:low], [items[low], *needed]
+    return needed

@@ -1,0 +1,116 @@
+"""How a case fails, and what repeated runs of it showed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from reducer.backends.runner import Fault
+from reducer.backends.signature import signature
+from reducer.graph import walk
+from reducer.graph.case import Case
+
+_KEPT_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class WrongOutput:
+    name: str
+    category: str
+    summary: str
+    margin: float
+    varies: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Either wrong outputs or a fault."""
+
+    wrong: tuple[WrongOutput, ...] = ()
+    fault: Fault | None = None
+    pattern: str = ""
+    """The fault's message less all that changes as the model shrinks."""
+    blamed: tuple[str, ...] = ()
+    fault_varies: bool = False
+    noisy: bool = False
+    """Rounding alone moves this case's outputs past the tolerance, if less than the failure."""
+
+    @classmethod
+    def of_fault(cls, fault: Fault, case: Case) -> "Failure":
+        short = Fault(
+            fault.kind,
+            fault.stage,
+            fault.message[:_KEPT_CHARACTERS],
+            fault.signal,
+            fault.unsupported,
+        )
+        if fault.kind in ("hang", "check"):
+            return cls(fault=short, pattern=fault.headline if fault.kind == "check" else "")
+        pattern, blamed = signature(fault.message, *names_of(case))
+        return cls(fault=short, pattern=pattern, blamed=tuple(blamed))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Failure":
+        wrong = tuple(WrongOutput(**output) for output in data["wrong"])
+        fault = data["fault"] and Fault(**data["fault"])
+        return cls(**{**data, "wrong": wrong, "fault": fault, "blamed": tuple(data["blamed"])})
+
+    @property
+    def flaky(self) -> bool:
+        return self.fault_varies or any(output.varies for output in self.wrong)
+
+    @property
+    def symptom(self) -> str:
+        """What one failing run looks like: mismatch, error, crash, hang or check."""
+        return self.fault.kind if self.fault else "mismatch"
+
+    @property
+    def kind(self) -> str:
+        return "flaky" if self.flaky else self.symptom
+
+    @property
+    def unsupported(self) -> bool:
+        return self.fault is not None and self.fault.unsupported
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(output.name for output in self.wrong)
+
+    @property
+    def margin(self) -> float:
+        return max((output.margin for output in self.wrong), default=float("inf"))
+
+    def __str__(self) -> str:
+        what = str(self.fault) if self.fault else f"{self.wrong[0].name}: {self.wrong[0].summary}"
+        return f"changes between runs; {what}" if self.flaky else what
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A trial compiles the case once and runs it one or more times."""
+
+    trials: int = 0
+    failing_trials: int = 0
+    odd_trials: int = 0
+    """Those with a run unlike the first failing one."""
+    runs: int = 0
+    failing_runs: int = 0
+
+
+@dataclass(frozen=True)
+class Observation:
+    failure: Failure | None = None
+    obstacle: str = ""
+    """Why the case cannot be judged, such as the reference's refusal."""
+    rounding: tuple[str, ...] = ()
+    """Outputs that differ, but no more than rounding explains."""
+    tally: Tally = field(default_factory=Tally)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Observation":
+        failure = data["failure"] and Failure.from_json(data["failure"])
+        return cls(failure, data["obstacle"], tuple(data["rounding"]), Tally(**data["tally"]))
+
+
+def names_of(case: Case) -> tuple[dict[str, str], set[str]]:
+    """What `signature` needs to know of a case."""
+    operators = {node.name: node.op_type for node in walk.all_nodes(case.model)}
+    return operators, walk.tensor_names(case.model)

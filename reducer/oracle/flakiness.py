@@ -1,0 +1,60 @@
+"""Provokes results that change between runs, and measures how often they show."""
+
+from dataclasses import replace
+
+from reducer.graph.case import Case
+from reducer.oracle.failure import Failure, Observation
+from reducer.oracle.identity import Target
+from reducer.oracle.observer import Observer
+from reducer.oracle.repeats import (
+    FEWEST_TRIALS,
+    RUNS_PER_TRIAL,
+    Plan,
+    trials_needed,
+    trials_to_see_change,
+)
+
+RATE_TO_CATCH = 0.3  # the rarest failure for which a light model is not called healthy
+LIGHT_NODES, LIGHT_BYTES = 2000, 16 * 1024 * 1024
+FIRST_SAMPLE, FULL_SAMPLE = 6, 24
+
+
+def provoke(observer: Observer, case: Case) -> Observation:
+    """Try harder on a case that agreed at first: fresh processes, filled heaps, several runs."""
+    traits = observer.rig.traits
+    light = case.nodes <= LIGHT_NODES and case.bytes <= LIGHT_BYTES and not traits.slow_compile
+    trials = observer.setup.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
+    return observer.observe(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
+
+
+def measure(observer: Observer, case: Case, *, fresh: bool) -> Observation:
+    """A small sample is enough for a failure that shows every time."""
+    plan = Plan(FIRST_SAMPLE, RUNS_PER_TRIAL, "fresh" if fresh else "warm", exhaustive=True)
+    seen = observer.observe(case, plan)
+    if seen.failure and seen.failure.flaky and trials_to_see_change(seen.tally) <= FIRST_SAMPLE:
+        return seen
+    return observer.observe(case, replace(plan, trials=FULL_SAMPLE))
+
+
+def flaky_target(observer: Observer, case: Case, failure: Failure) -> Target:
+    """The target for a failure that was seen to come and go, with repeats to suit its rate.
+
+    Warm workers are far cheaper, so fresh ones are used only where nothing else shows it.
+    """
+    for fresh in (False, True):
+        seen = measure(observer, case, fresh=fresh)
+        if seen.failure and seen.failure.flaky:
+            break
+    # Fresh processes that all fail alike differ from a plain one, which only warm turns include.
+    fresh = bool(fresh and not (seen.failure and not seen.failure.flaky))
+    trials = observer.setup.repeat or trials_to_see_change(seen.tally)
+    plan = Plan(max(trials, 2), RUNS_PER_TRIAL, "fresh" if fresh else "warm")
+    return Target(changing_part(failure), plan)
+
+
+def changing_part(failure: Failure) -> Failure:
+    """The outputs that vary; or all of it, marked as varying, if only another run showed that."""
+    if failure.fault:
+        return replace(failure, fault_varies=True)
+    wrong = [each for each in failure.wrong if each.varies or not failure.flaky]
+    return replace(failure, wrong=tuple(replace(each, varies=True) for each in wrong))

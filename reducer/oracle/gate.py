@@ -1,0 +1,124 @@
+"""The verdict on a candidate: all that must hold before it may replace the best case."""
+
+import enum
+from dataclasses import dataclass, replace
+
+import onnx
+
+from reducer.graph.case import Case
+from reducer.graph.recording import Recording
+from reducer.graph.types import INFERENCE_ERRORS
+from reducer.oracle.cure import cures
+from reducer.oracle.failure import Failure
+from reducer.oracle.flakiness import changing_part, flaky_target
+from reducer.oracle.hazards import nonfinite_tensors, undefined_behaviour
+from reducer.oracle.identity import Target, same_failure
+from reducer.oracle.observer import Observer
+from reducer.oracle.repeats import TWICE
+from reducer.oracle.rig import model_file
+
+PLAIN_MARGIN = 50.0  # about 5% of the value: a rewrite may not make a difference fainter than this
+
+
+class Answer(enum.Enum):
+    REPRODUCES = "reproduces"
+    AGREES = "agrees"
+    FAILS_DIFFERENTLY = "fails differently"
+    CANNOT_TELL = "cannot tell"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: Answer
+    reason: str = ""
+    target: Target | None = None
+    """Where it reproduces: the target as the candidate shows it."""
+    other: Failure | None = None
+    """Where it fails differently: how."""
+
+    def __str__(self) -> str:
+        return self.answer.value + (f": {self.reason}" if self.reason else "")
+
+
+def checker_complaint(case: Case) -> str:
+    with model_file(case) as path:
+        try:
+            onnx.checker.check_model(path, full_check=True)
+        except INFERENCE_ERRORS as error:
+            return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return ""
+
+
+def judge(
+    observer: Observer, best: Recording, target: Target, candidate: Case, *, exact: bool
+) -> Verdict:
+    """`exact` says that the candidate's tensors hold the values that they have in `best`."""
+    seen = observer.observe(candidate, target.plan)
+    if seen.obstacle:
+        return Verdict(Answer.CANNOT_TELL, seen.obstacle)
+    if seen.failure is None:
+        return Verdict(Answer.AGREES, "it differs only by rounding" if seen.rounding else "")
+    if seen.failure.unsupported and not target.failure.unsupported:
+        return Verdict(Answer.CANNOT_TELL, str(seen.failure))
+    failure = same_failure(target, best.flow, candidate, seen.failure, exact=exact)
+    if failure is None:
+        return Verdict(Answer.FAILS_DIFFERENTLY, str(seen.failure), other=seen.failure)
+    if target.failure.flaky:
+        if not failure.flaky:
+            return Verdict(Answer.FAILS_DIFFERENTLY, "it no longer changes between runs")
+        failure = changing_part(failure)
+    if _too_faint(target.failure, failure, exact=exact):
+        return Verdict(Answer.AGREES, "the difference would be too faint to see")
+    if flaw := _flaw(observer, best, candidate, exact=exact):
+        return Verdict(Answer.CANNOT_TELL, flaw)
+    return _confirm(observer, candidate, replace(target, failure=failure), exact=exact)
+
+
+def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
+    if before.flaky or before.fault:
+        return False
+    if before.margin > 0.99 >= after.margin - 0.01:  # numpy.allclose must go on failing
+        return True
+    return not exact and after.margin < 0.9 * min(before.margin, PLAIN_MARGIN)
+
+
+def _flaw(observer: Observer, best: Recording, candidate: Case, *, exact: bool) -> str:
+    """Why a maintainer could dismiss the candidate, whatever the backend does with it."""
+    if observer.setup.checker_accepts and (complaint := checker_complaint(candidate)):
+        return f"the checker rejects it ({complaint})"
+    if exact:
+        return ""
+    if (name := observer.misdeclared_output(candidate)) and not observer.misdeclared_output(
+        best.case
+    ):
+        return f"its output {name} is not of the declared shape"
+    recording = observer.recorder.record(candidate)
+    if recording.made_up and not best.made_up:
+        return "its values cannot be recorded"
+    known = undefined_behaviour(best)
+    for node, hazard in undefined_behaviour(recording).items():
+        if known.get(node) != hazard:
+            return f"it brings in {hazard} at {node}"
+    if any(nonfinite_tensors(recording)) and not any(nonfinite_tensors(best)):
+        return "it brings in NaN or infinity"
+    return ""
+
+
+def _confirm(observer: Observer, candidate: Case, target: Target, *, exact: bool) -> Verdict:
+    """See a steady failure again in another process, and see that its cure still works."""
+    failure = target.failure
+    if not (failure.flaky or failure.symptom == "hang" or observer.rig.traits.asks):
+        again = observer.observe(candidate, TWICE).failure
+        if again is None or again.fault_varies or _varies(again, failure):
+            if not exact:
+                return Verdict(Answer.FAILS_DIFFERENTLY, "it changes between runs", other=again)
+            flaky = flaky_target(observer, candidate, failure)
+            target = replace(target, failure=flaky.failure, plan=flaky.plan)
+    if target.cure and not cures(observer, candidate, target, target.cure):
+        reason = f"turning off {', '.join(target.cure)} no longer cures it"
+        return Verdict(Answer.FAILS_DIFFERENTLY, reason, other=failure)
+    return Verdict(Answer.REPRODUCES, target=target)
+
+
+def _varies(again: Failure, failure: Failure) -> bool:
+    return any(output.varies and output.name in failure.outputs for output in again.wrong)

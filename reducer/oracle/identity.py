@@ -1,0 +1,72 @@
+"""The failure that a search keeps to, and whether another case shows the same one."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reducer.backends.signature import same_signature
+from reducer.graph.case import Case
+from reducer.graph.dataflow import Dataflow
+from reducer.oracle.failure import Failure, WrongOutput
+from reducer.oracle.repeats import ONCE, Plan
+
+
+@dataclass(frozen=True)
+class Target:
+    failure: Failure
+    """As the best case shows it."""
+    plan: Plan = ONCE
+    suspects: tuple[str, ...] = ()
+    """If given, one of these nodes must stay behind the wrong output."""
+    settled: bool = False
+    """No node can simply be deleted any more, so each has a part in the failure."""
+    cure: tuple[str, ...] = ()
+    """Switches that cure the settled case, and so must cure all that follow."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Target":
+        failure, plan = Failure.from_json(data["failure"]), Plan(**data["plan"])
+        return cls(failure, plan, tuple(data["suspects"]), data["settled"], tuple(data["cure"]))
+
+
+def same_failure(
+    target: Target, best: Dataflow, candidate: Case, seen: Failure, *, exact: bool
+) -> Failure | None:
+    """The part of `seen` that is the target's failure, or None. `best` is the case it came from."""
+    kept = target.failure
+    if seen.fault:
+        return seen if _same_fault(kept, seen) else None
+    if kept.fault:
+        # Every node of a settled error is needed for it, so what is wrong among them is its cause.
+        behind = target.settled and exact and kept.symptom == "error" and not kept.unsupported
+        return seen if behind and not seen.flaky else None
+    upstream = best.cone(kept.outputs)
+    flow = Dataflow(candidate.model.graph) if target.suspects else None
+    wrong = tuple(
+        output
+        for output in seen.wrong
+        if (output.name not in best.producer or best.producer[output.name] in upstream)
+        and _same_class(kept, output, exact=exact)
+        and (flow is None or not flow.cone([output.name]).isdisjoint(target.suspects))
+    )
+    return replace(seen, wrong=wrong) if wrong else None
+
+
+def _same_fault(kept: Failure, seen: Failure) -> bool:
+    a, b = kept.fault, seen.fault
+    if a is None or b is None or a.kind != b.kind or a.unsupported != b.unsupported:
+        return False
+    if kept.flaky and a.kind == "crash":  # a corrupted heap dies in many ways
+        return True
+    return (a.stage, a.signal) == (b.stage, b.signal) and same_signature(
+        (kept.pattern, kept.blamed), (seen.pattern, seen.blamed)
+    )
+
+
+def _same_class(kept: Failure, output: WrongOutput, *, exact: bool) -> bool:
+    classes = {each.name: each.category for each in kept.wrong}
+    if output.name not in classes and exact:
+        return True  # the same values, seen further up: what is NaN below may be just wrong here
+    allowed = {classes[output.name]} if output.name in classes else set(classes.values())
+    if kept.flaky and allowed & {"values", "nonfinite"}:  # stray memory is either, by chance
+        allowed |= {"values", "nonfinite"}
+    return output.category in allowed

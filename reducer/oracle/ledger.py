@@ -1,0 +1,42 @@
+"""Counts the work given to the backend under test, and remembers what it showed."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from reducer.oracle.failure import Observation
+
+
+class BudgetSpent(Exception):
+    """No further check is allowed. The message says which limit was reached."""
+
+
+@dataclass
+class Ledger:
+    checks: int = 0
+    nodes_checked: int = 0
+    observations: dict[str, Observation] = field(default_factory=dict)
+    """By the case's content hash and how it was run."""
+    max_checks: int | None = None
+    deadline: float | None = None
+    """On the clock of `time.monotonic`."""
+    on_remember: Callable[[str, Observation], None] = lambda key, observation: None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def require_budget(self) -> None:
+        if self.max_checks is not None and self.checks >= self.max_checks:
+            raise BudgetSpent("the limit on checks was reached")
+        if self.deadline is not None and time.monotonic() >= self.deadline:
+            raise BudgetSpent("the time limit was reached")
+
+    def charge(self, nodes: int) -> None:
+        with self._lock:
+            self.require_budget()
+            self.checks += 1
+            self.nodes_checked += nodes
+
+    def remember(self, key: str, observation: Observation) -> None:
+        with self._lock:
+            self.observations[key] = observation
+            self.on_remember(key, observation)

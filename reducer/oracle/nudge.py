@@ -1,0 +1,131 @@
+"""Builds a twin of a case whose arithmetic rounds differently on every run."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, helper
+
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.operands import structural_operands
+from reducer.graph.recording import Recording
+from reducer.graph.store import element_type
+from reducer.graph.types import INFERENCE_ERRORS
+
+NUDGES: dict[int, float] = {
+    # 16 ulps cover a long sum in another order, or an approximated tanh.
+    TensorProto.FLOAT: 16 * 2.0**-23,
+    TensorProto.DOUBLE: 2.0**-23,  # the least step that a float32 attribute can state
+    # Kernels accumulate these in float32, so only the final rounding differs.
+    TensorProto.FLOAT16: 2 * 2.0**-10,
+    TensorProto.BFLOAT16: 2 * 2.0**-7,
+}
+"""The largest relative nudge, by element type."""
+
+EXACT = frozenset(
+    """Abs Ceil CenterCropPad Clip Compress Concat ConcatFromSequence Constant ConstantOfShape
+    DepthToSpace Dropout Expand EyeLike Flatten Floor Gather GatherElements GatherND GlobalMaxPool
+    Hardmax Identity If Loop Max MaxPool MaxUnpool Min Neg OneHot OptionalGetElement Pad ReduceMax
+    ReduceMin Relu Reshape ReverseSequence Round Scan Scatter ScatterElements ScatterND SequenceAt
+    Sign Slice SpaceToDepth Split Squeeze ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze
+    Where""".split()  # noqa: SIM905
+)
+"""Operators that only move or select values, so that every backend gives the same bits."""
+
+SUMMING = frozenset(
+    """AveragePool BatchNormalization Conv ConvTranspose CumSum DFT Det Einsum Gemm
+    GlobalAveragePool GridSample GroupNormalization InstanceNormalization LayerNormalization
+    LogSoftmax MatMul Mean MeanVarianceNormalization ReduceLogSum ReduceMean ReduceSum Resize STFT
+    Sum""".split()  # noqa: SIM905
+)
+"""Operators whose error follows the size of their terms, not of their result."""
+
+
+def nudged(recording: Recording, outputs: Sequence[str]) -> Case:
+    """Each inexact result, and each term of a sum, is multiplied by a random factor near 1.
+
+    Exact values stay exact: a fault in how Round treats 2.5 is no matter of rounding.
+    """
+    case = recording.case
+    model = case.copy_model()
+    types = {
+        name: element_type(value)
+        for name, value in recording.computed.items()
+        if isinstance(value, np.ndarray)
+    }
+    if model.functions or any(True for node in model.graph.node for _ in walk.bodies(node)):
+        model = _with_inner_types(model)
+    for graph in walk.all_graphs(model):
+        for info in (*graph.input, *graph.value_info, *graph.output):
+            types.setdefault(info.name, info.type.tensor_type.elem_type)
+        types.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
+    _Nudger(types, walk.tensor_names(model)).rewrite(model.graph)
+    del model.graph.output[:]
+    del model.graph.value_info[:]
+    for name in outputs:
+        model.graph.output.add(name=name)
+    return case.with_model(model)
+
+
+def _with_inner_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    from onnx import inliner
+
+    try:
+        return onnx.shape_inference.infer_shapes(inliner.inline_local_functions(model))
+    except INFERENCE_ERRORS:
+        return model
+
+
+class _Nudger:
+    def __init__(self, types: Mapping[str, int], taken: set[str]) -> None:
+        self._types, self._taken = types, taken
+
+    def rewrite(self, graph: GraphProto) -> None:
+        nodes: list[NodeProto] = []
+        structural = {name for node in graph.node for name in structural_operands(node)}
+        for node in graph.node:
+            for body in walk.bodies(node):
+                self.rewrite(body)
+            if node.op_type in SUMMING and self._types.get(node.input[0]) in NUDGES:
+                term, node.input[0] = node.input[0], self._name()
+                nodes += self._nudge(term, node.input[0], self._types[term])
+            nodes.append(node)
+            for at, name in enumerate(node.output):
+                if self._is_inexact(node, name) and name not in structural:
+                    node.output[at] = self._name()
+                    nodes += self._nudge(node.output[at], name, self._types[name])
+        rebuilt = GraphProto(node=nodes)
+        del graph.node[:]
+        graph.node.extend(rebuilt.node)
+
+    def _is_inexact(self, node: NodeProto, result: str) -> bool:
+        made = self._types.get(result)
+        if made not in NUDGES or node.op_type in EXACT:
+            return False
+        if node.op_type in ("Cast", "CastLike"):  # only a narrowing one rounds
+            return NUDGES.get(self._types.get(node.input[0], 0), 1.0) < NUDGES[made]
+        return True
+
+    def _nudge(self, source: str, target: str, code: int) -> list[NodeProto]:
+        if code in (TensorProto.FLOAT, TensorProto.DOUBLE):
+            return self._scale(source, target, NUDGES[code])
+        wide, scaled = self._name(), self._name()
+        return [
+            helper.make_node("Cast", [source], [wide], to=TensorProto.FLOAT),
+            *self._scale(wide, scaled, NUDGES[code]),
+            helper.make_node("Cast", [scaled], [target], to=code),
+        ]
+
+    def _scale(self, source: str, target: str, size: float) -> list[NodeProto]:
+        factor = self._name()
+        seed = float(len(self._taken) * 7919 % 2**23)
+        return [
+            helper.make_node(
+                "RandomUniformLike", [source], [factor], low=1 - size, high=1 + size, seed=seed
+            ),
+            helper.make_node("Mul", [source, factor], [target]),
+        ]
+
+    def _name(self) -> str:
+        return walk.fresh_name(f"nudge{len(self._taken)}", self._taken)

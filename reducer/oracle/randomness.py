@@ -1,0 +1,45 @@
+"""Sets aside the random numbers that a model draws itself, which are no fault of a backend."""
+
+import numpy as np
+from onnx import ModelProto, NodeProto
+
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.cut import CutStyle, cut
+from reducer.graph.recording import RANDOM_OPERATORS, Recording
+
+
+def random_nodes(recording: Recording) -> list[str]:
+    """The top-level nodes that draw random numbers, themselves or in a body or function."""
+    drawing = _drawing_operators(recording.case.model)
+    return [
+        name
+        for name, node in recording.flow.nodes.items()
+        if any(
+            inner.op_type in drawing or _is_training_dropout(inner, recording)
+            for inner in walk.nested_nodes([node])
+        )
+    ]
+
+
+def freeze(recording: Recording, nodes: list[str]) -> Case | None:
+    """The case with what these nodes drew as inputs; None if nothing else is left."""
+    rest = set(recording.flow.operations) - set(nodes)
+    return cut(recording, rest, CutStyle(unknown_sizes=True))
+
+
+def _drawing_operators(model: ModelProto) -> set[str]:
+    drawing = set(RANDOM_OPERATORS)
+    for _ in model.functions:  # once for each level at which they may call each other
+        drawing |= {
+            function.name
+            for function in model.functions
+            if any(node.op_type in drawing for node in walk.nested_nodes(function.node))
+        }
+    return drawing
+
+
+def _is_training_dropout(node: NodeProto, recording: Recording) -> bool:
+    if node.op_type != "Dropout" or len(node.input) < 3 or not recording.has(node.input[2]):
+        return False
+    return bool(np.any(np.asarray(recording.value(node.input[2]))))

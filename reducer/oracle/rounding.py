@@ -1,0 +1,166 @@
+"""Asks whether the reference itself moves as much as the backend differs, when it is nudged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reducer.backends.runner import Outputs
+from reducer.graph import walk
+from reducer.graph.recording import Recording
+from reducer.graph.store import Array, Value
+from reducer.oracle.compare import Tolerance, compare, flattened, widened
+from reducer.oracle.nudge import nudged
+from reducer.oracle.rig import Rig
+
+DRAWS = 10  # a value on an edge stays on its side in all of them one time in a thousand
+MORE_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
+SLACK = 4.0  # how many times the reference's own movement is still rounding
+STEP_UP = 30.0  # how much a node must magnify relative movement to be called an amplifier
+
+DISCONTINUOUS = frozenset(
+    """ArgMax ArgMin Cast CastLike Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual
+    Hardmax IsInf IsNaN Less LessOrEqual Mod NonMaxSuppression NonZero QuantizeLinear Round Shrink
+    Sign ThresholdedRelu TopK Unique""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Noise:
+    explained: frozenset[str] = frozenset()
+    """The outputs whose whole difference is within the reference's own movement."""
+    unstable: bool = False
+    """Nudging moves some output past its tolerance."""
+
+
+@dataclass(frozen=True)
+class Amplifier:
+    node: str
+    operator: str
+    moved_in: float
+    moved_out: float
+    """The largest movement of its operands and results under nudging, relative to their size."""
+
+    def __str__(self) -> str:
+        result = "completely" if np.isinf(self.moved_out) else f"by {self.moved_out:.2g}"
+        return (
+            f"With the reference's arithmetic nudged by a few ulps, the operands of {self.node} "
+            f"({self.operator}) move by a relative {self.moved_in:.2g} and its result {result}."
+        )
+
+
+def measure_noise(
+    rig: Rig,
+    recording: Recording,
+    expected: Mapping[str, Value],
+    got: Mapping[str, Value],
+    tolerances: Mapping[str, Tolerance],
+) -> Noise:
+    """`got` has the outputs that differ."""
+    noise = Noise()
+    for count in (DRAWS, MORE_DRAWS):
+        draws = _draws(rig, recording, list(got), count)
+        explained, unstable = set(), False
+        for name, value in got.items():
+            moved = [draw[name] for draw in draws]
+            if _within_movement(expected[name], value, moved, tolerances[name], recording, name):
+                explained.add(name)
+            center = recording.value(name) if draws else None
+            unstable |= any(compare(center, each, tolerances[name]) for each in moved)
+        noise = Noise(frozenset(explained), unstable)
+        if len(explained) == len(got) or not unstable:
+            break
+    return noise
+
+
+def find_amplifiers(rig: Rig, recording: Recording, outputs: Sequence[str]) -> list[Amplifier]:
+    """The nodes behind `outputs` that turn a few ulps into a visible difference, in graph order."""
+    flow = recording.flow
+    nodes = flow.in_order(flow.cone(outputs))
+    tensors = [name for node in nodes for name in flow.writes[node]]
+    moved = dict.fromkeys(tensors, 0.0)
+    for draw in _draws(rig, recording, tensors, DRAWS):
+        for name in tensors:
+            moved[name] = max(moved[name], _relative_movement(recording.value(name), draw[name]))
+    found = []
+    for node in nodes:
+        before = max((moved.get(name, 0.0) for name in flow.reads[node]), default=0.0)
+        after = max((moved[name] for name in flow.writes[node]), default=0.0)
+        if after > max(STEP_UP * before, 1e-4):
+            found.append(Amplifier(node, flow.nodes[node].op_type, before, after))
+    return found
+
+
+def edges(recording: Recording) -> list[str]:
+    """The nodes that step, so that any of them may flip once an earlier one has."""
+    flow = recording.flow
+
+    def is_float(name: str) -> bool:
+        value = recording.computed.get(name)
+        return isinstance(value, np.ndarray) and "float" in value.dtype.name
+
+    return [
+        name
+        for name, node in flow.nodes.items()
+        if node.op_type in DISCONTINUOUS and any(map(is_float, walk.reads(node)))
+    ]
+
+
+def _draws(
+    rig: Rig, recording: Recording, outputs: Sequence[str], count: int
+) -> list[dict[str, Value]]:
+    recorder = rig.setup.recorder
+    if recorder is None or recording.made_up or not all(map(recording.has, outputs)):
+        return []
+    outcome = rig.run_helper(recorder, nudged(recording, outputs), count)
+    return outcome.runs if isinstance(outcome, Outputs) else []
+
+
+def _within_movement(
+    expected: Value,
+    got: Value,
+    draws: list[Value],
+    tolerance: Tolerance,
+    recording: Recording,
+    name: str,
+) -> bool:
+    difference = compare(expected, got, tolerance)
+    if not draws or difference is None or difference.category == "type":
+        return False
+    center = recording.value(name)
+    reshaped = [(d := compare(center, each, tolerance)) and d.category == "shape" for each in draws]
+    if any(reshaped):  # a flip changed a size, after which no element can be compared
+        return difference.category == "shape" or all(reshaped)
+    pairs = [flattened(center, each) for each in draws]
+    expected, got = flattened(expected, got)
+    center = pairs[0][0]
+    if not (isinstance(expected, np.ndarray) and isinstance(center, np.ndarray)):
+        return False
+    if difference.wrong is None or expected.dtype.kind in "OUS" or center.shape != expected.shape:
+        return False
+    movement = np.zeros(center.shape)
+    for _, each in pairs:
+        movement = np.maximum(movement, _distance(center, each))
+    # After a flip has spread, another flip moves the same elements by other amounts.
+    finite = movement[np.isfinite(movement)]
+    allowed = SLACK * (movement + (np.median(finite) if finite.size else 0.0))
+    return bool((_distance(expected, got) <= allowed)[difference.wrong].all())
+
+
+def _distance(first: Array, second: Value) -> Array:
+    """Elementwise; infinite where one side is NaN or infinite and the other is not the same."""
+    a, b = widened(first), widened(second)
+    with np.errstate(all="ignore"):
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        return np.where(same, 0.0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def _relative_movement(center: Value, moved: Value) -> float:
+    center, moved = flattened(center, moved)
+    if not isinstance(center, np.ndarray) or center.dtype.kind in "OUS" or not center.size:
+        return 0.0
+    if not isinstance(moved, np.ndarray) or moved.shape != center.shape:
+        return float("inf")
+    size = np.nan_to_num(np.abs(widened(center)), nan=0.0, posinf=0.0)
+    typical = np.median(size[size > 0]) if size.any() else 1.0
+    return float((_distance(center, moved) / (size + typical)).max())
