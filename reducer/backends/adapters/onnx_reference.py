@@ -1,6 +1,7 @@
 """The NumPy evaluator that ships with onnx, with its known faults put right."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,8 @@ def _loop(op: Any, limit: Any = None, condition: Any = None, *state: Any, **keyw
     scans: list[list[Any]] = [[] for _ in body.output_names[1 + carried :]]
     keep_going = np.array(True) if condition is None else condition
     count = 0
-    while (limit is None or count < limit) and (condition is None or keep_going):
+    counted = condition is None and limit is not None  # A `for` loop ignores its body's condition.
+    while (limit is None or count < limit) and (counted or keep_going):
         arguments = zip(body.input_names, [np.array(count), keep_going, *state], strict=True)
         feeds = {**(keywords.get("context") or {}), **dict(arguments)}
         keep_going, *results = body.run(None, feeds, attributes=keywords.get("attributes"))
@@ -121,8 +123,6 @@ def _loop(op: Any, limit: Any = None, condition: Any = None, *state: Any, **keyw
 
 def _erf(op: Any, x: Any) -> Any:
     """onnx's own Erf rounds float64 to float32, and some releases fail on empty tensors."""
-    import math
-
     return (np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype),)
 
 
@@ -140,7 +140,7 @@ def _softmax(op: Any, x: Any, **_: Any) -> Any:
     if not x.size:
         return (x,)
     axis = next((a.i for a in op.onnx_node.attribute if a.name == "axis"), 1)
-    rows = x.reshape(int(np.prod(x.shape[:axis])), -1)
+    rows = x.reshape(math.prod(x.shape[:axis]), -1)
     shifted = rows - rows.max(axis=1, keepdims=True)
     total = np.exp(shifted).sum(axis=1, keepdims=True)
     if op.onnx_node.op_type == "Softmax":
