@@ -55,8 +55,9 @@ def redeclared(case: Case, before: Mapping[str, Shape], after: Mapping[str, Shap
     for info in graph.input:
         if info.name in given:
             _declare(info, given[info.name], before.get(info.name), {})
+    symbols = case.with_model(model).symbols
     for info in graph.output:
-        _declare(info, after.get(info.name), before.get(info.name), case.with_model(model).symbols)
+        _declare(info, after.get(info.name), before.get(info.name), symbols)
     for each in walk.all_graphs(model):
         del each.value_info[:]
     _redeclare_bodies(model, before, after)

@@ -103,9 +103,14 @@ def function_of(model: ModelProto, node: NodeProto) -> FunctionProto | None:
     return next((function for function in model.functions if _calls(node, function)), None)
 
 
-def is_only_call(model: ModelProto, node: NodeProto) -> bool:
-    function = function_of(model, node)
-    return function is not None and len(calls_of(model, function)) == 1
+def only_calls(model: ModelProto) -> set[str]:
+    """The nodes that call a local function which no other node calls."""
+    callers: dict[tuple[str, str, str], list[str]] = {
+        (function.domain, function.name, function.overload): [] for function in model.functions
+    }
+    for node in walk.all_nodes(model) if callers else ():
+        callers.get((node.domain, node.op_type, node.overload), []).append(node.name)
+    return {names[0] for names in callers.values() if len(names) == 1}
 
 
 def _calls(node: NodeProto, function: FunctionProto) -> bool:

@@ -15,9 +15,8 @@ from reducer.graph.ports import add_result, drop_operand, drop_result
 from reducer.graph.scopes import (
     MAIN,
     Scope,
-    calls_of,
     function_of,
-    is_only_call,
+    only_calls,
     scope_at,
     scopes_of,
 )
@@ -61,12 +60,7 @@ def _edits(scene: Scene) -> Iterator[Edit]:
                 yield deletion(f"bypass {node.name}", key, [node], choice)
             yield deletion(f"replace {node.name} by inputs", key, [node], "inputs")
             yield deletion(f"replace {node.name} by constants", key, [node], "constants")
-    for scope in inner:
-        if (wrapper := _top_level_wrapper(scene, scope)) is not None:
-            for tensor in (t for node in work[scope.key] for t in walk.writes(node)):
-                if tensor not in scope.outputs:
-                    build = partial(_ended_at, scene, wrapper, scope.key, tensor)
-                    yield Edit(f"make {wrapper} return {tensor}", build)
+    yield from _ending_edits(scene)
 
 
 def _deleted(scene: Scene, key: _Key, names: Collection[str], filler: _Filler) -> Case | None:
@@ -123,9 +117,9 @@ def _sees_main_graph(scope: Scope) -> bool:
 
 
 def _port_edits(scene: Scene) -> Iterator[Edit]:
-    model = scene.case.model
-    for scope in scopes_of(model):
-        wrappers = [node for node in scope.nodes if _is_wrapper(scene.case, node)]
+    names = _wrappers(scene.case)
+    for scope in scopes_of(scene.case.model):
+        wrappers = [node for node in scope.nodes if node.name in names]
         read = {t for node in scope.nodes for t in walk.reads(node)} if wrappers else set()
         read.update(scope.outputs if scope.key != MAIN else ())
         for node in wrappers:
@@ -138,19 +132,23 @@ def _port_edits(scene: Scene) -> Iterator[Edit]:
                 yield Edit(f"drop operand {at} of {node.name}", build)
 
 
-def _is_wrapper(case: Case, node: NodeProto) -> bool:
-    return (
-        walk.is_standard(node, "If") or is_repeating(case, node) or is_only_call(case.model, node)
-    )
+def _wrappers(case: Case) -> set[str]:
+    nodes = walk.all_nodes(case.model)
+    holders = {n.name for n in nodes if walk.is_standard(n, "If") or is_repeating(case, n)}
+    return holders | only_calls(case.model)
 
 
-def _top_level_wrapper(scene: Scene, scope: Scope) -> str | None:
-    if isinstance(scope.proto, GraphProto):
-        names = [scope.key[0]]
-    else:
-        names = [call.name for call in calls_of(scene.case.model, scope.proto)]
-    node = scene.recording.flow.nodes.get(names[0]) if names else None
-    return node.name if node is not None and _is_wrapper(scene.case, node) else None
+def _ending_edits(scene: Scene) -> Iterator[Edit]:
+    model, wrappers = scene.case.model, _wrappers(scene.case)
+    for node in (node for node in model.graph.node if node.name in wrappers):
+        bodies = [Scope(body, (node.name, at)) for at, body in enumerate(walk.bodies(node))]
+        if function := function_of(model, node):
+            bodies = [Scope(function, ("", list(model.functions).index(function)))]
+        for body in bodies:
+            made = [t for inner in body.nodes if not walk.is_constant(inner) for t in inner.output]
+            for tensor in (t for t in made if t and t not in body.outputs):
+                build = partial(_ended_at, scene, node.name, body.key, tensor)
+                yield Edit(f"make {node.name} return {tensor}", build)
 
 
 def _unread_operands(case: Case, node: NodeProto) -> list[int]:

@@ -136,7 +136,8 @@ def _axis_edits(scene: Scene) -> Iterator[Edit]:
             yield Edit(f"drop axis {place} everywhere", partial(_dropped, scene, doomed))
     for source in data:
         for axis, size in enumerate(source.shape):
-            if size == 1 and source.shape[axis - 1 : axis] != (1,):
+            # Within a run of ones, the ends differ: one may be the batch, the other a height.
+            if size == 1 and (axis == 0 or source.shape[axis - 1 : axis + 2] != (1, 1, 1)):
                 summary = f"drop axis {axis} of {source.name}"
                 yield Edit(summary, partial(_dropped, scene, {source.index: axis}))
 

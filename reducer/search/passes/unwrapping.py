@@ -11,7 +11,7 @@ from reducer.graph.case import Case
 from reducer.graph.inline import inline_branch, inline_call, inline_trip, is_repeating, scan_axes
 from reducer.graph.loops import count_trips
 from reducer.graph.recording import Recording
-from reducer.graph.scopes import MAIN, is_only_call, scopes_of
+from reducer.graph.scopes import MAIN, only_calls, scopes_of
 from reducer.graph.sizes import Slot
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Handle
@@ -21,7 +21,7 @@ from reducer.search.proposal import Edit, Scene, each_of
 
 
 def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
-    case = scene.case
+    case, calls = scene.case, only_calls(scene.case.model)
     for scope in scopes_of(case.model):
         for node in scope.nodes:
             name = node.name
@@ -37,7 +37,7 @@ def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
                 for trip in _telling_trips(trips_of(scene, node)):
                     summary = f"replace {name} by its trip {trip + 1}"
                     yield Edit(summary, partial(_trip, scene, name, trip))
-            elif is_only_call(case.model, node):
+            elif name in calls:
                 yield Edit(f"inline {name}", partial(_call, scene, name))
 
 

@@ -1,0 +1,21 @@
+from tests.graphs import make_case, parse
+
+
+def test_a_static_size_is_smaller_than_the_symbol_that_stood_for_it(tmp_path):
+    text = "g (float[{0}] x) => (float[{0}] y) {{ y = Neg(x) }}"
+    static, symbolic = (make_case(parse(text.format(size)), tmp_path) for size in (3, "batch"))
+    assert static.elements == symbolic.elements == 6
+    assert static.smaller_than(symbolic)
+
+
+def test_a_constant_counts_however_it_is_spelled(tmp_path):
+    case = make_case(parse("g () => (int64[2] y) { y = Constant<value_ints=[1,5]>() }"), tmp_path)
+    assert (case.elements, case.intricacy) == (4, 3)
+
+
+def test_fewer_trips_are_smaller(tmp_path):
+    text = """g (float x) => (float y) <int64 n = {%d}> { y = Loop(n, "", x)
+        <body = b (int64 i, bool c, float a) => (bool c, float o) { o = Neg(a) }> }"""
+    short, long = (make_case(parse(text % trips), tmp_path) for trips in (4, 8))
+    assert short.smaller_than(long)
+    assert not long.smaller_than(short)
