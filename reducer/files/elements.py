@@ -69,7 +69,7 @@ def check_size(size: int) -> None:
         )
 
 
-def from_bytes(data: bytes, dtype: DType, shape: object, order: str = "C") -> Array:
+def from_bytes(data: bytes | bytearray, dtype: DType, shape: object, order: str = "C") -> Array:
     """An array from bytes as numpy lays them out."""
     dims = checked_shape(shape)
     needed = math.prod(dims) * dtype.itemsize

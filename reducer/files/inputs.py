@@ -1,6 +1,6 @@
 """The values that a model is fed and is expected to give: the user's, or else generated ones."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import zip_longest
@@ -53,16 +53,16 @@ def input_sets(
     Without `inputs`, the data sets beside the model are taken, unless `shapes` or `ranges` ask for
     generated values. All files are read and checked before the first set is yielded.
     """
-    declared = {info.name: info.type for info in walk.fed_inputs(source.model.graph)}
+    graph = source.model.graph
+    declared = {info.name: info.type for info in walk.fed_inputs(graph)}
     check_ranges(declared, ranges)
-    wanted = _wanted(source.model, "input", with_shapes(declared, shapes))
+    initialized = {info.name: info.type for info in graph.input if info.name not in declared}
+    wanted = Wanted("input", with_shapes(declared, shapes), initialized, _has_tensor(source.model))
     if inputs:
         found = [read_spec(spec, wanted, store, source.path.parent) for spec in inputs]
-        matched = match(found, wanted)
+        given = _load_sets(found, wanted, store, ranges)
     else:
-        beside = [] if shapes or ranges else _data_sets(source, wanted, store)
-        matched = match([beside], wanted) or [Matched((), {})]
-    given = [_load(each, wanted, store, position, ranges) for position, each in enumerate(matched)]
+        given = _sets_beside(source, wanted, store, steered=bool(shapes or ranges))
     yield from (each for each in given if len(each.values) == len(declared))
 
     generator = Generator(source.model, ranges, seed)
@@ -76,7 +76,7 @@ def input_sets(
 def read_expected(source: Source, spec: Spec, store: Store, position: int = 0) -> dict[str, Value]:
     """The user's values for some or all outputs. Of several sets, the one at `position`."""
     types = {info.name: info.type for info in source.model.graph.output}
-    wanted = _wanted(source.model, "output", types)
+    wanted = Wanted("output", types, is_tensor=_has_tensor(source.model))
     sets = match([read_spec(spec, wanted, store, source.path.parent)], wanted)
     if len(sets) > 1 and position >= len(sets):
         raise InputError(
@@ -99,21 +99,37 @@ def read_data_set(
     return values
 
 
-def _wanted(model: ModelProto, side: str, types: dict[str, TypeProto]) -> Wanted:
-    names = cache(lambda: walk.tensor_names(model))
-    if side == "output":
-        return Wanted("output", types, is_tensor=lambda name: name in names())
-    initialized = {info.name: info.type for info in model.graph.input if info.name not in types}
-    return Wanted("input", types, initialized, lambda name: name in names())
+def _has_tensor(model: ModelProto) -> Callable[[str], bool]:
+    names = cache(lambda: walk.tensor_names(model))  # seldom needed, and a walk of the whole model
+    return lambda name: name in names()
 
 
-def _data_sets(source: Source, wanted: Wanted, store: Store) -> list[Bundle]:
-    bundles = []
-    for folder in source.data_sets:
-        with blaming(folder):
-            if protos.numbered_files(folder, "input"):
-                bundles.append(read_numbered(folder, folder.name, wanted, store))
-    return bundles
+def _sets_beside(source: Source, wanted: Wanted, store: Store, steered: bool) -> list[InputSet]:
+    """The model's data sets, or else one empty set for the generator to complete."""
+    bundles, notes = [], []
+    try:
+        for folder in source.data_sets:
+            with blaming(folder):
+                if not protos.numbered_files(folder, "input"):
+                    continue
+                if steered:
+                    notes.append(f"{folder.name} is not used, since --shape or --range is given.")
+                else:
+                    bundles.append(read_numbered(folder, folder.name, wanted, store))
+        if bundles:
+            return _load_sets([bundles], wanted, store, {})
+    except InputError as error:
+        if source.result or not any(m != source.path for m in source.path.parent.glob("*.onnx")):
+            raise
+        notes.append(f"The data sets beside the model seem to be another model's: {error}")
+    return [InputSet({}, "the model, which needs no inputs", tuple(notes), False, {})]
+
+
+def _load_sets(
+    found: list[list[Bundle]], wanted: Wanted, store: Store, ranges: Mapping[str, object]
+) -> list[InputSet]:
+    matched = match(found, wanted)
+    return [_load(each, wanted, store, at, ranges) for at, each in enumerate(matched)]
 
 
 def _load(
@@ -130,8 +146,7 @@ def _load(
     if matched.strays:
         notes.append(f"Ignored {listing(matched.strays)} of {matched.origin}: not in the model.")
     values = {name: handles.pop(name) for name in wanted.types if name in handles}
-    origin = matched.origin or "the model, which needs no inputs"
-    return InputSet(values, origin, tuple(notes), False, handles, position)
+    return InputSet(values, matched.origin, tuple(notes), False, handles, position)
 
 
 def _complete(

@@ -13,6 +13,8 @@ MESSAGE_FIELDS = 5_000_000
 """Entries in one protobuf message, such as the nodes and initializers of a graph."""
 RANK = 32
 """The most axes that every supported numpy can hold."""
+OVERLAP_BYTES = 256 * MIB
+"""How much more than its size a data file may yield, by tensors that overlap."""
 TEXT_BYTES = 512 * MIB
 ZIP_BYTES = 32 * GIB
 ZIP_MEMBERS = 100_000

@@ -46,7 +46,8 @@ def check_ranges(types: Mapping[str, TypeProto], ranges: Mapping[str, tuple[floa
             least, most = limits_of(dtype)
             if not least <= low <= high <= most:
                 raise Refusal(
-                    f"{dtype.name} holds {least} to {most}. Give bounds within that, the lower first."
+                    f"{dtype.name} holds {least} to {most}. Give bounds within that, "
+                    "the lower first."
                 )
             if not is_float(dtype) and math.ceil(low) > math.floor(high):
                 raise Refusal(f"it holds no whole number, as {dtype.name} needs. Widen it.")

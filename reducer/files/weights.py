@@ -1,10 +1,12 @@
 """Checks the tensors of a protobuf file, and moves the large ones into the store."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx import TensorProto, numpy_helper
 
+from reducer.files import limits
 from reducer.files.archive import leaves_folder
 from reducer.files.elements import checked_shape, numpy_type, packed_bytes, spell
 from reducer.files.foreign import HEAD_BYTES, refuse_placeholder
@@ -12,8 +14,7 @@ from reducer.files.refusal import FETCH_AGAIN, Refusal, amount, gist
 from reducer.files.wire import SAME_FILE
 from reducer.graph.store import INLINE_BYTES, Store, is_stored, point_at, read_chunks
 
-_OVERLAP = 2
-"""How often over a data file may be copied. Tensors that overlap could otherwise fill the disk."""
+_MOST_PER_BYTE = 4  # elements, as in int2
 
 
 @dataclass
@@ -37,6 +38,10 @@ class Weights:
         try:
             if is_stored(tensor):
                 raise ValueError("strings cannot be external")
+            if (
+                math.prod(shape) > _MOST_PER_BYTE * tensor.ByteSize()
+            ):  # before anything is allocated
+                raise ValueError("too little data")
             numpy_helper.to_array(tensor)
         except (ValueError, TypeError) as error:
             raise Refusal(
@@ -51,15 +56,16 @@ class Weights:
         key = (file, offset, size)
         if key in self._stored and not inline:
             point_at(tensor, self._stored[key], 0, size)
-        elif inline or size <= INLINE_BYTES:
+            return
+        self._copied[file] = self._copied.get(file, 0) + size
+        if self._copied[file] > file.stat().st_size + limits.OVERLAP_BYTES:
+            raise Refusal(f"its tensors overlap each other in {file.name!r}. {FETCH_AGAIN}")
+        if inline or size <= INLINE_BYTES:
             point_at(tensor, "", 0, 0)  # clears any stale data
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
             tensor.raw_data = b"".join(read_chunks(file, offset, size))
         else:
-            self._copied[file] = self._copied.get(file, 0) + size
-            if self._copied[file] > _OVERLAP * file.stat().st_size:
-                raise Refusal(f"its tensors overlap each other in {file.name!r}. {FETCH_AGAIN}")
             self.store.fill(tensor, read_chunks(file, offset, size))
             self._stored[key] = self.store.path(tensor).name
 

@@ -14,6 +14,7 @@ from reducer.graph.operands import structural_operands
 _FEW = 4
 """A tensor of at most this many elements is a setting rather than data."""
 _LONGEST_OPERAND = 64
+_RESHAPES = 8
 _COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 
 _TABLES = {  # operand of indices: the operand that it indexes, and the axis if no attribute has it
@@ -49,6 +50,8 @@ _REQUIRED = {  # outside these bounds, operators fail or are undefined
     ("BitShift", 1): (0, 3),
     ("Loop", 0): (2, 4),
     ("Loop", 1): (1, 1),
+    ("CumProd", 1): (0, 0),
+    ("TensorScatter", 2): (0, 0),
     ("Dropout", 1): (0, 0.5),
     ("Dropout", 2): (0, 0),
     ("Clip", 1): (-math.inf, 0),
@@ -154,6 +157,8 @@ def _length(use: Use, request: Request, shapes: Shapes, demand: Demand) -> None:
     node = use.node
     if use.operand in (("LSTM", 4), ("GRU", 4), ("RNN", 4)):
         size = shapes.size(node, 0, setting(node, "layout"))
+    elif use.operand == ("Attention", 6) and not node.domain:
+        size = shapes.size(node, 1, -2)
     elif use.operand == ("ReverseSequence", 1):
         size = shapes.size(node, 0, setting(node, "time_axis"))
     elif node.op_type in _COMPARISONS and use.position < 2:
@@ -201,12 +206,11 @@ def _is_whole_power(use: Use, shapes: Shapes) -> bool:
 
 def _counts_up(name: str, wiring: Wiring) -> bool:
     """Whether a tensor is a Range, perhaps reshaped."""
-    while (node := wiring.producer.get(name)) is not None:
-        if node.op_type not in ("Cast", "Unsqueeze", "Reshape", "Expand", "Tile"):
-            return bool(node.op_type == "Range")
-        if (earlier := operand(node, 0)) == name:
-            break
-        name = earlier
+    for _ in range(_RESHAPES):
+        node = wiring.producer.get(name)
+        if node is None or node.op_type not in ("Cast", "Unsqueeze", "Reshape", "Expand", "Tile"):
+            return node is not None and node.op_type == "Range"
+        name = operand(node, 0)
     return False
 
 
@@ -219,5 +223,5 @@ def _guess(request: Request, uses: list[Use], demand: Demand) -> None:
     elif words & {"len", "lens", "length", "lengths"} and request.full_length and not request.real:
         demand.role = "lengths"
         demand.confine(1, request.full_length)
-    elif request.real and request.count <= _FEW and scaling and all(scaling) and not request.daring:
+    elif request.real and request.count <= _FEW and scaling and all(scaling):
         demand.confine(0.5, 1.5)  # a gain, temperature or speed

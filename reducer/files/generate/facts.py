@@ -88,7 +88,9 @@ class Shapes:
                 info.type.CopyFrom(helper.make_tensor_type_proto(element, dims))
         for strict in (True, False):
             try:
-                inferred = onnx.shape_inference.infer_shapes(model, strict_mode=strict)
+                inferred = onnx.shape_inference.infer_shapes(
+                    model, strict_mode=strict, data_prop=True
+                )
             except INFERENCE_ERRORS:
                 continue
             graphs = walk.all_graphs(inferred)
@@ -113,7 +115,7 @@ def setting(node: NodeProto, name: str, default: int = 0) -> int:
 def _value_of(constant: NodeProto) -> TensorProto | None:
     for attribute in constant.attribute:
         if attribute.type == attribute.TENSOR and not attribute.ref_attr_name:
-            return attribute.t  # type: ignore[no-any-return]
+            return attribute.t
         if attribute.type in (attribute.INT, attribute.INTS, attribute.FLOAT, attribute.FLOATS):
             value: Any = None if attribute.ref_attr_name else helper.get_attribute_value(attribute)
             return None if value is None else numpy_helper.from_array(np.array(value))

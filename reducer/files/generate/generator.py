@@ -33,10 +33,10 @@ class Plan:
 
 
 PLANS = (
-    Plan(Scale(batch=2, length=8, side=32), "normal"),
+    Plan(Scale(batch=2, length=8, side=32), "unit"),
     Plan(Scale(batch=1, length=16, side=64, step=True), "positive"),  # the one most models take
     Plan(Scale(batch=3, length=5, side=32, spread=2), "wide"),
-    Plan(Scale(batch=4, length=4, side=96), "narrow"),
+    Plan(Scale(batch=4, length=4, side=96), "normal"),
 )
 
 
@@ -99,14 +99,16 @@ class Generator:
             sizes[name] = copies * each * math.prod(int(size) or 1 for size in shapes[name])
             if len(shapes[name]) > limits.RANK:
                 raise Refusal(
-                    f"input {name!r} has more than {limits.RANK} axes, which is the limit. Export it with fewer."
+                    f"input {name!r} has more than {limits.RANK} axes, which is the limit. "
+                    "Export it with fewer."
                 )
         if sum(sizes.values()) > limits.GENERATED_BYTES:
             name = max(sizes, key=sizes.__getitem__)
             raise Refusal(
                 f"generated inputs would take {amount(sum(sizes.values()))}, most of all {name!r} "
                 f"as {spell(dtypes[name], shapes[name])}, and the limit is "
-                f"{amount(limits.GENERATED_BYTES)}. Choose smaller sizes with --shape, or give --inputs."
+                f"{amount(limits.GENERATED_BYTES)}. Choose smaller sizes with --shape, or "
+                "give --inputs."
             )
 
     def _value(self, name: str, number: int, shapes: Shapes, full_length: int | None) -> Value:

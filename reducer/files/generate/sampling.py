@@ -12,9 +12,9 @@ from reducer.files.generate.demands import Demand
 from reducer.graph.dtypes import integer_range, is_integer, is_string
 from reducer.graph.store import Array
 
-Style: TypeAlias = Literal["normal", "positive", "wide", "narrow"]
+Style: TypeAlias = Literal["unit", "positive", "wide", "normal"]
 
-_DEVIATION = {"normal": 1.0, "wide": 3.0, "narrow": 0.25}
+_DEVIATION = {"normal": 1.0, "wide": 3.0}
 _BLOCK = 1 << 20  # elements drawn at a time, to bound the float64 temporaries
 _SMALL = 9
 _WORDS = ("the", "Quick", "brown fox", "jumps", "OVER", "a", "lazy dog", "42")
@@ -80,11 +80,13 @@ def _reals(
         )
     if style == "positive" or least > 0:
         return rng.uniform(0.1, 1, count)
+    if style == "unit":
+        return rng.uniform(-1, 1, count)
     return (rng.standard_normal(count) * _DEVIATION[style]).clip(least, most)
 
 
 def _rounded_within(values: Array, dtype: DType, low: float, high: float) -> Array:
-    """Rounding to a narrow type can cross a bound; such values take the place of one that did not."""
+    """Rounding to a narrow type can cross a bound; such a value is replaced by one that did not."""
     rounded = values.clip(low, high).astype(dtype).astype(np.float64)
     inside = (low <= rounded) & (rounded <= high)
     return np.where(inside, rounded, rounded[inside.argmax()]) if inside.any() else rounded

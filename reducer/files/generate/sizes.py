@@ -11,22 +11,17 @@ from onnx import NodeProto
 
 from reducer.files.elements import Dims
 from reducer.files.generate.facts import Shapes, Wiring, result, setting
+from reducer.graph.types import is_invented
 
 _Pair: TypeAlias = tuple[int | str, int | str]
-_BROADCASTING = frozenset(
-    ["Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Where", "And", "Or", "Xor", "PRelu", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"]
-)
-_LAST_RESORTS = (
-    32,
-    64,
-    224,
-    1024,
-    16000,
-    2,
-    1,
-)  # the usual sizes of images, and of a second of audio
+_BROADCASTING = {
+    "Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Where", "PRelu",
+    "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual",
+}  # fmt: skip
+_LAST_RESORTS = (32, 64, 224, 1024, 16000, 2, 1)  # usual for images, and for a second of audio
+_ROUNDS = 3  # what one round of inference learns lets the next see further
 _RESORT_ELEMENTS = 1 << 24
-_UNNAMED = "\0"  # starts the symbols that we make up
+_UNNAMED = "?"  # starts the symbols that we make up
 _SUM = re.compile(r"[\w.]+(\s*[-+*]\s*[\w.]+)+")
 
 
@@ -52,9 +47,7 @@ class Sizer:
     ) -> None:
         self._wiring = wiring
         self._dims = {
-            name: tuple(
-                f"{_UNNAMED}{axis} {name}" if dim == "" else dim for axis, dim in enumerate(dims)
-            )
+            name: tuple(_symbol(dim, axis, name) for axis, dim in enumerate(dims))
             for name, dims in declared.items()
         }
         self._known = dict(known)
@@ -66,9 +59,9 @@ class Sizer:
                     self._equate(dim, size)
                     self._by_axis.setdefault(axis, size)
         self._trust_inference = self._is_open()
-        if self._trust_inference:
-            for pair in _meetings(Shapes(wiring, self._dims)):
-                self._equate(*pair)
+        for _ in range(_ROUNDS):
+            if not self._is_open() or not self._learn_equalities():
+                break
 
     def choose(self, scale: Scale) -> Shapes:
         preferred = self._shapes(scale)
@@ -92,6 +85,15 @@ class Sizer:
                 if isinstance(dim, str):
                     return int(size)
         return None
+
+    def _learn_equalities(self) -> bool:
+        before = len(self._equal)
+        dims = {name: tuple(map(self._root, dims)) for name, dims in self._dims.items()}
+        for pair in _meetings(Shapes(self._wiring, dims)):
+            # A size that inference does not know may be a 1 that broadcasts.
+            if not any(isinstance(dim, str) and is_invented(dim) for dim in pair):
+                self._equate(*pair)
+        return len(self._equal) > before
 
     def _is_open(self) -> bool:
         dims = (dim for name, dims in self._dims.items() if name not in self._known for dim in dims)
@@ -153,6 +155,12 @@ class Sizer:
         if rank >= 4 and axis == 1:
             return 3
         return scale.side + 16 * extra if rank == 4 else scale.length + extra
+
+
+def _symbol(dim: int | str, axis: int, name: str) -> int | str:
+    """Converters name each axis apart, like inference does; that says as little as no name."""
+    unnamed = isinstance(dim, str) and (not dim or is_invented(dim))
+    return f"{_UNNAMED}{axis} {name}" if unnamed else dim
 
 
 def _terms(name: str, symbols: Mapping[str, object]) -> list[tuple[int, list[str]]]:

@@ -14,7 +14,7 @@ def structural_values(
     """`count` values that suit this operand, where that takes more than small positive numbers."""
     data = [dim if isinstance(dim, int) else None for dim in shapes.operand(node, 0) or ()]
     sizes = [1 if size is None else size for size in data]
-    values = _declared(node, position, shapes)
+    values: Sequence[float] | None = _declared(node, position, shapes)
     if values is None or len(values) != count:
         values = _by_operator(node, position, count, sizes, None not in data, shapes)
     return values if values is not None and len(values) == count else None
@@ -60,7 +60,8 @@ def _by_operator(
         case ("Slice", 4) | ("Range", 2) | ("DFT", 2):
             return [1] * count
         case "Split" | "SplitToSequence", 1 if count:
-            total = shapes.size(node, 0, setting(node, "axis")) or count
+            total = shapes.size(node, 0, setting(node, "axis"))
+            total = count if total is None else total
             return [total // count + (part < total % count) for part in range(count)]
         case ("Resize", 1) if len(node.input) > 2:
             return [0] * (count // 2) + [1] * (count // 2)
@@ -68,6 +69,8 @@ def _by_operator(
             return [1 if axis < 2 < count else 2 for axis in range(count)]
         case "Resize", 3:
             return [size if axis < 2 < count else 2 * size for axis, size in enumerate(last)]
+        case "Pad", 1:  # reflecting needs two elements
+            return [int(size > 1 and axis >= len(sizes) - 2) for axis, size in enumerate(sizes)] * 2
         case "AffineGrid", 1:
             return [*sizes[:1], *[3] * (count - 1)]
         case "OneHot", 2:

@@ -11,9 +11,12 @@ from reducer.graph import walk
 
 _REACH = 1000  # tensors followed per input; what constrains an input comes soon after it
 _UNCHANGED = frozenset({"Identity", "Cast", "CastLike", "OptionalGetElement"})
-_MOVE_FIRST = _UNCHANGED | frozenset(
-    ["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split", "Pad", "Gather", "GatherND", "GatherElements", "Compress", "Trilu", "Dropout", "ReduceMax", "ReduceMin", "ReduceMean", "Floor", "Ceil", "Round", "SequenceAt", "ConcatFromSequence", "SplitToSequence", "Optional"]
-)
+_MOVE_FIRST = _UNCHANGED | {
+    "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split",
+    "Pad", "Gather", "GatherND", "GatherElements", "Compress", "Trilu", "Dropout",
+    "ReduceMax", "ReduceMin", "ReduceMean", "Floor", "Ceil", "Round",
+    "SequenceAt", "ConcatFromSequence", "SplitToSequence", "Optional",
+}  # fmt: skip
 _MOVE_ALL = frozenset({"Concat", "SequenceConstruct"})
 
 

@@ -20,7 +20,8 @@ def normalise(model: ModelProto, weights: Weights) -> tuple[dict[str, tuple[str,
         notes.append("The model's training information plays no part, and is left out.")
 
     nodes: list[NodeProto] = []
-    graphs, attributes = [model.graph], []
+    attributes: list[AttributeProto] = []
+    graphs = [model.graph]
     for top in (model.graph.node, *(function.node for function in model.functions)):
         _collect(top, nodes, graphs, attributes)
     originals = structure.name_nodes(nodes)

@@ -134,5 +134,6 @@ def _check_calls(model: ModelProto) -> None:
         if size[at] > limits.INLINED_NODES or depth[at] > limits.BODY_DEPTH:
             raise Refusal(
                 f"its functions call each other more than {limits.BODY_DEPTH} deep, or expand to "
-                f"more than {limits.INLINED_NODES:,} nodes, which is the limit. Export a part of it."
+                f"more than {limits.INLINED_NODES:,} nodes, which is the limit. Export only "
+                "a part of it."
             )

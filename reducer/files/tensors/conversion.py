@@ -85,7 +85,8 @@ class Conversion:
 
     def _listed(self, found: object, declared: TypeProto) -> Array:
         """Python's lists and scalars. numpy alone would turn [1, "a"] into strings."""
-        shape, level = [], [found]
+        shape: list[int] = []
+        level = [found]
         while level and all(isinstance(item, list | tuple) for item in level):
             rows: list[list[object]] = level  # type: ignore[assignment]
             if len({len(row) for row in rows}) > 1 or len(shape) == limits.RANK:

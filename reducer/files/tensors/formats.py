@@ -34,7 +34,7 @@ def read_path(path: Path, origin: str, wanted: Wanted, store: Store) -> list[Bun
 
 
 def read_numbered(folder: Path, origin: str, wanted: Wanted, store: Store) -> Bundle:
-    """A test_data_set_N folder: by the tensors' names where those fit, else by the files' numbers."""
+    """A test_data_set_N folder: by the tensors' names if those fit, else by number."""
     files = protos.numbered_files(folder, wanted.side)
     items = {
         n: protos.proto_item(file, f"{origin}/{file.name}", store) for n, file in files.items()
@@ -85,21 +85,27 @@ def _read_file(path: Path, origin: str, wanted: Wanted, store: Store) -> list[Bu
 
 
 def _read_folder(folder: Path, origin: str, wanted: Wanted, store: Store) -> list[Bundle]:
-    if protos.numbered_files(folder, wanted.side):
-        return [read_numbered(folder, origin, wanted, store)]
-    entries = entries_of(folder)
     # Polygraphy numbers its iterations: 0000000000.json, or 0000000000/name.bin.
     runs = data_sets_in(folder) or [
-        entry
-        for entry in entries
-        if re.fullmatch(r"[0-9]{10}(\.json)?", entry.name)
-        and not (entry.is_symlink() and entry.is_dir())
+        entry for entry in entries_of(folder) if re.fullmatch(r"[0-9]{10}(\.json)?", entry.name)
     ]
-    if runs:
-        found = (read_path(run, f"{origin}/{run.name}", wanted, store) for run in runs)
-        return [bundle for bundles in found for bundle in bundles]
+    if not runs or protos.numbered_files(folder, wanted.side):
+        return [_read_run(folder, origin, wanted, store)]
+    bundles = []
+    for run in runs:
+        with blaming(place := f"{origin}/{run.name}"):
+            if run.is_dir():
+                bundles.append(_read_run(run, place, wanted, store))
+            else:
+                bundles += _read_file(run, place, wanted, store)
+    return bundles
+
+
+def _read_run(folder: Path, origin: str, wanted: Wanted, store: Store) -> Bundle:
+    if protos.numbered_files(folder, wanted.side):
+        return read_numbered(folder, origin, wanted, store)
     named = {}
-    for entry in entries:
+    for entry in entries_of(folder):
         if entry.is_file() and entry.stem in wanted:
             if entry.stem in named:
                 raise Refusal(
@@ -113,7 +119,7 @@ def _read_folder(folder: Path, origin: str, wanted: Wanted, store: Store) -> lis
             f"the folder holds neither {wanted.side}_0.pb nor files named after the model's "
             f"{wanted.side}s. Give the files one by one."
         )
-    return [Bundle(origin, named)]
+    return Bundle(origin, named)
 
 
 def only_item(bundles: list[Bundle], name: str) -> Item:

@@ -87,7 +87,7 @@ def _matched(bundle: Bundle, wanted: Wanted) -> Matched:
 
 
 def _place(items: list[Item], names: list[str], wanted: Wanted) -> list[Matched]:
-    """Unnamed values in graph order, if they go round; if they are fewer, each where alone it fits."""
+    """Unnamed values in graph order, if they go round; if fewer, each where alone it fits."""
     if names and len(items) % len(names) == 0:
         rounds = [items[at : at + len(names)] for at in range(0, len(items), len(names))]
         placed = [dict(zip(names, each, strict=True)) for each in rounds]

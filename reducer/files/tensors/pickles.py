@@ -185,9 +185,8 @@ def _array(data: Any, dtype: DType, shape: object, order: str) -> Any:
     if dtype.kind != "O":
         if not isinstance(data, str | bytes | bytearray):
             raise ValueError("an array has no bytes")
-        return from_bytes(
-            data.encode("latin-1") if isinstance(data, str) else data, dtype, shape, order
-        )  # type: ignore[arg-type]
+        raw = data.encode("latin-1") if isinstance(data, str) else data
+        return from_bytes(raw, dtype, shape, order)
     dims = checked_shape(shape)
     if not isinstance(data, list) or len(data) != math.prod(dims):
         raise ValueError("an array lacks elements")

@@ -104,8 +104,8 @@ def read_raw(path: Path, declared: TypeProto) -> Array:
     if packed_bytes(dtype, shape) != size:
         multiple = "a multiple of " if shape != dims else ""
         raise Refusal(
-            f"{unknown} {spell(dtype, dims)} takes {multiple}{amount(packed_bytes(dtype, [fixed]))}, "
-            f"and the file has {amount(size)}. {remedy}"
+            f"{unknown} {spell(dtype, dims)} takes {multiple}"
+            f"{amount(packed_bytes(dtype, [fixed]))}, and the file has {amount(size)}. {remedy}"
         )
     return _read(path, dtype, shape)
 
