@@ -13,17 +13,18 @@ _Rule: TypeAlias = Callable[[Mapping[int, Shape], Mapping[str, Any], NodeProto],
 _RESULT = -1  # where a rule finds the first output, among the operands
 
 
+def has_rule(node: NodeProto) -> bool:
+    return node.op_type in _RULES and node.domain in STANDARD_DOMAINS
+
+
 def violations(node: NodeProto, shapes: Mapping[str, Shape]) -> int:
     """How many ties the node's tensors break. A tie with an unknown shape in it is not judged."""
-    rule = _RULES.get(node.op_type) if node.domain in STANDARD_DOMAINS else None
-    if rule is None:
-        return 0
     names = [*enumerate(node.input), (_RESULT, node.output[0] if node.output else "")]
     known = {at: shapes[name] for at, name in names if name in shapes}
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     broken = 0
     try:
-        for holds in rule(known, attributes, node):
+        for holds in _RULES[node.op_type](known, attributes, node):
             broken += not holds
     except KeyError:
         pass

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TypeProto, helper, numpy_helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.roles import Roles
-from reducer.graph.size_rules import Shape, violations
+from reducer.graph.size_rules import Shape, has_rule, violations
 from reducer.graph.sources import Source, constant_tensor, sources_of
 from reducer.graph.store import Array
 from reducer.graph.types import INFERENCE_ERRORS
@@ -92,15 +92,13 @@ class Sizes:
     def outcome(self, plan: Plan) -> Outcome:
         """What shape inference and the size rules make of a plan, against the case as it is."""
         shapes, broken = self._infer(plan)
-        old_shapes, old_broken = self.before
         faults = {}
-        for node in self.case.model.graph.node:
-            count = max(0, broken[node.name] - old_broken[node.name])
-            for name in node.output:
-                if name in old_shapes and min(old_shapes[name], default=1) > 0:
-                    count += min(shapes.get(name, (0,)), default=1) <= 0
+        for node, results in self._results.items():
+            count = max(0, broken[node] - self.before[1][node]) if node in broken else 0
+            for name in results:
+                count += min(shapes.get(name, (0,)), default=1) <= 0
             if count:
-                faults[node.name] = count
+                faults[node] = count
         return Outcome(shapes, faults)
 
     @cached_property
@@ -140,11 +138,11 @@ class Sizes:
         model = ModelProto()
         model.CopyFrom(self._skeleton)
         self.set_attributes(model, plan)
-        shapes, changed = {}, {slot.owner for slot in plan}
+        shapes, changed = dict(self._given_shapes), {slot.owner for slot in plan}
         for source, declared, held in self._top_level:
-            shapes[source.name] = shape = self.shape_of(source, plan)
             if source.index not in changed:
                 continue
+            shapes[source.name] = shape = self.shape_of(source, plan)
             if held:
                 tensor = numpy_helper.from_array(self.entries_of(source, plan), source.name)
                 model.graph.initializer[declared].CopyFrom(tensor)
@@ -158,8 +156,24 @@ class Sizes:
         except INFERENCE_ERRORS:
             inferred = GraphProto().value_info
         shapes |= {i.name: s for i in inferred if (s := static_shape(i.type)) is not None}
-        broken = dict.fromkeys((node.name for node in self.case.model.graph.node), 0)
-        return shapes, broken | {node.name: violations(node, shapes) for node in nodes}
+        return shapes, {nodes[at].name: violations(nodes[at], shapes) for at in self._ruled}
+
+    @cached_property
+    def _ruled(self) -> list[int]:
+        return [at for at, node in enumerate(self._skeleton.graph.node) if has_rule(node)]
+
+    @cached_property
+    def _given_shapes(self) -> dict[str, Shape]:
+        return {source.name: source.shape for source, _, _ in self._top_level}
+
+    @cached_property
+    def _results(self) -> dict[str, list[str]]:
+        """Each node's results that have a known shape and are not empty, and must stay so."""
+        shapes = self.before[0]
+        return {
+            node.name: [name for name in node.output if 0 not in shapes.get(name, (0,))]
+            for node in self._skeleton.graph.node
+        }
 
     @cached_property
     def _top_level(self) -> list[tuple[Source, int, bool]]:
@@ -204,7 +218,7 @@ class Sizes:
 
 def static_shape(declared: TypeProto) -> Shape | None:
     tensor = declared.tensor_type
-    if tensor.elem_type == TensorProto.UNDEFINED or not tensor.HasField("shape"):
-        return None
-    dims = tensor.shape.dim
-    return tuple(d.dim_value for d in dims) if all(d.HasField("dim_value") for d in dims) else None
+    if shape := tuple(dim.dim_value for dim in tensor.shape.dim):
+        known = 0 not in shape or all(dim.HasField("dim_value") for dim in tensor.shape.dim)
+        return shape if known else None
+    return () if tensor.HasField("shape") else None

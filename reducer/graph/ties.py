@@ -7,15 +7,17 @@ fitting, and change the sizes that reach that node until they fit again.
 
 import heapq
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import count
 
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.sizes import Outcome, Plan, Sizes, Slot
 
-REPAIR_STEPS = 60
-"""Plans that one repair may try; it gets as many again each time that it passes a node."""
-WORK = 60_000
-"""Nodes inferred in all the repairs on one case. On a large case, only the guesses are left."""
+PATIENCE = 40
+"""Plans that a repair may try without getting past another node."""
+WORK = 4000
+"""Nodes that one repair may infer in all. On a large case, little but the guesses is left."""
+_REMEMBERED = 512
 _NEARBY = 24  # the slots nearest to a fault are the ones worth changing
 
 
@@ -28,21 +30,27 @@ class Ties:
             owner = slot.owner
             key = sizes.sources[owner].name if isinstance(owner, int) else (owner[0],)
             self._slots_of.setdefault(key, []).append(slot)
-        seeds = sum(size > 1 for size in sizes.slots.values())
-        # Each repair has its own share, so that its result does not depend on the ones before.
-        self._allowance = WORK // max(1, len(flow.operations) * max(1, seeds // 4))
 
     def outcome(self, plan: Plan) -> Outcome:
         key = frozenset(plan.items())
         if key not in self._outcomes:
-            if len(self._outcomes) * len(self.flow.nodes) > WORK:
+            if len(self._outcomes) >= _REMEMBERED:
                 self._outcomes.clear()
             self._outcomes[key] = self.sizes.outcome(plan)
         return self._outcomes[key]
 
-    @property
-    def can_repair(self) -> bool:
-        return self._allowance >= 2
+    @cached_property
+    def leaders(self) -> set[Slot]:
+        """One slot of each set of equal sizes that can only shrink together."""
+        leaders: set[Slot] = set()
+        followers: set[Slot] = set()
+        for slot, size in self.sizes.slots.items():
+            if size > 1 and slot not in followers:
+                leaders.add(slot)
+                half = (size + 1) // 2  # not 1 if it can be helped: that broadcasts, hiding ties
+                plan = self.repair({slot: half}, {}) or {}
+                followers.update(each for each in plan if self.sizes.slots[each] == size)
+        return leaders
 
     def guesses(self, old: int, new: int, base: Plan) -> Iterator[Plan]:
         """Plans that fit, and add to `base` a change of every size `old` to `new`."""
@@ -61,8 +69,8 @@ class Ties:
         order, seen = count(), set()
         queue: list[tuple[tuple[int, int], int, Plan]] = []
         moves: Iterator[Plan] = iter([change])
-        furthest, patience = -1, REPAIR_STEPS
-        for _ in range(self._allowance):
+        furthest, patience = -1, PATIENCE
+        for _ in range(WORK // max(1, len(self.flow.operations))):
             while (move := next(moves, None)) is None or frozenset(move.items()) in seen:
                 if move is None and not queue:
                     return None
@@ -78,7 +86,7 @@ class Ties:
             position = self.flow.position[node]
             heapq.heappush(queue, ((-position, badness), next(order), move))
             if position > furthest:
-                furthest, patience, moves = position, REPAIR_STEPS, iter(())
+                furthest, patience, moves = position, PATIENCE, iter(())
             elif (patience := patience - 1) == 0:
                 return None
         return None

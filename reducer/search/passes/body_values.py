@@ -16,6 +16,8 @@ from reducer.graph.store import Array
 from reducer.graph.types import INFERENCE_ERRORS
 from reducer.search.proposal import Scene
 
+_NOT_NUMBERS = (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING)
+
 
 def values_in(scene: Scene, key: tuple[str, int]) -> dict[str, Array]:
     """The tensors that a scope's nodes read and make, as on its first run or as if it ran.
@@ -97,7 +99,7 @@ def _made_up(scene: Scene, scope: Scope) -> dict[str, Array]:
         tensor, shape = info.type.tensor_type, static_shape(info.type)
         if shape is None and tensor.elem_type and info.name in scope.outputs:
             shape = tuple(dim.dim_value or 1 for dim in tensor.shape.dim)
-        if shape is not None and tensor.elem_type != onnx.TensorProto.STRING:
+        if shape is not None and tensor.elem_type not in _NOT_NUMBERS:
             one = np.ones((), helper.tensor_dtype_to_np_dtype(tensor.elem_type))
             found[info.name] = np.broadcast_to(one, shape)
     return found

@@ -14,7 +14,7 @@ from reducer.graph.sizes import Plan, Sizes, Slot
 from reducer.graph.store import Value
 from reducer.graph.ties import Ties
 from reducer.graph.types import is_dynamic, retype
-from reducer.search.passes.vetting import values_of
+from reducer.search.passes.vetting import is_small, values_of
 from reducer.search.proposal import Edit, Scene, each_of
 
 
@@ -40,10 +40,10 @@ def _shrinking_edits(scene: Scene) -> Iterator[Edit]:
         for new, part in _targets(old):
             summary = f"shrink size {old} to {new}, keeping the {part}"
             yield edit(summary, partial(_everywhere, ties, old, new, {}), part)
-    for slot, old in slots.items() if ties.can_repair else ():
+    for slot, old in slots.items() if is_small(scene) else ():
         for new, part in _targets(old):
             summary = f"shrink {_describe(ties.sizes, slot)} to {new}, keeping the {part}"
-            yield edit(summary, partial(ties.repair, {slot: new}, {}), part)
+            yield edit(summary, partial(_alone, ties, slot, new), part)
     if any(is_dynamic(info.type) for info in scene.case.model.graph.input):
         yield Edit("make symbolic sizes static", partial(_static, scene), exact=True)
 
@@ -61,6 +61,10 @@ def _everywhere(ties: Ties, old: int, new: int, base: Plan) -> Plan | None:
     equal = {slot: new for slot, size in {**ties.sizes.slots, **base}.items() if size == old}
     guess = next(ties.guesses(old, new, base), None)
     return guess or (ties.repair(equal, base) if equal else None)
+
+
+def _alone(ties: Ties, slot: Slot, new: int) -> Plan | None:
+    return ties.repair({slot: new}, {}) if slot in ties.leaders else None
 
 
 def _all_to(ties: Ties, target: int) -> Plan | None:
@@ -98,8 +102,8 @@ def _vetted(scene: Scene, draft: Case, inferred: Mapping[str, Shape]) -> Case | 
 @lru_cache(maxsize=1)
 def _shapes_in(scene: Scene) -> dict[str, Shape]:
     inferred = ties_of(scene).sizes.before[0]
-    unknown = [name for name in scene.recording.computed if name not in inferred]
-    return inferred | _shapes_of({name: scene.recording.computed[name] for name in unknown})
+    computed = {} if scene.recording.made_up else scene.recording.computed
+    return inferred | _shapes_of({name: computed[name] for name in computed.keys() - inferred})
 
 
 def _shapes_of(values: Mapping[str, Value]) -> dict[str, Shape]:
@@ -119,7 +123,8 @@ def _static(scene: Scene) -> Case | None:
             info.type.tensor_type.shape.dim, shapes.get(info.name, ()), strict=False
         ):
             dim.dim_value = size
-    return scene.case.with_model(model) if retype(model, scene.recording.computed) else None
+    known = {} if scene.recording.made_up else scene.recording.computed
+    return scene.case.with_model(model) if retype(model, known) else None
 
 
 def _axis_edits(scene: Scene) -> Iterator[Edit]:
@@ -132,9 +137,9 @@ def _axis_edits(scene: Scene) -> Iterator[Edit]:
             if size == 1:
                 places.setdefault(axis - len(source.shape), {})[source.index] = axis
     for place, doomed in sorted(places.items()):
-        if len(doomed) > 1:
+        if len(doomed) > 1 or not is_small(scene):
             yield Edit(f"drop axis {place} everywhere", partial(_dropped, scene, doomed))
-    for source in data:
+    for source in data if is_small(scene) else ():
         for axis, size in enumerate(source.shape):
             # Within a run of ones, the ends differ: one may be the batch, the other a height.
             if size == 1 and (axis == 0 or source.shape[axis - 1 : axis + 2] != (1, 1, 1)):

@@ -7,7 +7,7 @@ from onnx import ModelProto
 
 from reducer.graph import clutter
 from reducer.graph.case import Case
-from reducer.search.passes.vetting import settle
+from reducer.search.passes.vetting import is_small, settle
 from reducer.search.proposal import Edit, Scene, each_of
 
 
@@ -31,6 +31,8 @@ def _edits(scene: Scene) -> Iterator[Edit]:
     yield Edit("tidy everything", partial(_tidied, scene.case, *steps.values()), exact=True)
     for summary, step in steps.items():
         yield Edit(summary, partial(_tidied, scene.case, step), exact=True)
+    if not is_small(scene):
+        return
     for name in constants:
         step = partial(clutter.constants_to_initializers, {name})
         yield Edit(f"turn {name} into an initializer", partial(_tidied, scene.case, step), True)

@@ -43,7 +43,7 @@ def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
 
 def branch_taken(recording: Recording, node: NodeProto) -> int | None:
     """The place among the If's bodies of the one that ran, if that is known."""
-    if not recording.has(node.input[0]):
+    if recording.made_up or not recording.has(node.input[0]):
         return None
     wanted = "then_branch" if np.all(np.asarray(recording.value(node.input[0]))) else "else_branch"
     return [each.name for each in node.attribute if each.HasField("g")].index(wanted)

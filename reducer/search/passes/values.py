@@ -18,7 +18,7 @@ from reducer.graph.simple_values import (
 )
 from reducer.graph.sources import Source, sources_of, with_arrays
 from reducer.graph.store import Array
-from reducer.search.passes.vetting import still_ends
+from reducer.search.passes.vetting import is_small, still_ends
 from reducer.search.proposal import Edit, Scene, each_of
 
 FEW_ELEMENTS = 4
@@ -53,6 +53,9 @@ def _edits(scene: Scene) -> Iterator[Edit]:
         yield edit("all values", data, form)
         if len(bulk) < len(data):
             yield edit("all values but scalar constants", bulk, form)
+    if not is_small(scene):
+        yield edit("all values", data, two_decimals)
+        return
     for source in free:
         for form in _fitting(_WORDS, source, roles):
             yield edit(source.name, [source], form)

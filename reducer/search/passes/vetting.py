@@ -12,6 +12,14 @@ from reducer.graph.surgery import finish
 from reducer.graph.types import is_dynamic, retype
 from reducer.search.proposal import Scene
 
+FINE_NODES = 48
+
+
+def is_small(scene: Scene) -> bool:
+    """Whether an edit per tensor or attribute is affordable. Each costs a compile of the whole
+    case, so one that is stuck at a large size gets only the edits that change many at once."""
+    return scene.case.nodes <= FINE_NODES
+
 
 def still_ends(scene: Scene, candidate: Case) -> bool:
     """An edit that makes a Loop endless would cost the reference its whole time limit."""
