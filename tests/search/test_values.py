@@ -92,3 +92,13 @@ def test_no_value_makes_a_loop_endless(tmp_path):
 
     case = make_case(model, tmp_path, {"x": np.array(0.3, "f"), "step": np.array(1.3, "f")})
     assert given_values(shrink(case, [simplify_values], far_to_go).case)["step"] == 1
+
+
+def test_a_shape_that_follows_from_values_is_declared_anew_and_is_never_empty(tmp_path):
+    model = parse("g (float[4] x) => (int64[1,4] y) { y = NonZero(x) }")
+    small = shrink(make_case(model, tmp_path), [simplify_values]).case
+    assert small.feeds()["x"].tolist() == [0, 0, 0, 1]
+    assert [dim.dim_value for dim in small.model.graph.output[0].type.tensor_type.shape.dim] == [
+        1,
+        1,
+    ]

@@ -87,15 +87,13 @@ def apply_plan(scene: Scene, plan: Plan, part: Part) -> Case | None:
 
 
 def _vetted(scene: Scene, draft: Case, inferred: Mapping[str, Shape]) -> Case | None:
-    """The draft, truly declared, if it runs and has no new empty tensor."""
+    """The draft, truly declared, if it runs."""
     before = _shapes_in(scene)
     candidate = redeclared(draft, before, inferred)
     values = None if candidate is None else values_of(scene, candidate)
     if values is None:
         return None
     after = {**inferred, **_shapes_of(values)}
-    if any(0 in shape and 0 not in before.get(name, (0,)) for name, shape in after.items()):
-        return None
     return candidate if after == inferred else redeclared(draft, before, after)
 
 

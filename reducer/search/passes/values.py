@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from reducer.graph import walk
 from reducer.graph.case import Case, intricacy_of
 from reducer.graph.roles import Roles
 from reducer.graph.simple_values import (
@@ -18,7 +19,7 @@ from reducer.graph.simple_values import (
 )
 from reducer.graph.sources import Source, sources_of, with_arrays
 from reducer.graph.store import Array
-from reducer.search.passes.vetting import is_small, still_ends
+from reducer.search.passes.vetting import is_small, settle
 from reducer.search.proposal import Edit, Scene, each_of
 
 FEW_ELEMENTS = 4
@@ -26,6 +27,10 @@ FEW_ELEMENTS = 4
 HUGE_ELEMENTS = 1 << 22
 """A larger tensor is only ever replaced by zeros or ones, which takes no reading."""
 
+_SHAPED_BY_VALUES = frozenset(
+    {"Compress", "If", "Loop", "MelWeightMatrix", "NonMaxSuppression", "NonZero", "Unique"}
+    | {"ImageDecoder", "StringNormalizer", "StringSplit"}
+)
 _WORDS: dict[Form, str] = {
     zeros: "zeros",
     ones: "ones",
@@ -107,8 +112,12 @@ def _simplified(scene: Scene, sources: Sequence[Source], form: Form) -> Case | N
                 arrays[source.index] = form(old)
         elif intricacy_of(new := form(old)) < intricacy_of(old):
             arrays[source.index] = new
-    candidate = with_arrays(scene.case, arrays) if arrays else None
-    return candidate if candidate and still_ends(scene, candidate) else None
+    if not arrays:
+        return None
+    draft = with_arrays(scene.case, arrays)
+    if any(node.op_type in _SHAPED_BY_VALUES for node in walk.all_nodes(draft.model)):
+        return settle(scene, draft.model, inputs=draft.inputs)
+    return draft
 
 
 simplify_values = each_of(_edits)

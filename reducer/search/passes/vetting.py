@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+import numpy as np
 from onnx import ModelProto
 
 from reducer.graph.case import Case
@@ -21,21 +22,31 @@ def is_small(scene: Scene) -> bool:
     return scene.case.nodes <= FINE_NODES
 
 
-def still_ends(scene: Scene, candidate: Case) -> bool:
+def _still_ends(scene: Scene, candidate: Case) -> bool:
     """An edit that makes a Loop endless would cost the reference its whole time limit."""
     endless = endless_loops(candidate, scene.evaluate)
     return not endless or endless <= _endless(scene)
 
 
 def values_of(scene: Scene, candidate: Case) -> Mapping[str, Value] | None:
-    """The candidate's tensors, or None if it cannot run.
+    """The candidate's tensors, or None if it cannot run or one of them has become empty.
 
     Where the current case cannot run either, a refusal says nothing, and the answer is empty.
     """
-    if not still_ends(scene, candidate):
+    if not _still_ends(scene, candidate):
         return None
     values = scene.evaluate(candidate)
-    return {} if values is None and not _runs(scene) else values
+    if values is None:
+        return None if _runs(scene) else {}
+    before = scene.recording.computed
+    emptied = any(
+        _is_empty(values[name]) and not _is_empty(before[name]) for name in values if name in before
+    )
+    return None if emptied else values
+
+
+def _is_empty(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.size == 0
 
 
 def settle(
