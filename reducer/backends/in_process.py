@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from reducer.backends.faults import describe_exception
 from reducer.backends.runner import Fault, Job, Outcome, Outputs, Traits
-from reducer.backends.worker_main import describe_exception, in_output_order, writable
+from reducer.backends.worker_main import in_output_order, writable
 from reducer.graph.store import Value
 
 BackendFunction: TypeAlias = Callable[[onnx.ModelProto, dict[str, Any]], Any]

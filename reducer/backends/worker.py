@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from reducer.backends import wire
+from reducer.backends.faults import death_message
 from reducer.backends.process import POLL_SECONDS, Child, Host, Overrun
 from reducer.backends.runner import Fault, Job, Outcome, Outputs, Traits
-from reducer.backends.signature import last_words
 from reducer.backends.spec import BINARY_VARIABLES, Spec, anchored, suggestion
 from reducer.errors import InputError
 
@@ -190,11 +190,8 @@ class Worker:
         if reply is None:
             code = child.wait(START_SECONDS)
             self._stop()
-            said = last_words(child.output)
-            if code >= 0:
-                detail = said or child.output.strip()[-500:]
-                said = f"the process ended with exit code {code}\n{detail}"
-            raise _Failed(kind="crash", signal=max(0, -code), message=said.strip())
+            message = death_message(code, child.output)
+            raise _Failed(kind="crash", signal=max(0, -code), message=message)
         succeeded, payload = reply
         if not succeeded:
             raise _Failed(**payload)

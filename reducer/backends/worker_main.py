@@ -8,7 +8,6 @@ from __future__ import annotations
 import importlib.util
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,21 +26,6 @@ def load(name: str, path: str) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def describe_exception(error: BaseException) -> dict[str, Any]:
-    """An adapter's exception as the fields of a `Fault`."""
-    if isinstance(error, subprocess.CalledProcessError):
-        said = error.stderr or error.output or ""
-        text = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
-        if error.returncode < 0:
-            return {"kind": "crash", "signal": -error.returncode, "message": text.strip()}
-        return {"kind": "error", "message": text.strip() or f"exit code {error.returncode}"}
-    text = str(error).strip()
-    if isinstance(error, NotImplementedError):
-        return {"kind": "error", "message": text or "not implemented", "unsupported": True}
-    plain = type(error) in (RuntimeError, Exception) and text
-    return {"kind": "error", "message": text if plain else f"{type(error).__name__}: {text}"}
 
 
 def in_output_order(result: Any, names: list[str]) -> list[Any]:
@@ -127,6 +111,7 @@ def main(home: str) -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     wire = load("onnx_reduce_wire", os.path.join(here, "wire.py"))
+    faults = load("onnx_reduce_faults", os.path.join(here, "faults.py"))
     server = Server(wire, home)
     while (request := wire.receive(requests)) is not None:
         method, arguments = request
@@ -134,7 +119,7 @@ def main(home: str) -> None:
             for reply in getattr(server, method)(*arguments):
                 wire.send(replies, (True, reply))
         except BaseException as error:  # Rust panics and sys.exit() are no Exception
-            wire.send(replies, (False, describe_exception(error)))
+            wire.send(replies, (False, faults.describe_exception(error)))
     os._exit(0)
 
 

@@ -17,7 +17,7 @@ from reducer.oracle.gate import checker_complaint
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
-from reducer.oracle.randomness import freeze, random_nodes
+from reducer.oracle.randomness import freeze, random_nodes, seeded
 from reducer.oracle.rounding import Amplifier, edges, find_amplifiers
 
 
@@ -28,6 +28,9 @@ class Trial:
     case: Case
     origin: str
     generated: bool = False
+    notes: tuple[str, ...] = ()
+    position: int = 0
+    """Which of the user's sets of inputs this is."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Diagnosis:
     tally: Tally | None = None
     """For a model that agrees: how hard we tried."""
     notes: tuple[str, ...] = ()
+    all_random: bool = False
+    """Every node draws random numbers, so no value can be judged."""
 
 
 class Doctor:
@@ -75,6 +80,11 @@ class Doctor:
             return seen[0]
         return self._try_harder(next((d for d in sound if d.status == "rounding"), sound[0]))
 
+    def diagnose_rest(self, earlier: Diagnosis) -> Diagnosis:
+        """How `earlier.case` fails, where that is a part of a model that was diagnosed before."""
+        found = self._judge(Diagnosis("agrees", earlier.trial, earlier.case, notes=earlier.notes))
+        return found if found.target else self._try_harder(found)
+
     def _calibrate(self, case: Case, expected: Outputs | None) -> None:
         self._observer.recorder.choose(case)
         seconds = expected.seconds if expected else 0.0
@@ -89,7 +99,7 @@ class Doctor:
         recording = self._observer.recorder.record(trial.case)
         if drawing := random_nodes(recording):
             note = f"The model draws random numbers at {_some(drawing)}: they are frozen as inputs."
-            frozen = freeze(recording, drawing)
+            frozen = freeze(self._observer.recorder.record(seeded(trial.case)), drawing)
             found = replace(found, case=frozen or trial.case, notes=(note,))
             found = self._judge(found) if frozen else found
             if found.target or self._observer.rig.traits.asks:
@@ -97,7 +107,7 @@ class Doctor:
             live = self._observer.observe(trial.case, filtered=False).failure
             if live and live.fault:
                 return Diagnosis("fails", trial, trial.case, Target(live))
-            return found if frozen else replace(found, tally=Tally())
+            return found if frozen else replace(found, all_random=True)
         return self._judge(found)
 
     def _judge(self, found: Diagnosis) -> Diagnosis:
@@ -124,7 +134,7 @@ class Doctor:
         return replace(found, status="rounding", amplifier=next(iter(visible), None))
 
     def _try_harder(self, found: Diagnosis) -> Diagnosis:
-        if self._observer.rig.traits.asks or self._setup.repeat == 1 or found.tally:
+        if self._observer.rig.traits.asks or self._setup.repeat == 1 or found.all_random:
             return found
         seen = self._restrict(provoke(self._observer, found.case), found, found.case)
         if seen.failure is None:
@@ -138,7 +148,7 @@ class Doctor:
         refused = f"the reference {label(setup.reference)} cannot run the model ({refusal})"
         setup.reference = None
         self._observer.rig.expected.cache_clear()
-        failure = self._observer.look(case).failure
+        failure = self._observer.observe(case).failure
         if failure is None or failure.fault is None:
             raise InputError(
                 f"Nothing to compare with: {refused}. Name another with --reference, such as "

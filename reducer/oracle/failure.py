@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from reducer.backends.faults import signature
 from reducer.backends.runner import Fault
-from reducer.backends.signature import signature
 from reducer.graph import walk
 from reducer.graph.case import Case
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reducer.backends.signature import same_signature
+from reducer.backends.faults import same_signature
 from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.oracle.failure import Failure, WrongOutput

@@ -16,6 +16,8 @@ class BudgetSpent(Exception):
 class Ledger:
     checks: int = 0
     nodes_checked: int = 0
+    resumed_checks: int = 0
+    """How many of the checks an earlier run made."""
     observations: dict[str, Observation] = field(default_factory=dict)
     """By the case's content hash and how it was run."""
     max_checks: int | None = None

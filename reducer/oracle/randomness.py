@@ -1,7 +1,7 @@
 """Sets aside the random numbers that a model draws itself, which are no fault of a backend."""
 
 import numpy as np
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -20,6 +20,17 @@ def random_nodes(recording: Recording) -> list[str]:
             for inner in walk.nested_nodes([node])
         )
     ]
+
+
+def seeded(case: Case) -> Case:
+    """The case with a seed on each random node, so that two runs of ours freeze the same draws."""
+    model = case.copy_model()
+    for number, node in enumerate(walk.all_nodes(model), 1):
+        drops = node.op_type == "Dropout" and len(node.input) == 3
+        unseeded = all(attribute.name != "seed" for attribute in node.attribute)
+        if unseeded and (drops or node.op_type in RANDOM_OPERATORS):
+            node.attribute.append(helper.make_attribute("seed", number if drops else float(number)))
+    return case.with_model(model)
 
 
 def freeze(recording: Recording, nodes: list[str]) -> Case | None:

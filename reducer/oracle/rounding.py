@@ -81,7 +81,7 @@ def find_amplifiers(rig: Rig, recording: Recording, outputs: Sequence[str]) -> l
     moved = dict.fromkeys(tensors, 0.0)
     for draw in _draws(rig, recording, tensors, DRAWS):
         for name in tensors:
-            moved[name] = max(moved[name], _relative_movement(recording.value(name), draw[name]))
+            moved[name] = max(moved[name], relative_distance(recording.value(name), draw[name]))
     found = []
     for node in nodes:
         before = max((moved.get(name, 0.0) for name in flow.reads[node]), default=0.0)
@@ -140,14 +140,14 @@ def _within_movement(
         return False
     movement = np.zeros(center.shape)
     for _, each in pairs:
-        movement = np.maximum(movement, _distance(center, each))
+        movement = np.maximum(movement, distance(center, each))
     # After a flip has spread, another flip moves the same elements by other amounts.
     finite = movement[np.isfinite(movement)]
     allowed = SLACK * (movement + (np.median(finite) if finite.size else 0.0))
-    return bool((_distance(expected, got) <= allowed)[difference.wrong].all())
+    return bool((distance(expected, got) <= allowed)[difference.wrong].all())
 
 
-def _distance(first: Array, second: Value) -> Array:
+def distance(first: Array, second: Value) -> Array:
     """Elementwise; infinite where one side is NaN or infinite and the other is not the same."""
     a, b = widened(first), widened(second)
     with np.errstate(all="ignore"):
@@ -155,7 +155,7 @@ def _distance(first: Array, second: Value) -> Array:
         return np.where(same, 0.0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
 
 
-def _relative_movement(center: Value, moved: Value) -> float:
+def relative_distance(center: Value, moved: Value) -> float:
     center, moved = flattened(center, moved)
     if not isinstance(center, np.ndarray) or center.dtype.kind in "OUS" or not center.size:
         return 0.0
@@ -163,4 +163,4 @@ def _relative_movement(center: Value, moved: Value) -> float:
         return float("inf")
     size = np.nan_to_num(np.abs(widened(center)), nan=0.0, posinf=0.0)
     typical = np.median(size[size > 0]) if size.any() else 1.0
-    return float((_distance(center, moved) / (size + typical)).max())
+    return float((distance(center, moved) / (size + typical)).max())

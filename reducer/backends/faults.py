@@ -1,4 +1,4 @@
-"""Tells whether two error messages speak of the same failure.
+"""Reads what a failing backend says, and tells whether two messages mean the same failure.
 
 A leaf: result folders carry a copy for `repro.py`.
 """
@@ -6,7 +6,9 @@ A leaf: result folders carry a copy for `repro.py`.
 from __future__ import annotations
 
 import re
+import subprocess
 from collections.abc import Collection, Mapping
+from typing import Any
 
 _FATAL = re.compile(
     r"Assertion .*failed|panicked at|terminate called|Check failed|UNREACHABLE|Fatal Python error"
@@ -17,6 +19,29 @@ _PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][\w.+@-]+){2,}")
 _NUMBER = r"-?(?:0x[0-9a-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 _SIZES = re.compile(r"[\[{(<][\s,x#?*-]*[\]})>]|#(?:[\s,x]+#)*")
 _LONGEST = 400  # characters: what follows is usually a dump of values
+
+
+def describe_exception(error: BaseException) -> dict[str, Any]:
+    """An adapter's exception as the fields of a `Fault`."""
+    if isinstance(error, subprocess.CalledProcessError):
+        said = error.stderr or error.output or ""
+        text = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+        if error.returncode < 0:
+            return {"kind": "crash", "signal": -error.returncode, "message": text.strip()}
+        return {"kind": "error", "message": text.strip() or f"exit code {error.returncode}"}
+    text = str(error).strip()
+    if isinstance(error, NotImplementedError):
+        return {"kind": "error", "message": text or "not implemented", "unsupported": True}
+    plain = type(error) in (RuntimeError, Exception) and text
+    return {"kind": "error", "message": text if plain else f"{type(error).__name__}: {text}"}
+
+
+def death_message(exit_code: int, log: str) -> str:
+    """Why a process died, given the end of what it printed. A signal may come without a word."""
+    said = last_words(log)
+    if exit_code < 0:
+        return said
+    return f"the process ended with exit code {exit_code}\n{said or log.strip()[-500:]}".strip()
 
 
 def last_words(log: str) -> str:
@@ -41,12 +66,12 @@ def signature(
     words = {name: operator for name, operator in operators.items() if name}
     words.update({operator: operator for operator in operators.values()})
     blamed = set()
-    for name in sorted((n for n in {*words, *tensors} if n and n in line), key=_longest_first):
+    for name in sorted(
+        (n for n in {*words, *tensors} if n and n in line and not n.isdigit()), key=_longest_first
+    ):
         # A name that is an ordinary word, such as "input", counts only where it is quoted.
         is_word = name.isalpha() and words.get(name) != name
         before, after = (r"(?<=['\"`(%])", r"(?=['\"`):])") if is_word else (r"(?<!\w)", r"(?!\w)")
-        if name.isdigit():
-            continue
         line, count = re.subn(before + re.escape(name) + after, "#", line)
         if count and name in words:
             blamed.add(words[name])

@@ -1,0 +1,94 @@
+"""The public functions, described in docs/python.md. Their keywords mirror the command's flags."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from reducer.run.result import Result
+from reducer.run.settings import BackendChoice, PathLike, Settings, Tensors
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from reducer.run.checking import Comparison
+    from reducer.run.reduction import Steer
+    from reducer.search.events import Listener
+
+
+class CheckOptions(TypedDict, total=False):
+    backend: BackendChoice
+    reference: BackendChoice
+    check_command: Sequence[str]
+    fail_codes: Sequence[int]
+    fail_patterns: Sequence[str]
+    inputs: Tensors | Sequence[Tensors]
+    expected: Tensors
+    shapes: Mapping[str, Sequence[int]]
+    ranges: Mapping[str, tuple[float, float]]
+    seed: int
+    rtol: float
+    atol: float
+    only_outputs: Sequence[str]
+    reduce_rounding: bool
+    timeout: float
+    repeat: int
+    memory_limit: int
+
+
+class ReduceOptions(CheckOptions, total=False):
+    output: PathLike
+    overwrite: bool
+    resume: bool
+    anonymize: bool
+    passes: Sequence[str]
+    skip: Sequence[str]
+    keep: Sequence[str]
+    max_checks: int
+    time_limit: float
+    jobs: int
+
+
+def reduce(model: "PathLike | ModelProto", **options: Unpack[ReduceOptions]) -> Result:
+    """Reduce a failing model and write the result folder. Raises InputError on bad input."""
+    return run_reduce(_settings(model, options, ReduceOptions), _ignore)[0]
+
+
+def check(
+    model: "PathLike | ModelProto", *, layers: bool = False, **options: Unpack[CheckOptions]
+) -> "Comparison":
+    """Compare the backend with the reference, and write nothing. Raises InputError on bad input."""
+    return run_check(_settings(model, options, CheckOptions, layers=layers), _ignore)
+
+
+# What follows is private. The command uses it to listen to a run and to steer it.
+
+
+def run_reduce(
+    settings: Settings, listener: "Listener", steer: "Steer | None" = None, *, each: bool = False
+) -> list[Result]:
+    from reducer.run.reducing import reduce_each, reduce_one
+
+    return reduce_each(settings, listener) if each else [reduce_one(settings, listener, steer)]
+
+
+def run_check(settings: Settings, listener: "Listener") -> "Comparison":
+    from reducer.run.checking import compare_backends
+
+    return compare_backends(settings, listener)
+
+
+def _settings(
+    model: "PathLike | ModelProto", options: Mapping[str, Any], known: type, **more: Any
+) -> Settings:
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if name not in known.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        several = name in ("inputs", "only_outputs", "passes", "skip", "keep", "fail_patterns")
+        if several and isinstance(value, str | os.PathLike | Mapping):
+            given[name] = [value]
+    return Settings(model=model, **given, **more)
+
+
+def _ignore(event: object) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Arguments, the live view and step mode. Consumes events, decides nothing."""

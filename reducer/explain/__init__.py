@@ -1,0 +1,1 @@
+"""Experiments on the final case that name the cause."""

@@ -1,0 +1,1 @@
+"""The result folder: model, data, script and reports."""

@@ -1,0 +1,149 @@
+"""The output folder: claimed by one run, changed all at once, and never at others' expense."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from reducer.errors import InputError
+
+TOOL = "onnx-reduce"
+RESULT = "result.json"
+PRIVATE = ".onnx-reduce"
+"""Holds the lock, files on their way in, and what `--resume` needs."""
+RESERVED = (
+    RESULT,
+    "model.onnx",
+    "model.onnx.data",
+    "test_data_set_0",
+    "repro.py",
+    "adapter.py",
+    "compare.py",
+    "faults.py",
+    "good.onnx",
+    "backend",
+    "report.md",
+    "report.html",
+)
+"""All that a result may hold at its top level."""
+
+
+def stored_result(folder: Path) -> dict[str, Any] | None:
+    """The folder's result.json, if it is one of ours."""
+    with contextlib.suppress(OSError, ValueError):
+        data = json.loads((folder / RESULT).read_bytes())
+        if isinstance(data, dict) and data.get("tool") == TOOL:
+            return data
+    return None
+
+
+def files_in(folder: Path) -> list[str]:
+    """The files under reserved names, as relative paths."""
+    found = []
+    for name in RESERVED:
+        top = folder / name
+        inside = sorted(top.rglob("*")) if top.is_dir() and not top.is_symlink() else [top]
+        found += [path for path in inside if path.is_symlink() or path.is_file()]
+    return [path.relative_to(folder).as_posix() for path in found]
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(path.name + ".partial")
+    try:
+        partial.write_bytes(data)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class ResultFolder:
+    def __init__(self, path: Path) -> None:
+        """Claim the folder, so that a problem with it shows before any work is done."""
+        self.path, self.private = path, path / PRIVATE
+        self._created = not path.exists()
+        try:
+            self.private.mkdir(parents=True, exist_ok=True)
+            # The system releases this lock when its process dies, so none is ever left to remove.
+            self._lock = FileLock(self.private / "lock", thread_local=False)
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"{path} is in use by another run. Wait, or choose another -o."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be written: {error.strerror}. Choose another -o."
+            ) from None
+        self._finish_commit()
+        self.earlier = stored_result(path)
+
+    def require_no_foreign_files(self) -> None:
+        ours = self.earlier.get("files", ()) if self.earlier else ()
+        foreign = [name for name in files_in(self.path) if name not in ours]
+        foreign += [n for n in RESERVED if "." in n and (self.path / n).is_dir()]
+        if foreign:
+            raise InputError(
+                f"{self.path / foreign[0]} is not ours, and a result could overwrite it. "
+                "Move it away, or choose another -o."
+            )
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[Path]:
+        """An empty folder to build the next result in. It is discarded unless committed."""
+        stage = self.private / "next"
+        shutil.rmtree(stage, ignore_errors=True)
+        stage.mkdir()
+        try:
+            yield stage
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+
+    def commit(self, stage: Path) -> None:
+        """Replace the earlier result. If the moves are cut short, the next run completes them."""
+        os.rename(stage, self.private / "ready")
+        try:
+            self._finish_commit()
+        except KeyboardInterrupt:
+            self._finish_commit()
+            raise
+
+    def clear(self) -> None:
+        """Remove the result that is here, and nothing else."""
+        ours = (stored_result(self.path) or {}).get("files", ())
+        self._remove([name for name in files_in(self.path) if name in ours])
+        self._created = True
+
+    def close(self) -> None:
+        """Release the folder, and leave nothing of ours in it but a result and its resume state."""
+        self._lock.release()
+        with contextlib.suppress(OSError):
+            if {entry.name for entry in self.private.iterdir()} <= {"lock"}:
+                shutil.rmtree(self.private)
+            if self._created:
+                self.path.rmdir()
+
+    def _finish_commit(self) -> None:
+        ready = self.private / "ready"
+        if incoming := stored_result(ready):
+            present, waiting = files_in(self.path), files_in(ready)
+            outgoing = (stored_result(self.path) or {}).get("files", ())
+            self._remove(
+                [name for name in present if name in outgoing and name not in incoming["files"]]
+            )
+            for name in waiting:
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            for name in sorted(waiting, key=lambda name: name == RESULT):  # the record goes last
+                os.replace(ready / name, self.path / name)
+        shutil.rmtree(ready, ignore_errors=True)
+
+    def _remove(self, names: list[str]) -> None:
+        for name in reversed(names):  # the record goes last
+            (self.path / name).unlink()
+        for name in RESERVED:
+            with contextlib.suppress(OSError):
+                (self.path / name).rmdir()

@@ -1,0 +1,212 @@
+"""Runs model.onnx on the backend and says whether the bug is still there.
+
+    python repro.py [option=value ...]      for example bin=PATH, for a backend that is a program
+
+It exits with 1 while the bug is there, 0 once it is fixed, and 2 if it could not tell.
+It needs numpy, onnx and the backend, and was written by onnx-reduce.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+CASE: dict[str, Any] = {}
+
+HERE = Path(__file__).resolve().parent
+FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
+
+
+def load(name: str) -> Any:
+    """A file beside this one, under a name that cannot shadow a package."""
+    spec = importlib.util.spec_from_file_location(f"repro_{name}", HERE / f"{name}.py")
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.dont_write_bytecode = True
+    spec.loader.exec_module(module)
+    sys.dont_write_bytecode = False
+    return module
+
+
+def read_values(prefix: str, declarations: list[Any]) -> dict[str, Any]:
+    import onnx
+    from onnx import numpy_helper
+
+    readers: dict[str, tuple[Any, Any]] = {
+        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+        "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+        "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+    }
+    values = {}
+    for number, info in enumerate(declarations):
+        message, convert = readers[info.type.WhichOneof("value") or "tensor_type"]
+        data = (HERE / "test_data_set_0" / f"{prefix}_{number}.pb").read_bytes()
+        values[info.name] = convert(message.FromString(data))
+    return values
+
+
+def snapshot(value: Any) -> Any:
+    """Copies as numpy arrays, which a later run cannot change."""
+    import numpy as np
+
+    if isinstance(value, dict):
+        return {name: snapshot(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [snapshot(item) for item in value]
+    return None if value is None else np.array(value)
+
+
+def describe_differences(expected: dict[str, Any], got: dict[str, Any]) -> list[str]:
+    compare, lines = load("compare"), []
+    for name, (rtol, atol) in CASE["judged"].items():
+        value, tolerance = got[name], compare.Tolerance(rtol, atol)
+        if difference := compare.compare(expected[name], value, tolerance):
+            lines.append(f"output {name!a}: {difference.summary}")
+            rows = compare.side_by_side(expected[name], value, tolerance)
+            lines += [f"  {at:<14} expected {a:<14} got {b}" for at, a, b in rows]
+    return lines
+
+
+def attempt(options: dict[str, str]) -> None:
+    """The child process: compile once and run. What happens is logged as it happens."""
+    import onnx
+
+    def log(**entry: Any) -> None:
+        print(json.dumps(entry), file=events, flush=True)
+
+    def begin(stage: str) -> None:
+        log(stage=stage)
+        faulthandler.dump_traceback_later(CASE["limits"][stage], exit=True, file=watchdog)
+
+    adapter, faults, model = load("adapter"), load("faults"), str(HERE / "model.onnx")
+    graph = onnx.load(model, load_external_data=False).graph
+    constants = {tensor.name for tensor in graph.initializer}
+    feeds = read_values("input", [info for info in graph.input if info.name not in constants])
+    expected = read_values("output", list(graph.output)) if CASE["judged"] else {}
+    with open("events", "w") as events, open("watchdog", "w") as watchdog:
+        log(version=adapter.version(options) if hasattr(adapter, "version") else "")
+        try:
+            begin("compile")
+            compiled = adapter.compile(model, options)
+            results = []
+            for _ in range(CASE["runs"]):
+                begin("run")
+                results.append(snapshot(adapter.run(compiled, snapshot(feeds))))
+        except BaseException as error:
+            log(fault=faults.describe_exception(error))
+            return
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+        log(stage="compare")
+        for result in results:
+            if not isinstance(result, dict):
+                items = result if isinstance(result, list) else [result]
+                result = dict(zip((info.name for info in graph.output), items, strict=True))
+            log(differences=describe_differences(expected, result))
+
+
+def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
+    """One fresh process, so that a crash or hang is seen and not suffered. Returns its events."""
+    env = {**os.environ, **CASE["env"]}
+    if heap_fill:  # glibc then fills new memory, so that reading it unwritten shows
+        env.update(MALLOC_PERTURB_=str(heap_fill), GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    with tempfile.TemporaryDirectory() as name:
+        folder, command = Path(name), [sys.executable, str(HERE / "repro.py"), "--child"]
+        # A session's leader is ended with its children by whoever started it.
+        apart = sys.platform != "win32" and os.getsid(0) != os.getpid()
+        with (folder / "log").open("wb") as log:
+            child = subprocess.Popen(
+                [*command, json.dumps(options)],
+                cwd=folder, env=env, stdout=log, stderr=log, start_new_session=apart,
+            )  # fmt: skip
+        try:
+            code = child.wait()
+        finally:
+            if sys.platform != "win32" and apart:
+                with contextlib.suppress(OSError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        said = (folder / "log").read_bytes()[-100_000:].decode(errors="replace")
+        events = []
+        if (folder / "events").exists():
+            events = [json.loads(line) for line in (folder / "events").read_text().splitlines()]
+        stage = next((each["stage"] for each in reversed(events) if "stage" in each), None)
+        if stage is None or (code and stage == "compare"):
+            raise RuntimeError(said.strip() or f"its process ended with {code}")
+        if (folder / "watchdog").stat().st_size:
+            message = f"no answer within {CASE['limits'][stage]:.3g} s"
+            events.append({"fault": {"kind": "hang", "message": message}})
+        elif stage != "compare" and "fault" not in events[-1]:
+            message = load("faults").death_message(code, said)
+            events.append({"fault": {"kind": "crash", "signal": max(0, -code), "message": message}})
+        return events
+
+
+def is_the_bug(fault: dict[str, Any]) -> bool:
+    known, faults = CASE["fault"], load("faults")
+    if not known or known["kind"] != fault["kind"]:
+        return False
+    if fault["kind"] == "hang" or (fault["kind"] == "crash" and CASE["trials"] > 1):
+        return True
+    seen = faults.signature(fault["message"], CASE["operators"], CASE["tensors"])
+    same_message = faults.same_signature((known["pattern"], known["blamed"]), seen)
+    return bool(same_message and known["signal"] == fault.get("signal", 0))
+
+
+def main(arguments: list[str]) -> int:
+    if not (HERE / "adapter.py").exists() or not all("=" in each for each in arguments):
+        print(CASE["missing"] or __doc__, file=sys.stderr)
+        return COULD_NOT_RUN
+    options = dict(CASE["options"])
+    for key, _, value in (each.partition("=") for each in arguments):
+        options[key] = os.path.abspath(value) if os.path.isfile(value) else value
+    for variable in CASE["path_variables"]:
+        if os.path.isfile(os.environ.get(variable, "")):
+            os.environ[variable] = os.path.abspath(os.environ[variable])
+    runs, failures, distinct = 0, [], set()
+    for number in range(CASE["trials"]):
+        for event in trial(options, CASE["heap_fills"][number % len(CASE["heap_fills"])]):
+            if "version" in event and not number:
+                print(f"{CASE['backend']} {event['version']}, against {CASE['reference']}")
+            lines = event.get("differences")
+            if fault := event.get("fault"):
+                lines = [f"{fault['kind']} {fault.get('signal') or ''}".strip(), fault["message"]]
+                if not is_the_bug(fault):
+                    print("It fails in another way than reported:", *lines, sep="\n")
+                    return COULD_NOT_RUN
+            if lines is not None:
+                runs += 1
+                failures += [lines] if lines else []
+                distinct.add(tuple(lines))
+        if failures and len(distinct) > 1:
+            break
+    if not failures:
+        print(f"The bug did not show in {runs} run(s).")
+        return FIXED
+    print(*failures[0], sep="\n")
+    if CASE["trials"] > 1:
+        print(f"{len(failures)} of {runs} runs failed, with {len(distinct)} distinct results.")
+    print("The bug is present.")
+    return PRESENT
+
+
+if __name__ == "__main__":
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
+    if sys.argv[1:2] == ["--child"]:
+        attempt(json.loads(sys.argv[2]))
+        os._exit(0)
+    try:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        sys.exit(main(sys.argv[1:]))
+    except Exception:  # Python's own exit code would be 1, which means that the bug is there
+        print("Could not run:", traceback.format_exc(limit=0), CASE["install"], file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)

@@ -1,0 +1,140 @@
+"""Writes what a reader needs to see the failure: the model, its data and `repro.py`."""
+
+import os
+import pprint
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnx import ValueInfoProto
+
+from reducer.backends import faults
+from reducer.backends.backend import label
+from reducer.backends.check_command import CheckCommand
+from reducer.backends.runner import Traits
+from reducer.backends.spec import BINARY_VARIABLES, Spec
+from reducer.backends.worker import TELEMETRY_OFF
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.save import save_model, value_proto
+from reducer.graph.store import Handle, Value
+from reducer.oracle import compare
+from reducer.oracle.failure import Failure, names_of
+from reducer.oracle.repeats import Plan
+from reducer.oracle.rig import FILL_BYTES, Setup
+
+DATA_SET = "test_data_set_0"
+_PLACEHOLDER = "CASE: dict[str, Any] = {}"
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    case: Case
+    failure: Failure
+    plan: Plan
+    """How often `repro.py` tries, each time in a fresh process."""
+    expected: Mapping[str, Value] = field(repr=False)
+    """The reference's outputs; empty where there is no reference."""
+
+
+def write_reproducer(folder: Path, reproducer: Reproducer, setup: Setup, traits: Traits) -> None:
+    case = reproducer.case
+    save_model(case, folder / "model.onnx")
+    (folder / DATA_SET).mkdir()
+    _write_values(folder, "input", walk.fed_inputs(case.model.graph), case.inputs, case)
+    if reproducer.expected:
+        outputs = {name: case.store.put_value(each) for name, each in reproducer.expected.items()}
+        _write_values(folder, "output", case.model.graph.output, outputs, case)
+    for module in (compare, faults):
+        assert module.__file__ is not None
+        shutil.copyfile(module.__file__, folder / Path(module.__file__).name)
+    if isinstance(setup.backend, Spec):
+        shutil.copyfile(setup.backend.adapter, folder / "adapter.py")
+    script = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
+    # Names from the model enter the script only as Python literals.
+    settings = pprint.pformat(_settings(reproducer, setup, traits), width=96, sort_dicts=False)
+    script = script.replace(_PLACEHOLDER, _PLACEHOLDER.replace("{}", settings))
+    (folder / "repro.py").write_text(script, encoding="utf-8")
+
+
+def local_options(spec: Spec) -> dict[str, str]:
+    """The options that name a place on this machine. The script leaves them to its reader."""
+    return {
+        key: value for key, value in spec.options.items() if key not in _shareable(spec.options)
+    }
+
+
+def reader_must_supply(setup: Setup, traits: Traits) -> str:
+    """What the folder lacks for `repro.py` to run, in a sentence; empty if nothing."""
+    backend = setup.backend
+    data = f"model.onnx, with the inputs in {DATA_SET}"
+    if isinstance(backend, CheckCommand):
+        return f"The failure was judged by the reporter's own check command. Run it on {data}."
+    if traits.asks:
+        return f"The failure was judged by hand, on the reporter's own device. Run {data} there."
+    if not isinstance(backend, Spec):
+        return (
+            f"The backend was a Python function, {label(backend)}. Put an adapter.py beside "
+            "repro.py that defines compile(model_path, options) and run(compiled, feeds) for it."
+        )
+    needs = [f"{key}=..." for key in local_options(backend) if key != "bin"]
+    needs += [f"${name}" for name in backend.env if name not in _shareable(backend.env)]
+    return f"Set {', '.join(needs)} to suit your machine." if needs else ""
+
+
+def _shareable(settings: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in settings.items()
+        if key != "bin" and "/" not in value and os.sep not in value
+    }
+
+
+def _write_values(
+    folder: Path,
+    prefix: str,
+    declarations: Iterable[ValueInfoProto],
+    values: Mapping[str, Handle],
+    case: Case,
+) -> None:
+    for number, info in enumerate(declarations):
+        proto = value_proto(values[info.name], info.name, info.type, case.store)
+        (folder / DATA_SET / f"{prefix}_{number}.pb").write_bytes(proto.SerializeToString())
+
+
+def _settings(reproducer: Reproducer, setup: Setup, traits: Traits) -> dict[str, Any]:
+    case, failure, backend = reproducer.case, reproducer.failure, setup.backend
+    spec = backend if isinstance(backend, Spec) else None
+    tolerances, fault = setup.tolerances.for_outputs(case), failure.fault
+    operators, tensors = names_of(case) if fault else ({}, set())
+    limits = {
+        "compile": setup.limits.compile(case),
+        "run": setup.limits.run(case, compiles=traits.compiles_in_run),
+    }
+    return {
+        "backend": label(backend),
+        "reference": label(setup.reference) if setup.reference else "no reference",
+        "options": _shareable(spec.options) if spec else {},
+        "env": {**(_shareable(spec.env) if spec else {}), **TELEMETRY_OFF},
+        "path_variables": [v for k, v in BINARY_VARIABLES.items() if spec and k == spec.name],
+        "install": traits.install,
+        "missing": "" if spec else reader_must_supply(setup, traits),
+        "judged": {
+            name: (tolerances[name].rtol, tolerances[name].atol) for name in failure.outputs
+        },
+        "fault": fault
+        and {
+            "kind": fault.kind,
+            "signal": fault.signal,
+            "pattern": failure.pattern,
+            "blamed": list(failure.blamed),
+        },
+        "operators": operators,
+        "tensors": sorted(tensors),
+        "limits": {stage: round(seconds, 1) or seconds for stage, seconds in limits.items()},
+        "trials": reproducer.plan.trials,
+        "runs": 1 if traits.compiles_in_run else reproducer.plan.runs,
+        "heap_fills": [*FILL_BYTES, 0] if failure.flaky else [0],
+    }

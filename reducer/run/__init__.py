@@ -1,0 +1,1 @@
+"""One whole run, from the files that the user names to a verified result."""

@@ -1,0 +1,152 @@
+"""A whole `reduce`: claim the folder, look at the model, and reduce one failure or each."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.errors import InputError
+from reducer.graph.cut import cut
+from reducer.oracle.diagnosis import Diagnosis
+from reducer.report.folder import ResultFolder
+from reducer.report.record import bug_identity
+from reducer.run.publishing import Publisher
+from reducer.run.reduction import Reduction, Steer
+from reducer.run.remarks import remarks_on
+from reducer.run.result import Result
+from reducer.run.resume import Fingerprint, Journal, fingerprint, require_same
+from reducer.run.session import Session, open_session
+from reducer.run.settings import Settings
+from reducer.search.events import Listener, Note
+from reducer.search.passes.table import require_known
+
+MOST_FAILURES = 100
+
+
+def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = None) -> Result:
+    started = time.monotonic()
+    require_known([*settings.passes, *settings.skip])
+    with _claimed(settings.folder, settings, listener) as folder:
+        with open_session(settings, listener) as session:
+            identity, journal = fingerprint(session), Journal(folder.private)
+            if finished := _finished_earlier(folder, session, identity):
+                return finished
+            journal.begin(identity, session.setup.ledger, resume=settings.resume)
+            with _discarded_on_refusal(journal):
+                diagnosis = session.diagnose()
+                publisher = _publisher(session, folder, diagnosis, identity)
+                if diagnosis.target is None:
+                    journal.discard()
+                    return _nothing_to_reduce(publisher)
+                reduction = Reduction(publisher, journal, started)
+            return reduction.run(steer)
+
+
+def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
+    """Each distinct failure, in a numbered folder under the output folder.
+
+    A reduced failure's nodes are cut out of the model, which is then looked at again.
+    """
+    started = time.monotonic()
+    require_known([*settings.passes, *settings.skip])
+    if settings.resume:
+        raise InputError("--all cannot be resumed. Start again with --overwrite.")
+    results: dict[object, Result] = {}
+    with contextlib.ExitStack() as stack:
+        top = stack.enter_context(_claimed(settings.folder, settings, listener))
+        for earlier in sorted(settings.folder.glob("failure-*")):
+            with _claimed(earlier, settings, listener) as folder:
+                folder.clear()
+        session = stack.enter_context(open_session(settings, listener))
+        identity, diagnosis = fingerprint(session), session.diagnose()
+        if diagnosis.target is None:
+            return [_nothing_to_reduce(_publisher(session, top, diagnosis, identity))]
+        top.clear()
+        for _ in range(MOST_FAILURES):
+            path = settings.folder / f"failure-{len(results) + 1}"
+            with _claimed(path, settings, listener) as folder:
+                journal = Journal(folder.private)
+                journal.begin(identity, session.setup.ledger, resume=False)
+                reduction = Reduction(
+                    _publisher(session, folder, diagnosis, identity), journal, started
+                )
+                result = reduction.run()
+                journal.end(session.setup.ledger)
+                if results.setdefault(bug_identity(result.record), result) is not result:
+                    listener(Note("That is a failure that was already reduced, at another place."))
+                    folder.clear()
+            following = _after(session, diagnosis, reduction) if result.record["complete"] else None
+            if following is None:
+                break
+            diagnosis = following
+    return list(results.values())
+
+
+def _after(session: Session, diagnosis: Diagnosis, reduction: Reduction) -> Diagnosis | None:
+    """How the model fails without the nodes that the last failure needed."""
+    recording = session.observer.recorder.record(diagnosis.case)
+    operations = set(recording.flow.operations)
+    states = (*reduction.driver.history, reduction.driver.state)
+    # A lifted body has none of the model's own nodes, so the last case that had some says which.
+    culprits = next(filter(None, (operations & each.case.node_names for each in reversed(states))))
+    rest = cut(recording, operations - culprits)
+    if rest is None:
+        return None
+    found = session.doctor.diagnose_rest(replace(diagnosis, case=rest))
+    return found if found.target else None
+
+
+@contextlib.contextmanager
+def _claimed(path: Path, settings: Settings, listener: Listener) -> Iterator[ResultFolder]:
+    with contextlib.closing(ResultFolder(path)) as folder:
+        folder.require_no_foreign_files()
+        earlier = folder.earlier or {}
+        holds_work = earlier.get("status") == "reduced" or Journal(folder.private).has_progress
+        if holds_work and not (settings.overwrite or settings.resume):
+            go_on = "" if earlier.get("complete") else "go on with --resume, "
+            raise InputError(
+                f"{path} holds an earlier result. Either {go_on}replace it with --overwrite, or "
+                "choose another -o."
+            )
+        if earlier and not settings.resume:
+            listener(
+                Note(f"The earlier result in {path} ({earlier.get('status')}) will be replaced.")
+            )
+        yield folder
+
+
+@contextlib.contextmanager
+def _discarded_on_refusal(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        if not journal.has_progress:
+            journal.discard()
+        raise
+
+
+def _finished_earlier(
+    folder: ResultFolder, session: Session, identity: Fingerprint
+) -> Result | None:
+    earlier = folder.earlier
+    if not (session.settings.resume and earlier) or Journal(folder.private).exists:
+        return None
+    require_same(earlier.get("fingerprint"), identity, folder.path)
+    same_names = earlier.get("options", {}).get("anonymize") == session.settings.anonymize
+    if not (earlier.get("complete") and same_names):
+        return None
+    session.listener(Note(f"The run in {folder.path} had already finished."))
+    return Result(folder.path, earlier)
+
+
+def _publisher(
+    session: Session, folder: ResultFolder, diagnosis: Diagnosis, identity: Fingerprint
+) -> Publisher:
+    return Publisher(session, folder, diagnosis, identity, remarks_on(session, diagnosis))
+
+
+def _nothing_to_reduce(publisher: Publisher) -> Result:
+    found = publisher.diagnosis.amplifier
+    rounding = found and {"node": found.node, "op_type": found.operator, "evidence": str(found)}
+    return publisher.nothing_to_reduce(publisher.diagnosis.status, rounding=rounding)

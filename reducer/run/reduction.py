@@ -1,0 +1,198 @@
+"""One failure, from the first look at it to its verified result folder."""
+
+import contextlib
+import fnmatch
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import psutil
+
+from reducer.backends.spec import Spec, suggestion
+from reducer.errors import InputError
+from reducer.graph.case import Case
+from reducer.graph.save import SINGLE_FILE_BYTES
+from reducer.oracle.flakiness import flaky_target, measure
+from reducer.oracle.ledger import BudgetSpent
+from reducer.oracle.limits import HANG_SEARCH_SHARE
+from reducer.run.publishing import Ending, Publisher
+from reducer.run.result import Result
+from reducer.run.resume import Journal
+from reducer.run.session import Session
+from reducer.search.driver import Driver
+from reducer.search.events import Confirmed, Event, Note, Phase, Tried
+from reducer.search.lookahead import Lookahead
+from reducer.search.passes.table import choose_passes
+from reducer.search.state import State
+
+QUICK_CHECKPOINT_BYTES = 8 * 1024 * 1024
+EARLIER_STATES_TRIED = 3
+MOST_JOBS = 8
+
+Steer = Callable[["Reduction"], None]
+"""Drives a reduction in place of `Reduction.search`, as step mode does."""
+
+
+class Reduction:
+    def __init__(self, publisher: Publisher, journal: Journal, started: float) -> None:
+        self.session, self.publisher, self._journal = publisher.session, publisher, journal
+        settings, observer, diagnosis = (
+            self.session.settings,
+            self.session.observer,
+            publisher.diagnosis,
+        )
+        assert diagnosis.target is not None
+        self._original, self._started = diagnosis.trial.case, started
+        state = journal.load(self._original)
+        if state:
+            self.session.listener(Note(f"Resuming from {state.case.nodes} nodes."))
+        else:
+            pinned = matching_nodes(diagnosis.case, settings.keep)
+            state = State(diagnosis.case, diagnosis.target, frozenset(pinned))
+        jobs = _jobs(self.session, state.case)
+        self._lookahead = Lookahead(observer.setup, jobs) if jobs > 1 else None
+        passes = choose_passes(observer.rig.traits, settings.passes, settings.skip)
+        self.driver = Driver(observer, state, passes, self._hear, self._lookahead)
+        self._stopped: str | None = "the user stopped it"
+        self._published: Case | None = None
+
+    def run(self, steer: Steer | None = None) -> Result:
+        """Whatever ends it, the folder is left with the best case so far."""
+        session, state = self.session, self.driver.state
+        session.listener(Confirmed(state.case, state.target.failure))
+        try:
+            session.observer.rig.warm(1)  # it confirms the first success
+            if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
+                self.save()
+            session.listener(Phase("reduce"))
+            with self._searching():
+                (steer or Reduction.search)(self)
+            return self._finish()
+        except BaseException as error:
+            stop = "it was interrupted" if isinstance(error, KeyboardInterrupt) else "of a fault"
+            with contextlib.suppress(Exception):  # the first exception is the one to report
+                self.save(stop)
+            raise
+        finally:
+            if self._lookahead:
+                self._lookahead.close()
+
+    def search(self) -> None:
+        """Go on to the fixed point."""
+        self.driver.run()
+        self._stopped = None
+
+    def save(self, stopped: str = "it is still running") -> None:
+        """Keep the state for --resume, and put the best case in the folder."""
+        state = self.driver.state
+        self._journal.save(state, self._original)
+        # Gigabytes are written out again only once they have halved.
+        last = self._published or self._original
+        due = state.case.bytes <= max(SINGLE_FILE_BYTES, last.bytes // 2)
+        if due and state.case is not self._published:
+            self.publisher.checkpoint(state, self._ending(stopped))
+            self._published = state.case
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Tried) and event.adopted:
+            self.save()
+        self.session.listener(event)
+
+    @contextlib.contextmanager
+    def _searching(self) -> Iterator[None]:
+        """The user's limits, and a hang's shortened wait, hold for the search alone."""
+        settings, setup = self.session.settings, self.session.setup
+        ledger, limits = setup.ledger, setup.limits
+        ledger.max_checks = settings.max_checks and ledger.resumed_checks + settings.max_checks
+        ledger.deadline = settings.time_limit and self._started + settings.time_limit
+        if self.driver.state.target.failure.symptom == "hang":
+            setup.limits = replace(limits, share=HANG_SEARCH_SHARE)
+        try:
+            yield
+        except BudgetSpent as spent:
+            self._stopped = str(spent)
+        finally:
+            ledger.max_checks, ledger.deadline, setup.limits = None, None, limits
+
+    def _finish(self) -> Result:
+        driver, observer = self.driver, self.session.observer
+        outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
+        failure = driver.state.target.failure
+        if isinstance(outcome, str) and not failure.flaky and self._shows_at_times():
+            driver.retarget(flaky_target(observer, driver.state.case, failure))
+            if self._stopped is None:
+                with self._searching():
+                    self.search()
+            outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
+        objection = outcome
+        history = driver.history
+        for state in (history[at] for at in _spread(len(history))):
+            if isinstance(outcome, Result):
+                break
+            self.session.warn(f"A smaller case did not hold up in a fresh process: {outcome}")
+            driver.state = state
+            outcome = self.publisher.final(
+                state, self._ending("no smaller case held up", final=True)
+            )
+        if isinstance(outcome, str):
+            self.publisher.notes.append(
+                f"The model failed ({failure}), but no case showed it again from its files, so "
+                f"no reproducer is written. {objection}"
+            )
+            outcome = self.publisher.nothing_to_reduce("unconfirmed")
+        if outcome.record["complete"]:
+            self._journal.discard()
+        else:
+            self._journal.save(driver.state, self._original)
+        return outcome
+
+    def _shows_at_times(self) -> bool:
+        state = self.driver.state
+        if state.target.failure.symptom == "hang":  # it was only slow, and measuring it is dear
+            return False
+        seen = measure(self.session.observer, state.case, fresh=True).failure
+        return seen is not None and seen.flaky
+
+    def _ending(self, stopped: str | None, *, final: bool = False) -> Ending:
+        diagnosis, kind = self.publisher.diagnosis, None
+        assert diagnosis.target is not None
+        # Flakiness is usually found on a small case: ask whether the user's model has it too.
+        if final and self.driver.state.target.failure.flaky and not diagnosis.target.failure.flaky:
+            looks = (
+                measure(self.session.observer, diagnosis.case, fresh=each) for each in (False, True)
+            )
+            kind = (
+                "flaky" if any(not seen.failure or seen.failure.flaky for seen in looks) else None
+            )
+        return Ending(stopped, tuple(self.driver.other_failures.values()), kind)
+
+
+def matching_nodes(case: Case, patterns: Iterable[str]) -> set[str]:
+    """A name stands for itself; anything else is a glob."""
+    names, found = sorted(case.node_names), set()
+    for pattern in patterns:
+        exact = pattern in case.node_names
+        matches = [pattern] if exact else [n for n in names if fnmatch.fnmatchcase(n, pattern)]
+        if not matches:
+            raise InputError(f"No node is named {pattern!r}.{suggestion(pattern, names[:5000])}")
+        found.update(matches)
+    return found
+
+
+def _spread(count: int) -> list[int]:
+    """A few of the earlier states, ever further back, and at last the first."""
+    return sorted({max(count - 2**n, 0) for n in range(EARLIER_STATES_TRIED)} | {0}, reverse=True)[
+        :count
+    ]
+
+
+def _jobs(session: Session, case: Case) -> int:
+    """Checks made ahead would count against a limit, and a check command has one file name."""
+    settings = session.settings
+    if settings.max_checks or not isinstance(session.setup.backend, Spec):
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    lane_bytes = 2**30 + 6 * case.bytes  # two workers, each with a few copies of the weights
+    return settings.jobs or max(
+        1, min(cores or 1, psutil.virtual_memory().available // lane_bytes, MOST_JOBS)
+    )

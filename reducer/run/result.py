@@ -1,0 +1,39 @@
+"""What `reduce` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    record: Mapping[str, Any] = field(repr=False)
+    """All of the folder's result.json; see docs/results.md."""
+
+    @property
+    def status(self) -> str:
+        """ "reduced" where a reproducer was written; else "agrees", "rounding" or "unconfirmed"."""
+        return str(self.record["status"])
+
+    @property
+    def kind(self) -> str | None:
+        """How the written case fails: "mismatch", "error", "crash", "hang", "flaky" or "check"."""
+        return self.record.get("kind")
+
+    @property
+    def nodes_before(self) -> int:
+        return int(self.record["nodes_before"])
+
+    @property
+    def nodes_after(self) -> int:
+        return int(self.record["nodes_after"])
+
+    @property
+    def checks(self) -> int:
+        return int(self.record["checks"])
+
+    @property
+    def model_path(self) -> Path | None:
+        return self.folder / "model.onnx" if self.status == "reduced" else None

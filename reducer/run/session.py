@@ -1,0 +1,176 @@
+"""What `reduce` and `check` share: the user's files opened, and the backends started."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import onnx
+
+from reducer.backends.backend import Backend, Person
+from reducer.backends.check_command import CheckCommand
+from reducer.backends.process import Host
+from reducer.backends.scratch import Scratch
+from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec, suggestion
+from reducer.errors import InputError
+from reducer.files.inputs import InputSet, input_sets
+from reducer.files.source import Source, open_source
+from reducer.graph.case import Case
+from reducer.graph.store import Store, tensors_in
+from reducer.oracle.diagnosis import Diagnosis, Doctor, Trial
+from reducer.oracle.limits import Limits
+from reducer.oracle.observer import Observer
+from reducer.oracle.recorder import plain_onnxruntime
+from reducer.oracle.rig import Setup, model_file
+from reducer.oracle.sanity import require_discerning_check
+from reducer.oracle.tolerance import Tolerances
+from reducer.run.inherited import inherit
+from reducer.run.settings import BackendChoice, Settings
+from reducer.search.events import BackendOutput, Listener, Note, Phase
+
+
+@dataclass
+class Session:
+    settings: Settings
+    source: Source
+    store: Store
+    observer: Observer
+    listener: Listener
+    warnings: list[str]
+
+    @property
+    def setup(self) -> Setup:
+        return self.observer.setup
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            self.listener(Note(text, warning=True))
+
+    @cached_property
+    def first_trial(self) -> Trial:
+        return next(self._trials)
+
+    def diagnose(self) -> Diagnosis:
+        self.listener(Phase("confirm"))
+        trials = chain([self.first_trial], self._trials)
+        self._warn_of_caveats(self.first_trial.case)
+        found = self.doctor.diagnose(trials)
+        for note in (*found.trial.notes, *found.notes):
+            self.listener(Note(note))
+        if found.target and isinstance(self.setup.backend, CheckCommand):
+            require_discerning_check(self.observer, found.case, found.target)
+        return found
+
+    @cached_property
+    def doctor(self) -> Doctor:
+        outputs = [info.name for info in self.source.model.graph.output]
+        for name in self.settings.only_outputs:
+            if name not in outputs:
+                raise InputError(
+                    f"--only-output: {self.settings.model_name} has no output {name!r}."
+                    f"{suggestion(name, outputs)} Its outputs: {', '.join(outputs[:20])}."
+                )
+        return Doctor(self.observer, self.settings.only_outputs, self.warn)
+
+    @cached_property
+    def _trials(self) -> Iterator[Trial]:
+        given = self.settings
+        sets = input_sets(
+            self.source,
+            self.store,
+            inputs=given.inputs,
+            shapes=given.shapes,
+            ranges=given.ranges,
+            seed=given.seed,
+        )
+        return map(self._trial, sets)
+
+    def _trial(self, inputs: InputSet) -> Trial:
+        case = Case(self.source.model, inputs.values, self.store)
+        if inputs.overrides:  # they take the place of the defaults that they override
+            model = case.copy_model()
+            for tensor in model.graph.initializer:
+                name = tensor.name
+                for value in tensors_in(inputs.overrides.get(name)):
+                    tensor.CopyFrom(value)
+                    tensor.name = name
+            case = case.with_model(model)
+        return Trial(case, inputs.origin, inputs.generated, inputs.notes, inputs.position)
+
+    def _warn_of_caveats(self, case: Case) -> None:
+        rig, setup = self.observer.rig, self.setup
+        assert setup.reference is not None
+        sides = ((setup.backend, rig.warm(0)), (setup.reference, rig.helper(setup.reference)))
+        for backend, runner in sides:
+            if isinstance(backend, Spec) and "caveats" in runner.traits.hooks:
+                with model_file(case) as path:
+                    for caveat in runner.call("caveats", str(path), dict(backend.options)) or ():
+                        self.warn(str(caveat))
+
+
+@contextlib.contextmanager
+def open_session(settings: Settings, listener: Listener) -> Iterator[Session]:
+    """On the way out, every process is ended and every temporary file removed."""
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(contextlib.closing(Scratch()))
+        limit = settings.memory_limit and settings.memory_limit * 2**20
+        host = Host(scratch, limit, lambda text: listener(BackendOutput(text)))
+        store = Store(scratch.folder / "store")
+        listener(Phase("load"))
+        path = _model_path(settings, scratch.folder)
+        # A plain model file cannot name a backend, so the workers can start while it is read.
+        observer = _start(settings, host, stack) if path.suffix == ".onnx" else None
+        source = open_source(path, store, scratch.folder)
+        if source.result:
+            settings, observer = inherit(settings, source.result), None
+        observer = observer or _start(settings, host, stack)
+        session = Session(settings, source, store, observer, listener, [])
+        for note in source.notes:
+            session.warn(note)
+        yield session
+
+
+def _model_path(settings: Settings, scratch: Path) -> Path:
+    if isinstance(settings.model, str | os.PathLike):
+        return Path(settings.model)
+    if not isinstance(settings.model, onnx.ModelProto):
+        raise InputError(f"The model must be a path or a ModelProto, not {settings.model!r:.60}.")
+    path = scratch / "model.onnx"
+    path.write_bytes(settings.model.SerializeToString())
+    return path
+
+
+def _start(settings: Settings, host: Host, stack: contextlib.ExitStack) -> Observer:
+    backend = _backend_under_test(settings)
+    reference = _resolved(settings.reference) if settings.reference else plain_onnxruntime(backend)
+    setup = Setup(
+        backend,
+        reference,
+        host,
+        Tolerances(settings.rtol, settings.atol),
+        settings.repeat,
+        settings.reduce_rounding,
+    )
+    setup.limits = Limits(settings.timeout)
+    observer = Observer(setup)
+    stack.callback(observer.rig.close)
+    observer.rig.warm(0)
+    observer.rig.helper(reference)
+    return observer
+
+
+def _backend_under_test(settings: Settings) -> Backend:
+    if settings.check_command:
+        rules = tuple(settings.fail_codes), tuple(settings.fail_patterns)
+        return CheckCommand(tuple(map(os.fspath, settings.check_command)), *rules)
+    if settings.ask:
+        return Person(settings.ask)
+    return _resolved(settings.backend or DEFAULT_BACKEND)
+
+
+def _resolved(choice: BackendChoice) -> Backend:
+    return choice if callable(choice) else parse_spec(choice)

@@ -1,0 +1,76 @@
+"""Checks the files that were written, in a fresh process, as their reader will."""
+
+import sys
+from pathlib import Path
+
+from reducer.backends.process import Child, Overrun
+from reducer.backends.spec import Spec
+from reducer.backends.worker import backend_environment
+from reducer.files.inputs import read_data_set
+from reducer.files.source import open_source
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.dataflow import Dataflow
+from reducer.oracle.identity import Target, same_failure
+from reducer.oracle.observer import Observer
+from reducer.report.reproducer import DATA_SET, Reproducer, local_options
+
+START_SECONDS = 120  # for each of the script's processes, beyond the limits that it enforces itself
+
+
+class Verification:
+    """Starts at once, so that other work can go on beside it."""
+
+    def __init__(self, observer: Observer, folder: Path, reproducer: Reproducer) -> None:
+        self._observer, self._folder, self._reproducer = observer, folder, reproducer
+        self._script: Child | None = None
+        setup = observer.setup
+        if isinstance(spec := setup.backend, Spec):
+            options = [f"{key}={value}" for key, value in local_options(spec).items()]
+            argv = [spec.python or sys.executable, str(folder.absolute() / "repro.py"), *options]
+            home = setup.host.scratch.new_path("verify")
+            home.mkdir()
+            env = {**backend_environment(spec), **dict.fromkeys(("TMPDIR", "TEMP"), str(home))}
+            self._script = Child(argv, setup.host, env, home)
+
+    def objection(self) -> str:
+        """Why the files do not show the failure; empty if they do."""
+        if self._script is None:
+            return self._read_back()
+        case, plan, limits = (
+            self._reproducer.case,
+            self._reproducer.plan,
+            self._observer.setup.limits,
+        )
+        each = START_SECONDS + limits.compile(case) + plan.runs * limits.run(case, compiles=True)
+        try:
+            code = self._script.wait(plan.trials * each)
+        except Overrun as overrun:
+            return f"repro.py gave {overrun}"
+        said = self._script.output.strip()
+        if code == 1 and said.endswith("The bug is present."):
+            return ""
+        return f"repro.py exits with {code}: {said[-600:]}"
+
+    def cancel(self) -> None:
+        if self._script:
+            self._script.end()
+
+    def _read_back(self) -> str:
+        """With no adapter to run, the files are loaded again and given to the user's own judge."""
+        observer, written = self._observer, self._reproducer
+        if observer.rig.traits.asks:
+            return ""
+        store = written.case.store
+        model = open_source(
+            self._folder / "model.onnx", store, observer.setup.host.scratch.folder
+        ).model
+        inputs = read_data_set(
+            self._folder / DATA_SET, walk.fed_inputs(model.graph), "input", store
+        )
+        case = Case(model, inputs, store)
+        seen = observer.look(case, written.plan).failure
+        target = Target(written.failure)
+        if seen and same_failure(target, Dataflow(model.graph), case, seen, exact=False):
+            return ""
+        return f"read back from its files, the case {'fails differently' if seen else 'passes'}"

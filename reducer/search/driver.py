@@ -1,0 +1,257 @@
+"""The one search loop. Step mode, resuming and parallel runs are all ways of calling it."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from reducer.graph.case import Case
+from reducer.graph.recording import Recording
+from reducer.oracle.cure import find_cure
+from reducer.oracle.failure import Failure
+from reducer.oracle.flakiness import flaky_target
+from reducer.oracle.gate import Answer, Verdict, judge
+from reducer.oracle.identity import Target
+from reducer.oracle.observer import Observer
+from reducer.oracle.probe import locate
+from reducer.oracle.repeats import ONCE, THRICE
+from reducer.search.events import Listener, Note, Phase, Tried
+from reducer.search.lookahead import Lookahead
+from reducer.search.passes.table import PASSES, Pass, Stage
+from reducer.search.proposal import Cursor, Edit, Proposal, Scene
+from reducer.search.state import State, Step
+
+_BY_NAME = {each.name: each for each in PASSES}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What the next step will try."""
+
+    pass_name: str
+    proposal: Proposal
+    candidate: Case
+
+
+class Driver:
+    """An interrupted call leaves `state` as it was, or fully moved on."""
+
+    def __init__(
+        self,
+        observer: Observer,
+        state: State,
+        passes: Sequence[Pass],
+        listener: Listener = lambda event: None,
+        lookahead: Lookahead | None = None,
+    ) -> None:
+        self.observer, self.state, self.passes = observer, state, passes
+        self.history: list[State] = []
+        """The state before each adoption and each command, oldest first."""
+        self.other_failures: dict[tuple[object, ...], Failure] = {}
+        self._listener, self._lookahead = listener, lookahead
+        self._scene: Scene | None = None
+        self._refused: set[tuple[str, bool]] = set()
+        self._next: tuple[State, Attempt] | None = None
+
+    @property
+    def scene(self) -> Scene:
+        state, scene = self.state, self._scene
+        known = (state.target.failure.outputs, state.focus or (), state.pinned)
+        if scene is None or scene.case is not state.case:
+            recorder, traits = self.observer.recorder, self.observer.rig.traits
+            recording = recorder.record(state.case)
+            scene = Scene(recording, recorder.evaluate, *known, traits.constant_shapes)
+            self._refused.clear()
+        elif (scene.wrong_outputs, scene.focus, scene.pinned) != known:
+            scene = Scene(scene.recording, scene.evaluate, *known, scene.constant_shapes)
+        self._scene = scene
+        return scene
+
+    def run(self) -> None:
+        while self.step():
+            pass
+
+    def peek(self) -> Attempt | None:
+        """The next candidate worth a check; None at the fixed point."""
+        if self._next and self._next[0] is self.state:
+            return self._next[1]
+        if self.state.focus is None:
+            self._locate()
+        while True:
+            state = self.state
+            if state.pass_name:
+                for attempt in self._attempts(state.pass_name, state.cursor):
+                    self._next = state, attempt
+                    return attempt
+            state = state.after_sweep(self.passes)
+            rewriting = state.pass_name is None or _BY_NAME[state.pass_name].stage > Stage.NODES
+            self.state = self._settled(state) if rewriting and not state.target.settled else state
+            if self.state.pass_name is None and self.state.spent == state.spent:
+                return None
+
+    def step(self) -> Tried | None:
+        attempt = self.peek()
+        if attempt is None:
+            return None
+        proposal, started = attempt.proposal, time.monotonic()
+        self._look_ahead(attempt)
+        candidate, verdict = self._ask(proposal.edit, attempt.candidate)
+        if self._lookahead:
+            self._lookahead.note_check(time.monotonic() - started)
+        before = self.state
+        if verdict.target:
+            self._adopt(
+                attempt.pass_name, proposal.edit, candidate, verdict.target, proposal.if_taken
+            )
+        else:
+            self._refused.add((attempt.candidate.digest, proposal.edit.exact))
+            self.state = replace(before, cursor=proposal.if_refused)
+        return self._announce(attempt.pass_name, proposal.edit, verdict, before.case)
+
+    def submit(self, edit: Edit) -> Tried:
+        """A user's own edit. It need not be smaller, but passes the same gate."""
+        before, candidate = self.state, edit.build()
+        if candidate is None:
+            verdict = Verdict(Answer.CANNOT_TELL, "no valid model would be left")
+        elif reason := self._objection(edit, candidate):
+            verdict = Verdict(Answer.CANNOT_TELL, reason)
+        else:
+            candidate, verdict = self._ask(edit, candidate)
+            if verdict.target:
+                self._adopt("user", edit, candidate, verdict.target, ())
+                self.state = self.state.restarted()
+        return self._announce("user", edit, verdict, before.case)
+
+    def pin(self, names: Collection[str]) -> None:
+        self._command(replace(self.state, pinned=self.state.pinned | set(names)).restarted())
+
+    def select(self, pass_name: str) -> None:
+        """Sweep with this pass next."""
+        self._command(replace(self.state, pass_name=pass_name, cursor=(), productive=False))
+
+    def undo(self) -> bool:
+        """Back to before the last adoption or command."""
+        if not self.history:
+            return False
+        self.state = self.history.pop()
+        self._refused.clear()
+        return True
+
+    def retarget(self, target: Target) -> None:
+        """Start over on the best case, since the failure turned out to be other than thought."""
+        self.state = replace(self.state, target=target).restarted()
+        self._refused.clear()
+
+    def _command(self, state: State) -> None:
+        self.history.append(self.state)
+        self.state = state
+
+    def _attempts(self, pass_name: str, cursor: Cursor) -> Iterator[Attempt]:
+        """What the pass tries from here on, if all is refused."""
+        scene, propose = self.scene, _BY_NAME[pass_name].propose
+        while proposal := propose(scene, cursor):
+            cursor, candidate = proposal.if_refused, proposal.edit.build()
+            if candidate is None or (candidate.digest, proposal.edit.exact) in self._refused:
+                continue
+            if self._is_progress(proposal.edit, candidate):
+                yield Attempt(pass_name, proposal, candidate)
+
+    def _is_progress(self, edit: Edit, candidate: Case) -> bool:
+        return candidate.smaller_than(self.state.case) and not self._objection(edit, candidate)
+
+    def _objection(self, edit: Edit, candidate: Case) -> str:
+        if lost := self.state.pinned and sorted(self.state.pinned - candidate.node_names):
+            return f"{lost[0]} is pinned"
+        if self.observer.rig.traits.own_inputs and not edit.exact:
+            return "the check brings its own inputs, so values must stay as they are"
+        return ""
+
+    def _ask(self, edit: Edit, candidate: Case) -> tuple[Case, Verdict]:
+        verdict = self._judge(edit, candidate)
+        if verdict.answer is Answer.CANNOT_TELL and edit.otherwise:
+            other = edit.otherwise()
+            if other and other.digest != candidate.digest and self._is_progress(edit, other):
+                return other, self._judge(edit, other)
+        return candidate, verdict
+
+    def _judge(self, edit: Edit, candidate: Case) -> Verdict:
+        if self._lookahead:
+            self._lookahead.collect(candidate)
+        best, target = self.scene.recording, self.state.target
+        verdict = judge(self.observer, best, target, candidate, exact=edit.exact)
+        if other := verdict.other:
+            classes = sorted({each.category for each in other.wrong})
+            self.other_failures.setdefault((other.kind, other.pattern, *classes), other)
+        return verdict
+
+    def _adopt(self, name: str, edit: Edit, case: Case, target: Target, cursor: Cursor) -> None:
+        before = self.state
+        step = Step(name, edit.summary, case.nodes, case.bytes, self.observer.setup.ledger.checks)
+        state = before.adopting(case, target, cursor, step)
+        if target.failure.kind != before.target.failure.kind:
+            self._listener(Note(f"The failure is now seen as: {target.failure}"))
+            state = state.restarted()
+        self._command(state)
+        if self._lookahead:
+            self._lookahead.abandon()
+
+    def _announce(self, pass_name: str, edit: Edit, verdict: Verdict, before: Case) -> Tried:
+        checks = self.observer.setup.ledger.checks
+        tried = Tried(pass_name, edit.summary, verdict, before, self.state.case, checks)
+        self._listener(tried)
+        return tried
+
+    def _look_ahead(self, attempt: Attempt) -> None:
+        lookahead, target = self._lookahead, self.state.target
+        steady = target.plan == ONCE and target.failure.symptom != "hang"
+        if lookahead and lookahead.worthwhile and steady:
+            following = self._attempts(attempt.pass_name, attempt.proposal.if_refused)
+            ahead = [attempt, *islice(following, lookahead.lanes)]
+            lookahead.start(each.candidate for each in ahead)
+
+    def _locate(self) -> None:
+        """Find a focus to grow from, and hold the failure to that place while it is large."""
+        state = self.state
+        target, focus = state.target, _named_nodes(self.scene.recording, state.target.failure)
+        if target.failure.wrong and any(each.name == "grow" for each in self.passes):
+            self._listener(Phase("locate"))
+            if found := locate(self.observer, self.scene.recording, target):
+                focus = found.region
+                # A faint first difference may be beside the point, so it holds nothing.
+                if found.tensor.margin > 1 or target.failure.margin <= 1:
+                    target = replace(target, suspects=_with_sources(self.scene.recording, focus))
+        self.state = replace(state, target=target, focus=focus)
+        self._listener(Phase("reduce"))
+
+    def _settled(self, state: State) -> State:
+        """Now that checks are cheap, look hard for flakiness, and pin the cure."""
+        observer, target = self.observer, state.target
+        steady = not (target.failure.flaky or target.failure.symptom == "hang")
+        if steady and not observer.rig.traits.asks:
+            seen = observer.observe(state.case, THRICE).failure
+            if seen is None or seen.flaky:
+                flaky = flaky_target(observer, state.case, seen or target.failure)
+                self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
+                return replace(state, target=flaky).restarted()
+        cure = find_cure(observer, state.case, target)
+        state = replace(state, target=replace(target, suspects=(), settled=True, cure=cure))
+        # Settling admits what was refused before: an error's cause, or a cut without the suspects.
+        self._refused.clear()
+        return state.restarted()
+
+
+def _named_nodes(recording: Recording, failure: Failure) -> tuple[str, ...]:
+    """The nodes that a fault's message names, or else the only ones of the operator it blames."""
+    if failure.fault is None:
+        return ()
+    flow, line = recording.flow, failure.fault.headline
+    quoted = {word.strip("'\"`,.;") for word in line.replace("Name:", " ").split()}
+    named = [name for name in flow.operations if name in quoted and not name.isalpha()]
+    blamed = [name for name in flow.operations if flow.nodes[name].op_type in failure.blamed]
+    return tuple(named or blamed[: len(blamed) == 1 or failure.unsupported])
+
+
+def _with_sources(recording: Recording, nodes: tuple[str, ...]) -> tuple[str, ...]:
+    """A difference can start within the tolerance, so the nodes just before are suspects too."""
+    layers = islice(recording.flow.by_distance(nodes, upstream=True), 3)
+    return tuple(name for layer in layers for name in layer) or nodes

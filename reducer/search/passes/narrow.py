@@ -1,0 +1,86 @@
+"""Passes that keep a small part of a large graph. Small candidates are cheap, so they go first."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+from reducer.graph.cut import DEFAULT_STYLE, CutStyle, cut
+from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
+
+NEIGHBOURHOODS = (1, 2, 4, 12, 32, 100, 300, 1000, 3000)
+_DONE = (len(NEIGHBOURHOODS) * 2,)
+
+
+def keeping(
+    scene: Scene, nodes: Iterable[str], summary: str, style: CutStyle = DEFAULT_STYLE
+) -> Edit:
+    """The cut down to `nodes` and the pinned ones."""
+    recording = scene.recording
+    keep = {*nodes, *(scene.pinned & recording.flow.nodes.keys())}
+    static = replace(style, symbolic=False, constant_shapes=True)
+    return Edit(
+        summary,
+        lambda: cut(recording, keep, style),
+        exact=True,
+        otherwise=lambda: cut(recording, keep, static),
+    )
+
+
+def _neighbourhoods(scene: Scene) -> Iterator[Edit]:
+    flow = scene.recording.flow
+    focus = [name for name in scene.focus if name in flow.digraph]
+    if not focus:
+        return
+    sizes = [size for size in NEIGHBOURHOODS if size <= max(2, len(flow.operations) // 3)]
+
+    def nearest(first: list[str], *, upstream: bool) -> list[str]:
+        layers = flow.by_distance(focus[:1], upstream=upstream)
+        return list(dict.fromkeys(islice(chain(first, chain.from_iterable(layers)), 2 * sizes[-1])))
+
+    behind, around = nearest(focus, upstream=True), nearest([], upstream=False)
+    for size in sizes:
+        yield keeping(scene, behind[:size], f"keep {size} nodes up to {focus[0]}")
+        # The culprit need not be an ancestor, and a right node after the wrong one may be needed.
+        if size > 4:
+            yield keeping(scene, around[:size], f"keep {size} nodes around {focus[0]}")
+
+
+_each_neighbourhood = each_of(_neighbourhoods)
+
+
+def grow(scene: Scene, cursor: Cursor) -> Proposal | None:
+    """Ever larger neighbourhoods of the focus, until one fails."""
+    proposal = _each_neighbourhood(scene, cursor)
+    return proposal and replace(proposal, if_taken=_DONE)
+
+
+@each_of
+def slice_back(scene: Scene) -> Iterator[Edit]:
+    """What one wrong output is computed from; then all that it is connected to."""
+    flow = scene.recording.flow
+    for output in scene.wrong_outputs[:2]:
+        cone = flow.cone([output])
+        part = next((part for part in flow.components() if flow.producer.get(output) in part), cone)
+        for nodes, relation in ((cone, "behind"), (part, "connected to")):
+            # A large candidate that saves little is not worth its compile: `delete` does better.
+            if len(nodes) <= max(30, 0.75 * len(flow.nodes)):
+                yield keeping(scene, nodes, f"keep what is {relation} {output}")
+
+
+def bisect(scene: Scene, cursor: Cursor) -> Proposal | None:
+    """The shortest prefix that fails, then its last nodes alone: the fewest checks, if large ones.
+
+    The cursor holds the longest prefix known to work, and how many last nodes to try next.
+    """
+    nodes = scene.recording.flow.operations
+    works, last = cursor or (0, 1)
+    if works + 1 < len(nodes):
+        middle = (works + len(nodes)) // 2
+        edit = keeping(scene, nodes[:middle], f"keep the first {middle} nodes")
+        return Proposal(edit, (middle, 1), (works, 1))
+    if last >= len(nodes):
+        return None
+    layers = scene.recording.flow.by_distance(nodes[-1:], upstream=True)
+    nearest = list(islice(chain.from_iterable(layers), last))
+    edit = keeping(scene, nearest, f"keep {len(nearest)} nodes up to {nodes[-1]}")
+    return Proposal(edit, (works, last * 2), (works, len(nodes)))

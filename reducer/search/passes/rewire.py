@@ -1,0 +1,129 @@
+"""Passes that change who reads what. They reach bugs that any plain deletion loses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import permutations
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+from onnx.defs import OpSchema
+
+from reducer.graph.case import Case
+from reducer.graph.operands import structural_operands
+from reducer.graph.recording import Recording
+from reducer.graph.surgery import finish
+from reducer.search.chunks import listed, sweep_chunks
+from reducer.search.passes.delete import removable
+from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
+
+MOST_MERGED = 12  # pairs of inputs grow quadratically
+_Option = OpSchema.FormalParameterOption
+
+
+def redirected(recording: Recording, renames: Mapping[str, str]) -> Case | None:
+    """The case with the readers of each key reading its value."""
+    case = recording.case
+    return finish(case, case.copy_model(), renames, known=recording.computed)
+
+
+def bypass_runs(scene: Scene, cursor: Cursor) -> Proposal | None:
+    """Bypasses many nodes at once, so that a long way between two culprits goes in few checks."""
+    recording = scene.recording
+    twins = {
+        name: found
+        for name in removable(scene)
+        if (found := next(iter(_stand_ins(recording, name, same_shape=True)), None))
+    }
+
+    def remove(nodes: Sequence[str]) -> Edit:
+        renames: dict[str, str] = {}
+        for result, operand in map(twins.__getitem__, nodes):
+            renames[result] = renames.get(operand, operand)
+        return Edit(f"bypass {listed(nodes)}", partial(redirected, recording, renames))
+
+    return sweep_chunks(list(twins), cursor, remove)
+
+
+def bypasses(scene: Scene) -> Iterator[Edit]:
+    recording = scene.recording
+    for name in removable(scene):
+        for result, operand in _stand_ins(recording, name, same_shape=False):
+            build = partial(redirected, recording, {result: operand})
+            yield Edit(f"bypass {name} to {operand}", build)
+
+
+bypass = each_of(bypasses)
+
+
+def drop_outputs(scene: Scene, cursor: Cursor) -> Proposal | None:
+    def without(names: Sequence[str]) -> Case | None:
+        model = scene.case.copy_model()
+        for at in sorted(map(scene.case.output_names.index, names), reverse=True):
+            del model.graph.output[at]
+        return finish(scene.case, model, known=scene.recording.computed)
+
+    def remove(names: Sequence[str]) -> Edit:
+        what = f"the output {names[0]}" if len(names) == 1 else f"{len(names)} outputs"
+        return Edit(f"drop {what}", partial(without, names), exact=True)
+
+    return sweep_chunks(list(dict.fromkeys(scene.case.output_names)), cursor, remove)
+
+
+@each_of
+def drop_operands(scene: Scene) -> Iterator[Edit]:
+    def without(name: str, position: int, variadic: bool) -> Case | None:
+        model = scene.case.copy_model()
+        operands = model.graph.node[scene.recording.flow.position[name]].input
+        operands[position : position + 1] = [] if variadic else [""]
+        while operands and not operands[-1]:
+            del operands[-1]
+        return finish(scene.case, model)
+
+    for name, node in scene.recording.flow.nodes.items():
+        for position, variadic in _droppable(node, scene.case):
+            summary = f"drop the operand {node.input[position]} of {name}"
+            yield Edit(summary, partial(without, name, position, variadic))
+
+
+@each_of
+def merge_inputs(scene: Scene) -> Iterator[Edit]:
+    inputs = [info for info in scene.case.model.graph.input if info.name in scene.case.inputs]
+    for kept, dropped in permutations(inputs[:MOST_MERGED], 2):
+        if kept.type == dropped.type:
+            build = partial(redirected, scene.recording, {dropped.name: kept.name})
+            yield Edit(f"feed {kept.name} in place of {dropped.name}", build)
+
+
+def _stand_ins(recording: Recording, name: str, *, same_shape: bool) -> list[tuple[str, str]]:
+    """(result, operand) pairs of one type, with the operands that are not constant first."""
+    flow = recording.flow
+    outputs = recording.case.output_names
+    used = [each for each in flow.writes[name] if each in flow.consumers or each in outputs]
+    operands = set(flow.reads[name]) - set(structural_operands(flow.nodes[name]))
+    if len(used) != 1 or not recording.has(used[0]):
+        return []
+    result, pairs = recording.value(used[0]), []
+    for operand in dict.fromkeys(flow.reads[name]):
+        value = recording.value(operand) if operand in operands and recording.has(operand) else None
+        if isinstance(result, np.ndarray) and isinstance(value, np.ndarray):
+            fits = value.shape == result.shape or not same_shape
+            if fits and value.dtype == result.dtype:
+                pairs.append((used[0], operand))
+    return sorted(pairs, key=lambda pair: pair[1] in recording.constants)
+
+
+def _droppable(node: NodeProto, case: Case) -> Iterator[tuple[int, bool]]:
+    """(position, whether it is variadic) for each operand that the schema lets go."""
+    versions = {each.domain: each.version for each in case.model.opset_import}
+    try:
+        formals = onnx.defs.get_schema(node.op_type, versions[node.domain], node.domain).inputs
+    except (onnx.defs.SchemaError, KeyError):
+        return
+    for position, operand in enumerate(node.input if formals else ()):
+        formal = formals[min(position, len(formals) - 1)]
+        spare = len(node.input) - (len(formals) - 1) > max(formal.min_arity, 1)
+        if formal.option == _Option.Optional and operand:
+            yield position, False
+        elif formal.option == _Option.Variadic and formal.is_homogeneous and spare:
+            yield position, True

@@ -1,0 +1,78 @@
+"""Every pass, in the order in which the driver tries them: cheap, large gains first."""
+
+import enum
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from reducer.backends.runner import Traits
+from reducer.backends.spec import suggestion
+from reducer.errors import InputError
+from reducer.search.passes import control_flow, delete, escape, narrow, rewire, shapes, tidy, values
+from reducer.search.proposal import Propose
+
+
+class Stage(enum.IntEnum):
+    OPENING = 0
+    """Runs once, on the user's model."""
+    NODES = 1
+    """Cuts only. When these have nothing left to offer, the failure's cure is pinned."""
+    REWRITE = 2
+    ESCAPE = 3
+    """Dear: runs only when no other pass has anything left."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    stage: Stage
+    propose: Propose
+    sentence: str
+
+
+_ROWS = (
+    ("bisect", Stage.OPENING, narrow.bisect, "Find the shortest prefix that fails (for --manual)."),
+    ("grow", Stage.OPENING, narrow.grow, "Keep ever more nodes around the first wrong one."),
+    ("slice", Stage.NODES, narrow.slice_back, "Keep only what a wrong output depends on."),
+    ("delete", Stage.NODES, delete.delete, "Delete halves, quarters... then single nodes."),
+    ("unwrap", Stage.REWRITE, control_flow.unwrap, "Lift a body out of its If, Loop or call."),
+    ("fold", Stage.REWRITE, delete.fold_constants, "Replace constant subgraphs by their values."),
+    ("outputs", Stage.REWRITE, rewire.drop_outputs, "Drop outputs."),
+    ("shortcut", Stage.REWRITE, rewire.bypass_runs, "Bypass whole runs of nodes."),
+    ("bypass", Stage.REWRITE, rewire.bypass, "Wire a node's consumers to one of its operands."),
+    ("recut", Stage.REWRITE, delete.recut, "Delete nodes, declaring the cut in other ways."),
+    ("bodies", Stage.REWRITE, control_flow.reduce_bodies, "Reduce inside bodies and functions."),
+    ("trips", Stage.REWRITE, control_flow.fewer_trips, "Run a Loop or Scan fewer times."),
+    ("operands", Stage.REWRITE, rewire.drop_operands, "Drop optional and variadic operands."),
+    ("tidy", Stage.REWRITE, tidy.tidy, "Drop default attributes, metadata and what is unused."),
+    ("shapes", Stage.REWRITE, shapes.shrink_shapes, "Shrink sizes that are tied together."),
+    ("axes", Stage.REWRITE, shapes.drop_axes, "Drop axes."),
+    ("merge", Stage.REWRITE, rewire.merge_inputs, "Feed one input in place of another."),
+    ("values", Stage.REWRITE, values.simplify_values, "Use zeros, ones and small integers."),
+    ("pairs", Stage.ESCAPE, escape.pairs, "Delete or bypass two nodes at once."),
+    ("sidestep", Stage.ESCAPE, escape.sidestep,
+     "Reorder or add an output, or swap input and constant, so that a node can go."),
+)  # fmt: skip
+PASSES = tuple(Pass(*row) for row in _ROWS)
+
+
+def require_known(names: Collection[str]) -> None:
+    known = [each.name for each in PASSES]
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"Unknown pass {name!r}.{suggestion(name, known)} The passes: {', '.join(known)}."
+            )
+
+
+def choose_passes(
+    traits: Traits, only: Collection[str] = (), skip: Collection[str] = ()
+) -> tuple[Pass, ...]:
+    """Those that the user names; or else those worth their checks on this backend."""
+
+    def by_default(each: Pass) -> bool:
+        if traits.asks:
+            return each.name in ("bisect", "delete", "unwrap")
+        return each.name != "bisect" and not (traits.slow_compile and each.stage is Stage.ESCAPE)
+
+    chosen = (each for each in PASSES if (each.name in only if only else by_default(each)))
+    return tuple(each for each in chosen if each.name not in skip)

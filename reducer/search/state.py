@@ -1,0 +1,70 @@
+"""The whole state of a search, and the schedule by which it moves from pass to pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from reducer.graph.case import Case
+from reducer.oracle.identity import Target
+from reducer.search.passes.table import PASSES, Pass, Stage
+from reducer.search.proposal import Cursor
+
+_OPENING = frozenset(each.name for each in PASSES if each.stage is Stage.OPENING)
+
+
+@dataclass(frozen=True)
+class Step:
+    """An adopted edit, for the record."""
+
+    pass_name: str
+    summary: str
+    nodes: int
+    bytes: int
+    checks: int
+
+
+@dataclass(frozen=True)
+class State:
+    case: Case
+    target: Target
+    pinned: frozenset[str] = frozenset()
+    focus: tuple[str, ...] | None = None
+    """None until the failure has been located."""
+    pass_name: str | None = None
+    cursor: Cursor = ()
+    productive: bool = False
+    """The current sweep changed the case, so its earlier refusals may no longer hold."""
+    spent: frozenset[str] = frozenset()
+    """The passes that have nothing to offer on this very case."""
+    steps: tuple[Step, ...] = ()
+
+    def adopting(self, case: Case, target: Target, cursor: Cursor, step: Step) -> "State":
+        return replace(
+            self,
+            case=case,
+            target=target,
+            cursor=cursor,
+            productive=True,
+            spent=self.spent & _OPENING,
+            steps=(*self.steps, step),
+        )
+
+    def restarted(self) -> "State":
+        """For when refusals so far mean nothing: the target or the user changed something."""
+        spent = self.spent & _OPENING
+        return replace(self, pass_name=None, cursor=(), productive=False, spent=spent)
+
+    def after_sweep(self, passes: Sequence[Pass]) -> "State":
+        """The next pass that may have something; `pass_name` is None if there is none."""
+        spent = self.spent
+        if self.pass_name and (not self.productive or self.pass_name in _OPENING):
+            spent |= {self.pass_name}
+        names = [each.name for each in passes]
+        start = names.index(self.pass_name) + 1 if self.pass_name in names else 0
+        waiting = [each for each in (*passes[start:], *passes[:start]) if each.name not in spent]
+
+        def urgency(each: Pass) -> int:
+            # Once settled, the ordinary passes take turns; before that, cuts go on to their end.
+            return max(each.stage, Stage.REWRITE) if self.target.settled else each.stage
+
+        chosen = min(waiting, key=urgency).name if waiting else None
+        return replace(self, pass_name=chosen, cursor=(), productive=False, spent=spent)
