@@ -21,7 +21,7 @@ OPTIONS = {
 SLOW_COMPILE = True
 
 DEVICES = {"cuda": "cuda", "rocm": "hip", "vulkan-spirv": "vulkan", "metal-spirv": "metal"}
-# Those that this release of iree-compile lacks are left out.
+KEEP_FLOAT64 = ("--iree-input-demote-f64-to-f32=false", "--iree-opt-demote-f64-to-f32=false")
 SWITCHES = (
     "--iree-dispatch-creation-fuse-multi-use=false",
     "--iree-flow-fuse-multi-use=false",
@@ -51,7 +51,7 @@ class Compiled(NamedTuple):
 def version(options: Options) -> str:
     import iree.compiler.extras.onnx_importer
     import iree.compiler.version
-    import iree.runtime  # noqa: F401
+    import iree.runtime
 
     if options.keys() & {"target", "cpu", "flags"}:
         _check_flags(options)
@@ -112,10 +112,27 @@ def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
     ]
 
 
+def caveats(model: str, options: Options) -> list[str]:
+    """IREE reads these older operators as if they were opset 13's."""
+    import onnx
+
+    proto = onnx.load(model, load_external_data=False)
+    if all(opset.version >= 13 for opset in proto.opset_import if opset.domain in ("", "ai.onnx")):
+        return []
+    found = []
+    nodes = list(proto.graph.node)
+    for node in nodes:
+        values = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
+        if node.op_type == "Hardmax" and values.get("axis") != -1:
+            found.append("IREE gives Hardmax one axis, even before opset 13.")
+        if node.op_type == "Split" and len(set(values.get("split", []))) > 1:
+            found.append("IREE ignores the sizes of a Split before opset 13.")
+    return [f"{text} Convert the model to a newer opset." for text in dict.fromkeys(found)]
+
+
 def switches(model: str, options: Options) -> list[str]:
-    known = subprocess.run([_compiler(), "--help-hidden"], capture_output=True, text=True).stdout
-    names = set(re.findall(r"--[\w-]+", known))
-    return [s for s in SWITCHES if s.partition("=")[0] in names and s not in _flags(options)]
+    return [flag for flag in _known(SWITCHES) if flag not in _flags(options)]
 
 
 def switch_off(options: Options, names: list[str]) -> Options:
@@ -183,6 +200,14 @@ def _compiler() -> str:
     return str(find_tool("iree-compile"))
 
 
+@functools.cache
+def _known(flags: tuple[str, ...]) -> list[str]:
+    """Those of the flags that this release of iree-compile has."""
+    text = subprocess.run([_compiler(), "--help"], capture_output=True).stdout
+    names = set(re.findall(r"--[\w-]+", text.decode(errors="replace")))
+    return [flag for flag in flags if flag.partition("=")[0] in names]
+
+
 def _override(flags: list[str], others: list[str]) -> list[str]:
     replaced = {flag.partition("=")[0] for flag in others}
     return [flag for flag in flags if flag.partition("=")[0] not in replaced] + others
@@ -197,7 +222,7 @@ def _own_flags(options: Options) -> list[str]:
 
 def _flags(options: Options) -> list[str]:
     target = options.get("target", "llvm-cpu")
-    flags = [f"--iree-hal-target-backends={target}", "--iree-input-demote-f64-to-f32=false"]
+    flags = [f"--iree-hal-target-backends={target}", *_known(KEEP_FLOAT64)]
     if target == "llvm-cpu":
         flags.append(f"--iree-llvmcpu-target-cpu={options.get('cpu', 'generic')}")
     return _override(flags, _own_flags(options))
@@ -275,9 +300,7 @@ def _compiler_error(returncode: int, log: str, source: str) -> Exception:
     """An exception whose first line has the cause and the ONNX operator, and the log below it."""
     # Beyond 255 is an exception code of Windows.
     if not 0 < returncode < 256:
-        assertion = re.search(r"Assertion .*|LLVM ERROR.*|UNREACHABLE.*", log)
-        reason = assertion[0] if assertion else "iree-compile crashed"
-        stderr = f"{reason}\n{log[:4000]}"
+        stderr = f"{_crash_reason(log)}\n{log[:4000]}"
         return subprocess.CalledProcessError(-abs(returncode), ["iree-compile"], stderr=stderr)
     error = re.search(r"^(?:model\.mlir:(\d+):\d+: |.*?)error: (.*)", log, re.MULTILINE)
     if not error:
@@ -292,8 +315,20 @@ def _compiler_error(returncode: int, log: str, source: str) -> Exception:
     return (NotImplementedError if limit else RuntimeError)(f"{blamed}{reason}\n{log[:4000]}")
 
 
+def _crash_reason(log: str) -> str:
+    """The failed assertion, or else the function that the signal interrupted."""
+    if assertion := re.search(r"Assertion .*|LLVM ERROR.*|UNREACHABLE.*", log):
+        return assertion[0]
+    frames = re.findall(r"#\d+ 0x\w+ (\w.*)", log.replace("(anonymous namespace)::", ""))
+    for frame in frames:
+        if not re.search(r"llvm::sys::|SignalHandler|^(_|raise|abort|gsignal|pthread)", frame):
+            place = [re.split(r"[(<]", frame)[0].strip(), *re.findall(r"(\w+\.cpp):\d", frame)]
+            return f"iree-compile crashed in {' of '.join(place)}"
+    return "iree-compile crashed"
+
+
 def _runtime_error(error: Exception) -> Exception:
-    reason = re.sub(r"\S+\.cc?:\d+: ", "", str(error))
+    reason = re.sub(r"\S+\.cc?:\d+: ", "", str(error)).replace("; while ", "\nwhile ")
     return (NotImplementedError if "UNIMPLEMENTED" in reason else RuntimeError)(reason)
 
 

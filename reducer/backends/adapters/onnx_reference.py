@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def _classify(error: Exception) -> Exception:
             break
         cause = cause.__cause__
     # The list of everything that is known follows the first sentence.
-    reason = str(cause).split(", known functions")[0].split(" in\n")[0]
+    reason = re.split(r", known functions| in\n|\. Did you recompile", str(cause))[0]
     lacking = isinstance(cause, NotImplementedError | ImportError) or "No implementation" in reason
     if lacking:
         return NotImplementedError(operator + reason)

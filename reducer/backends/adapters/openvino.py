@@ -196,4 +196,6 @@ def _classify(error: Exception) -> Exception:
     reason = " ".join(line for line in lines if line)
     if missing := re.search(r"No conversion rule found for operations: .*", text):
         reason = missing[0]
+    # The first line must not change with the other failures, or with the node's operands.
+    reason = re.sub(r"^.*? detailed log: | Summary: .*|While validating .*?': ", "", reason)
     return (NotImplementedError if LIMITS.search(reason) else RuntimeError)(f"{reason}\n{text}")

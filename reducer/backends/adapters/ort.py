@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import re
 import sys
@@ -60,9 +61,9 @@ LIMITS = re.compile(
     r"NOT_IMPLEMENTED|No Op registered for|is not a registered function/op|"
     r"Unsupported model IR version|official support for domain|only \*guarantees\* support"
 )
-# The status prefix, the model's path, and a source line with its C++ signature.
+# The status prefix, the model's path, a node's operands, and a source line with its signature.
 NOISE = re.compile(
-    r"^\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:\s*|"
+    r"^\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:\s*|In Node, .*? , Error |"
     r"\S+\.(?:cc|h|cpp):\d+ (?:[^(']*::[^(']*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
 )
 
@@ -298,18 +299,20 @@ def _one_node_model(node: Any, constants: list[Any]) -> bytes:
 def _active_passes(model: str, options: Options, off: list[str]) -> list[str]:
     log = _log(model, options, off)
     active = re.findall(r"GraphTransformer (\S+) modified: 1", log)
-    if "Session successfully initialized" in log:
+    steps = re.findall(r"(?:Applying graph transformer|GraphTransformer) (\S+) (.*)", log)
+    if "Session successfully initialized" in log or not steps:
         return active
-    # A pass that throws or crashes never reports, but newer releases announce each one.
-    announced = re.findall(r"Applying graph transformer (\S+) on step", log)
-    if announced:
-        return active + announced[-1:]
+    last, outcome = steps[-1]
+    if "status: OK" not in outcome:
+        return [*active, last]  # It failed, or was announced and never reported.
+    if "Applying graph transformer" in log:
+        return active
+    # Older releases announce nothing, so suspect the pass that was due next.
     from onnx import helper
 
     trivial = _one_node_model(helper.make_node("Constant", [], ["y"], value_int=0), [])
-    finished = re.findall(r"GraphTransformer (\S+) modified", log)
-    every = re.findall(r"GraphTransformer (\S+) modified", _log(trivial, options, off))
-    return active + [name for name in every if name not in finished][:1] + finished[-1:]
+    order = re.findall(r"GraphTransformer (\S+) modified", _log(trivial, options, off))
+    return active + [name for before, name in itertools.pairwise(order) if before == last]
 
 
 def _log(model: str | bytes, options: Options, off: list[str]) -> str:

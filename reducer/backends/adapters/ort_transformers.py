@@ -38,9 +38,9 @@ LIMITS = re.compile(
     r"NOT_IMPLEMENTED|No Op registered for|is not a registered function/op|"
     r"Unsupported model IR version|official support for domain|only \*guarantees\* support"
 )
-# The status prefix, the model's path, and a source line with its C++ signature.
+# The status prefix, the model's path, a node's operands, and a source line with its signature.
 NOISE = re.compile(
-    r"^\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:\s*|"
+    r"^\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:\s*|In Node, .*? , Error |"
     r"\S+\.(?:cc|h|cpp):\d+ (?:[^(']*::[^(']*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
 )
 

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,27 +20,43 @@ CONSTANT_SHAPES = True
 
 LIMITS = re.compile(
     r"(?i)unimplemented|unsupported|not (yet )?(supported|implemented)|(does not|only) support|"
-    r"(must|to) be (a )?(const|known)|Source node without a determined fact"
+    r"(must|to) be (a )?(const|known)|as a constant|input is variable|Unknown DatumType|"
+    r"has no type value|Source node without a determined fact"
 )
+
+
+class Compiled(NamedTuple):
+    model: str
+    runnables: dict[tuple[str, ...], Any]  # By the input facts that tract had to be told.
 
 
 def version(options: Options) -> str:
     return str(_import().version())
 
 
-def compile(model: str, options: Options) -> Any:
+def compile(model: str, options: Options) -> Compiled:
     with _classified():
-        return _import().onnx().load(model).into_model().into_runnable()
+        loaded = _import().onnx().load(model)
+        if _lacks_facts(loaded):
+            return Compiled(model, {})  # It is built once the feeds show the shapes.
+        return Compiled(model, {(): loaded.into_model().into_runnable()})
 
 
-def run(compiled: Any, feeds: dict[str, Any]) -> list[Any]:
+def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
     for value in feeds.values():
         if not isinstance(value, np.ndarray | np.generic):
             raise NotImplementedError("inputs that are sequences or optionals")
         if value.dtype.kind not in "biuf" or value.dtype.type.__module__ != "numpy":
             raise NotImplementedError(f"inputs of type {value.dtype}")
+    arrays = [np.asarray(value) for value in feeds.values()]
+    facts = () if () in compiled.runnables else tuple(map(_fact, arrays))
     with _classified():
-        return [_to_numpy(tensor) for tensor in compiled.run(list(map(np.asarray, feeds.values())))]
+        if facts not in compiled.runnables:
+            loaded = _import().onnx().load(compiled.model)
+            for index, fact in enumerate(facts):
+                loaded.set_input_fact(index, fact)
+            compiled.runnables[facts] = loaded.into_model().into_runnable()
+        return [_to_numpy(tensor) for tensor in compiled.runnables[facts].run(arrays)]
 
 
 def inspect(model: str, options: Options) -> dict[str, str]:
@@ -68,7 +84,11 @@ def command_line(
         for name, array in {**feeds, **(expected or {})}.items():
             with npz.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
                 np.save(member, array, allow_pickle=False)
-    command = ["tract", "../model.onnx", "-O", "run", "--input-from-bundle", "io.npz"]
+    command = ["tract", "../model.onnx"]
+    with contextlib.suppress(_import().TractError):
+        if _lacks_facts(_import().onnx().load(model)):
+            command += ["--input-facts-from-bundle", "io.npz"]
+    command += ["-O", "run", "--input-from-bundle", "io.npz"]
     if expected:
         command += ["--assert-output-bundle", "io.npz"]
     return {"commands": [command], "files": {"io.npz": archive.getvalue()}}
@@ -81,6 +101,17 @@ def _import() -> Any:
     return tract
 
 
+def _lacks_facts(loaded: Any) -> bool:
+    """Whether an input has a nameless dimension or no rank; so has one that is also an output."""
+    facts = (str(loaded.input_fact(index)) for index in range(loaded.input_count()))
+    return any("?" in fact or ".." in fact for fact in facts)
+
+
+def _fact(array: Any) -> str:
+    kind = "bool" if array.dtype.kind == "b" else f"{array.dtype.kind}{8 * array.itemsize}"
+    return ",".join([*map(str, array.shape), kind])
+
+
 @contextlib.contextmanager
 def _classified() -> Iterator[None]:
     """Lead with the operator and the root of tract's chain of causes."""
@@ -89,7 +120,9 @@ def _classified() -> Iterator[None]:
     except _import().TractError as error:
         text = str(error).strip()
         root = re.split(r"\n\s*\d+: |Caused by:\s*(?:0: )?", text)[-1].splitlines()[0]
-        operators = re.findall(r'#\d+ "(?:.|\n)*?" (\w+(?:\([\w.]+\))?)', text)
+        operators = re.findall(
+            r'(?:#\d+ "(?:.|\n)*?" |Building node .*\()(\w+(?:\([\w.]+\))?)', text
+        )
         reason = f"{operators[-1]}: {root}" if operators else root
         kind = NotImplementedError if LIMITS.search(text) else RuntimeError
         raise kind(f"{reason}\n{text[:4000]}") from error

@@ -23,7 +23,7 @@ PIPELINES = ("default", "zero")
 LIMITS = re.compile(
     r"(?i)unsupported|not (\w+ )?(supported|implemented)|(doesn't|does not|do not|only) support|"
     r"only .* supported|(must|to) be (a )?(constant|static)|requires? (a )?(constant|static)|"
-    r"cannot be legalized|CodeGenVM cannot handle"
+    r"cannot be legalized|CodeGenVM cannot|new shape to be Shape"
 )
 
 
@@ -140,7 +140,11 @@ def _classified() -> Iterator[None]:
             if trace.tb_frame.f_code.co_name == "_convert_operator":
                 operator = f"{trace.tb_frame.f_locals.get('op_name')}: "
             trace = trace.tb_next
-        reason = str(error).strip()
+        reason = re.sub(
+            r'ir\.Op\(.*?name="([^"]+)".*?support_level=\d+\)', r"\1", str(error).strip()
+        )
+        if call := re.search(r"Offending call:\s*([\w.]+)", reason):
+            operator = f"{call[1]}: "
         if isinstance(error, NotImplementedError) or LIMITS.search(reason):
             raise NotImplementedError(operator + reason) from error
         raise RuntimeError(f"{operator}{type(error).__name__}: {reason}") from error
