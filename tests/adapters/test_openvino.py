@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def openvino(host):
+    return host("openvino")
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"device": "abacus"}, "CPU"),
+        ({"precision": "f64"}, "f32, f16, bf16"),
+        ({"config.NO_SUCH_KEY": "1"}, "INFERENCE_NUM_THREADS"),
+        ({"config.INFERENCE_NUM_THREADS": "many"}, "integer"),
+    ],
+)
+def test_bad_options_are_refused_with_the_remedy(openvino, options, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        openvino.version(options)
+
+
+@pytest.mark.parametrize("options", [{}, {"device": "cpu", "config.INFERENCE_NUM_THREADS": "1"}])
+def test_computes_in_float32_even_on_a_cpu_with_bfloat16(openvino, save, options):
+    a, b = np.random.default_rng(0).random((2, 32, 32), np.float32)
+    model = save("(float[32,32] a, float[32,32] b) => (float[32,32] y) {y = MatMul(a, b)}")
+    openvino.version(options)
+    assert_allclose(openvino.outputs(model, {"a": a, "b": b}, **options)[0], a @ b, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("graph", "word"),
+    [
+        ("(uint8[1] x) => (uint8[1] y) {y = Add(x, x)}", "saturates"),
+        ("(float[1] x) => (float[1] y) {h = Cast<to = 10>(x) y = Cast<to = 1>(h)}", "float16"),
+        ("(int64[1] x) => (int64[1] y) <int64 k = {5000000000}> {y = Add(x, k)}", "32 bits"),
+    ],
+)
+def test_caveats(openvino, save, graph, word):
+    (caveat,) = openvino.caveats(save(graph), {})
+    assert word in caveat
+
+
+def test_a_slice_to_the_end_needs_no_caveat(openvino, save):
+    graph = """(float[3] x) => (float[2] y)
+        <int64[1] a = {1}, int64[1] b = {9223372036854775807}> {y = Slice(x, a, b)}"""
+    assert openvino.caveats(save(graph), {}) == []
+
+
+def test_an_error_leads_with_its_operator_and_cause(openvino, save):
+    model = save("(float[3] a, float[2] b) => (float[?] y) {y = Add(a, b)}")
+    with pytest.raises(RuntimeError, match=r"^Add.*inconsistent\.\n") as error:
+        openvino.outputs(model, {"a": np.ones(3, np.float32), "b": np.ones(2, np.float32)})
+    assert not isinstance(error.value, NotImplementedError)
