@@ -13,6 +13,8 @@ from reducer.graph import walk
 from reducer.graph.store import Array, is_stored
 from reducer.graph.types import INFERENCE_ERRORS
 
+_LARGEST = 2**63 - 1
+
 
 class Wiring:
     """The consumers and constants of all graphs. A name that a body reuses is not told apart."""
@@ -84,7 +86,10 @@ class Shapes:
         model.CopyFrom(self.wiring.model)
         for info in model.graph.input:
             if info.name in self.inputs and info.type.HasField("tensor_type"):
-                element, dims = info.type.tensor_type.elem_type, self.inputs[info.name]
+                element = info.type.tensor_type.elem_type
+                dims = [
+                    min(d, _LARGEST) if isinstance(d, int) else d for d in self.inputs[info.name]
+                ]
                 info.type.CopyFrom(helper.make_tensor_type_proto(element, dims))
         for strict in (True, False):
             try:

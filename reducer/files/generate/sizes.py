@@ -79,8 +79,8 @@ class Sizer:
         return preferred
 
     def full_length(self, shapes: Shapes) -> int | None:
-        """The first open size after the batch: what an input of lengths most likely measures."""
-        for name, dims in self._dims.items():
+        """What an input of lengths most likely measures: the flattest input's first open size."""
+        for name, dims in sorted(self._dims.items(), key=lambda item: len(item[1])):
             for dim, size in zip(dims[1:], shapes.inputs[name][1:], strict=False):
                 if isinstance(dim, str):
                     return int(size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from onnx import TypeProto
@@ -39,7 +40,7 @@ class Conversion:
 
     check_shape: bool = True
     changes: list[str] = field(default_factory=list)
-    _budget: int = limits.LISTED_VALUES
+    _listed_values: int = 0
 
     def value(self, found: object, declared: TypeProto) -> Value:
         if declared.HasField("optional_type"):
@@ -107,12 +108,7 @@ class Conversion:
             dims = declared_dims(declared) or ()  # [] cannot spell the sizes after the empty axis
             shape += [dim if isinstance(dim, int) else 0 for dim in dims[len(shape) :]]
             return np.zeros(0, dtype).reshape(checked_shape(shape))
-        array = np.array(scalars)
-        if kinds == {int} and array.dtype.kind == "f" and min(scalars) >= 0:  # type: ignore[type-var,operator]
-            array = np.array(scalars, np.uint64)
-        if array.dtype.kind == "O":
-            raise _mismatch(declared, "a whole number beyond 64 bits", "Correct it.")
-        return array.reshape(shape)
+        return _numbers(scalars, declared).reshape(shape)
 
     def _shaped(self, array: Array, declared: TypeProto) -> Array:
         dims = declared_dims(declared)
@@ -127,8 +123,8 @@ class Conversion:
         raise _mismatch(declared, spell(array.dtype, array.shape), "Give a tensor of that shape.")
 
     def _spend(self, count: int) -> None:
-        self._budget -= count
-        if self._budget < 0:
+        self._listed_values += count
+        if self._listed_values > limits.LISTED_VALUES:
             raise Refusal(
                 f"it lists more than {limits.LISTED_VALUES:,} values, which is the limit. Save "
                 "them as an array, with numpy.savez."
@@ -137,6 +133,22 @@ class Conversion:
     def _note(self, change: str) -> None:
         if change not in self.changes:
             self.changes.append(change)
+
+
+def _numbers(numbers: list[Any], declared: TypeProto) -> Array:
+    array, dtype = np.array(numbers), declared_type(declared)
+    if array.dtype.kind == "O":
+        raise _mismatch(declared, "a whole number beyond 64 bits", "Correct it.")
+    if array.dtype.kind != "f" or dtype is None or not is_integer(dtype):
+        return array
+    # numpy holds whole numbers as reals beside a real, or on both sides of 2**63.
+    if all(type(number) is int and number >= 0 for number in numbers):
+        return np.array(numbers, np.uint64)
+    for number, held in zip(numbers, array.tolist(), strict=True):
+        if type(number) is int and number != held:
+            found = f"reals beside {number}, which a real cannot hold"
+            raise _mismatch(declared, found, "Write them all as whole numbers.")
+    return array
 
 
 def _scalars(items: list[object], declared: TypeProto) -> Iterator[object]:

@@ -133,7 +133,7 @@ def _refuse_slips(matched: Matched, wanted: Wanted) -> None:
 
 def _unknown(origin: str, found: list[str], missing: list[str], wanted: Wanted) -> InputError:
     return InputError(
-        f"{origin}: it holds {listing(found)}, but the model's {wanted.side}s lack "
+        f"{origin}: it holds {listing(found)}, where the model has the {wanted.side}s "
         f"{_described(missing, wanted)}. Rename them, or give each as name=file."
     )
 

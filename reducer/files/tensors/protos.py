@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 from onnx import OptionalProto, SequenceProto, TensorProto, TypeProto
@@ -16,6 +17,8 @@ from reducer.files.tensors.found import Item
 from reducer.files.weights import Weights
 from reducer.graph.store import Store, Value
 
+_Proto = TypeVar("_Proto", TensorProto, SequenceProto, OptionalProto)
+
 
 def proto_item(path: Path, origin: str, store: Store) -> Item:
     return Item(origin, partial(read_value, path, store), tensor_name(path) or "")
@@ -23,15 +26,12 @@ def proto_item(path: Path, origin: str, store: Store) -> Item:
 
 def tensor_name(path: Path) -> str | None:
     """The name in a TensorProto file, which may be empty; None if the file is not one."""
-    try:
-        tensor = wire.read_message(path, TensorProto)
-    except (DecodeError, Refusal):
+    tensor = _exactly(path, TensorProto)
+    if tensor is None or not tensor.data_type:
         return None
-    has_data = any(field.name.endswith("_data") for field, _ in tensor.ListFields())
-    size = tensor.ByteSize()
-    tensor.DiscardUnknownFields()
-    whole = tensor.data_type and (has_data or 0 in tensor.dims) and size == tensor.ByteSize()
-    return (tensor.name if isinstance(tensor.name, str) else "") if whole else None
+    if 0 not in tensor.dims and not any(f.name.endswith("_data") for f, _ in tensor.ListFields()):
+        return None
+    return tensor.name if isinstance(tensor.name, str) else ""  # bytes, if it is not UTF-8
 
 
 def numbered_files(folder: Path, prefix: str) -> dict[int, Path]:
@@ -49,15 +49,26 @@ def read_value(path: Path, store: Store, declared: TypeProto) -> Value:
         read_head(path)
     weights = Weights(path, store)
     try:
-        if not wrapped or tensor_name(path) is not None:
-            return _tensor(wire.read_message(path, TensorProto), weights)
-        if kind == "sequence_type":
-            return _sequence(wire.read_message(path, SequenceProto), weights)
-        return _optional(wire.read_message(path, OptionalProto), weights)
+        if kind == "sequence_type" and (sequence := _exactly(path, SequenceProto)) is not None:
+            return _sequence(sequence, weights)
+        if kind == "optional_type" and (optional := _exactly(path, OptionalProto)) is not None:
+            return _optional(optional, weights)
+        return _tensor(wire.read_message(path, TensorProto), weights)
     except DecodeError:
         raise Refusal(
             f"it is truncated, or is not the protobuf of {spell_declared(declared)}. {FETCH_AGAIN}"
         ) from None
+
+
+def _exactly(path: Path, kind: type[_Proto]) -> _Proto | None:
+    """The message, unless it has unknown fields: protobuf takes almost any bytes for anything."""
+    try:
+        message = wire.read_message(path, kind)
+    except (DecodeError, Refusal):
+        return None
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message if message.ByteSize() == size else None
 
 
 def _tensor(tensor: TensorProto, weights: Weights) -> Value:

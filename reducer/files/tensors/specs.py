@@ -32,7 +32,8 @@ def read_spec(spec: Spec, wanted: Wanted, store: Store, beside: Path) -> list[Bu
         cuts = [at for at, char in enumerate(text) if char == "="]
         name = next((text[:at] for at in reversed(cuts) if text[:at] in wanted), None)
         if name is not None:
-            bundles = _read_value(text[len(name) + 1 :], wanted, store, beside)
+            alone = replace(wanted, types={name: wanted.type_of(name)}, optional={})
+            bundles = _read_value(text[len(name) + 1 :], alone, store, beside)
             return [Bundle(text, {name: only_item(bundles, name)})]
         if cuts and not raw.parse_iree(text):
             raise Refusal(
