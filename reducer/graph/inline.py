@@ -15,7 +15,7 @@ from reducer.graph.cut import add_initializer
 from reducer.graph.loops import Evaluate, constant_node, with_trips
 from reducer.graph.recording import Recording
 from reducer.graph.scopes import MAIN, Scope, calls_of, function_of, scope_around
-from reducer.graph.store import Handle, Value
+from reducer.graph.store import Array, Handle, Value
 from reducer.graph.types import type_of
 
 _Operand: TypeAlias = "str | Value"
@@ -119,6 +119,37 @@ def inline_trip(
         if tensor not in recording.flow.consumers and tensor not in case.output_names:
             graph.output.add(name=tensor, type=info.type)
     return model, inputs
+
+
+def inline_nested_trip(case: Case, name: str, seen: Mapping[str, Array]) -> ModelProto | None:
+    """The model with a Loop or Scan inside a body replaced by its first trip.
+
+    `seen` has the items that a Scan's body was given. None if one is missing, or if a result that
+    stacks all the trips is used.
+    """
+    model = case.copy_model()
+    scope = scope_around(model, name)
+    assert scope is not None
+    node, body = scope.node(name), GraphProto()
+    body.CopyFrom(next(walk.bodies(node)))
+    is_loop, carried = node.op_type == "Loop", carried_count(node)
+    used = {tensor for each in scope.nodes for tensor in walk.reads(each)}.union(scope.outputs)
+    if used.intersection(node.output[carried:]):
+        return None
+    inner = Scope(body, (name, 0))
+    fixed = inner.inputs[:2] if is_loop else inner.inputs[carried:]
+    if is_loop:
+        seen = dict(zip(fixed, (np.array(0, np.int64), np.array(True)), strict=True))
+    read = {tensor for each in body.node for tensor in walk.reads(each)}.union(inner.outputs)
+    if not all(tensor in seen for tensor in read.intersection(fixed)):
+        return None
+    body.initializer.extend(case.store.put(seen[t], t) for t in fixed if t in read)
+    for at in reversed(range(len(body.input))):
+        if body.input[at].name in fixed:
+            del body.input[at]
+    operands = node.input[2:] if is_loop else node.input[:carried]
+    _splice(model, scope, name, inner, operands, [""] * is_loop + node.output[:carried])
+    return model
 
 
 def is_repeating(case: Case, node: NodeProto) -> bool:

@@ -106,6 +106,21 @@ def test_a_while_loop_loses_its_passenger_and_never_becomes_endless(tmp_path):
     assert len(small.model.graph.node[0].input) == 3
 
 
+@pytest.mark.parametrize(
+    "inner",
+    [
+        """Loop(trips, yes, a) <body = b (int64 i, bool c, float[2] s) => (bool c, float[2] r) {
+            f = Cast<to=1>(i)  u = Add(s, f)  r = Erf(u) }>""",
+        """Scan(a, items) <num_scan_inputs=1, body = b (float[2] s, float[2] f) => (float[2] r) {
+            u = Add(s, f)  r = Erf(u) }>""",
+    ],
+)
+def test_an_inner_wrapper_goes_where_only_the_outer_one_is_needed(inner, tmp_path):
+    case = make_case(wrapped("If", f"o = {inner}"), tmp_path)
+    small = shrink(case, ALL, lambda case: {"If", "Erf"} <= set(operators(case))).case
+    assert operators(small) == ["Erf", "If"]
+
+
 def test_a_function_is_inlined_with_its_attributes_and_without_clashes(tmp_path):
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "local": 1]>
         g (float[2] x) => (float[2] y) { [neg] t = Neg(x)  [call] y = local.F<slope=0.5>(t) }

@@ -76,8 +76,8 @@ def test_constants_in_bodies_and_items_of_sequences_are_reached(tmp_path):
             else_branch = e () => (float[2] b) <float w = {7.25}> { b = Add(x, w) }> }""")
     case = make_case(model, tmp_path, {"s": [np.array([0.3, 1.7], "f")], "c": np.array(True)})
     small = shrink(case, [simplify_values]).case
-    assert small.intricacy == 0
-    assert evaluate(small)["y"].tolist() == [0, 0]
+    assert small.intricacy == 2  # the two constants, now 1
+    assert evaluate(small)["y"].tolist() == [1, 1]
 
 
 def test_no_value_makes_a_loop_endless(tmp_path):
@@ -102,3 +102,8 @@ def test_a_shape_that_follows_from_values_is_declared_anew_and_is_never_empty(tm
         1,
         1,
     ]
+
+
+def test_a_small_whole_exponent_stays(tmp_path):
+    model = parse("g (float[2] x) => (float[2] y) <float e = {4}> { y = Pow(x, e) }")
+    assert given_values(shrink(make_case(model, tmp_path), [simplify_values]).case)["e"] == 4

@@ -8,13 +8,21 @@ from onnx import ModelProto, NodeProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
-from reducer.graph.inline import inline_branch, inline_call, inline_trip, is_repeating, scan_axes
+from reducer.graph.inline import (
+    inline_branch,
+    inline_call,
+    inline_nested_trip,
+    inline_trip,
+    is_repeating,
+    scan_axes,
+)
 from reducer.graph.loops import count_trips
 from reducer.graph.recording import Recording
 from reducer.graph.scopes import MAIN, only_calls, scopes_of
 from reducer.graph.sizes import Slot
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Handle
+from reducer.search.passes.body_values import values_in
 from reducer.search.passes.shapes import apply_plan, ties_of
 from reducer.search.passes.vetting import settle
 from reducer.search.proposal import Edit, Scene, each_of
@@ -37,6 +45,8 @@ def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
                 for trip in _telling_trips(trips_of(scene, node)):
                     summary = f"replace {name} by its trip {trip + 1}"
                     yield Edit(summary, partial(_trip, scene, name, trip))
+            elif is_repeating(case, node):
+                yield Edit(f"replace {name} by its trip 1", partial(_nested_trip, scene, name))
             elif name in calls:
                 yield Edit(f"inline {name}", partial(_call, scene, name))
 
@@ -78,6 +88,11 @@ def _call(scene: Scene, name: str) -> Case | None:
 def _trip(scene: Scene, name: str, trip: int) -> Case | None:
     inlined = inline_trip(scene.recording, name, trip, scene.evaluate)
     return inlined and settle_bodies(scene, *inlined)
+
+
+def _nested_trip(scene: Scene, name: str) -> Case | None:
+    model = inline_nested_trip(scene.case, name, values_in(scene, (name, 0)))
+    return None if model is None else settle_bodies(scene, model)
 
 
 def settle_bodies(

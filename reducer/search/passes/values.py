@@ -7,6 +7,7 @@ import numpy as np
 
 from reducer.graph import walk
 from reducer.graph.case import Case, intricacy_of
+from reducer.graph.dtypes import is_float
 from reducer.graph.roles import Roles
 from reducer.graph.simple_values import (
     Form,
@@ -45,8 +46,9 @@ def _edits(scene: Scene) -> Iterator[Edit]:
     roles = Roles(scene.case.model)
     fixed = roles.structural | roles.distinct
     free = [each for each in sources_of(scene.case) if each.size and each.name not in fixed]
-    data = [each for each in free if each.name not in roles.indices]
     # Scalar constants are the exponents, epsilons and scales by which a pattern is recognised.
+    free = [each for each in free if not _is_plain_scalar(each, scene.case)]
+    data = [each for each in free if each.name not in roles.indices]
     bulk = [each for each in data if each.fed or each.size > 1]
 
     def edit(what: str, sources: Sequence[Source], form: Form, words: str = "") -> Edit:
@@ -69,6 +71,14 @@ def _edits(scene: Scene) -> Iterator[Edit]:
             forms = _fitting((zeros, ones, small_integers), source, roles)
             for what, form, words in _parts(scene.case.store.get(source.tensor), forms):
                 yield edit(f"{what} of {source.name}", [source], form, words)
+
+
+def _is_plain_scalar(source: Source, case: Case) -> bool:
+    """An exponent of 4 is as easy to check as one of 0, and says more about the original."""
+    if source.fed or source.size > 1:
+        return False
+    value = case.store.get(source.tensor)
+    return is_float(value.dtype) and bool(value == small_integers(value))
 
 
 def _fitting(forms: Iterable[Form], source: Source, roles: Roles) -> list[Form]:
