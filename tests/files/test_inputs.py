@@ -72,6 +72,13 @@ def test_types_that_numpy_lacks(reader, dtype, encode):
     assert_same(reader.values(model, write("a", encode(array)))[0], {"x": array})
 
 
+@pytest.mark.parametrize("name", ["a.bin", "a.dat", "a"])
+@pytest.mark.parametrize("ids", [[49], [101, 2023, 102], [91, 2023]])
+def test_raw_integers_are_not_taken_for_text(reader, name, ids):
+    path = write(name, np.array(ids, "<i4").tobytes())
+    assert reader.values(taking("int32[N]"), path)[0]["x"].tolist() == ids
+
+
 def test_raw_int4_is_packed(reader):
     (values,) = reader.values(taking("int4[3]"), write("a.bin", b"\xe1\x06"))
     assert values["x"].tolist() == [1, -2, 6]
@@ -222,6 +229,17 @@ def test_pickles_that_hold_themselves_or_multiply(reader, monkeypatch):
         doubled = [doubled, doubled]
     assert "nests" in refusal(reader, GRAPH, write("a", pickle.dumps({"x": endless})))
     assert "lists more than" in refusal(reader, GRAPH, write("a", pickle.dumps({"x": doubled})))
+
+
+def test_a_pickle_that_builds_many_arrays_from_one_part(reader):
+    reduced = np.zeros(100_000, "u1").__reduce__()
+
+    class Twin:
+        def __reduce__(self):
+            return reduced
+
+    path = write("a", pickle.dumps([Twin() for _ in range(100)], 2))
+    assert "far more than the file" in refusal(reader, GRAPH, path)
 
 
 def test_an_input_named_input(reader):

@@ -1,6 +1,7 @@
 """A model's protobuf from a file: binary, ONNX's text syntax, textproto or JSON, by content."""
 
 import re
+import warnings
 from pathlib import Path
 
 import onnx
@@ -56,7 +57,8 @@ def _parse_text(text: str) -> ModelProto:
             model = json_format.Parse(text[at:], ModelProto())
         elif _FIELD.match(text, at):
             syntax = "textproto of an ONNX model"
-            model = text_format.Parse(text, ModelProto())
+            with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which it keeps
+                model = text_format.Parse(text, ModelProto())
         elif text.startswith("<", at) or _HEADERLESS.match(text, at):
             syntax = "ONNX text syntax"
             model = onnx.parser.parse_model(text)

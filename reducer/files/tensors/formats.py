@@ -1,5 +1,6 @@
 """Tells the format of a file or folder of tensors by its content, and reads it."""
 
+import codecs
 import re
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ from reducer.graph.store import Store, read_chunks
 _RAW_SUFFIXES = (".bin", ".raw")
 _NEVER_RAW = (".npy", ".npz", ".pkl", ".pickle", ".json", ".safetensors", ".zip", ".pt", ".onnx")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05][]})(c\x95]|\(?[(\]}][dlpq]|cnumpy|ccollections")
-_JSON_START = re.compile(r'[\[{"]|(-?[0-9][0-9.eE+-]*|true|false)\s*$')
+_JSON_SCALAR = re.compile(r'"|(-?[0-9][0-9.eE+-]*|true|false)\s*$')
 
 
 def read_path(path: Path, origin: str, wanted: Wanted, store: Store) -> list[Bundle]:
@@ -64,17 +65,19 @@ def _read_file(path: Path, origin: str, wanted: Wanted, store: Store) -> list[Bu
     if _PICKLE_START.match(head) and (suffix in (".pkl", ".pickle") or _ends_as_pickle(path)):
         check_size(path.stat().st_size)
         return bundles_in(unpickle(path.read_bytes()), origin, wanted, hint)
-    text = as_text(head)
-    if text is not None and _JSON_START.match(text):
+    # Any bytes can be data: small int32 values even read as UTF-32 text.
+    text = as_text(head) or ""
+    is_text = suffix not in _RAW_SUFFIXES and (suffix == ".json" or _is_plainly_text(head, text))
+    if text.startswith(("[", "{")) or (is_text and _JSON_SCALAR.match(text)):
         try:
             return bundles_in(parse_json(read_text(path)), origin, wanted, hint)
         except Refusal:
-            if suffix not in _RAW_SUFFIXES:  # any bytes can be data, also those that look like text
+            if is_text:
                 raise
-    if suffix == ".pb" or (text is None and protos.tensor_name(path) is not None):
+    if suffix == ".pb" or protos.tensor_name(path) is not None:
         item = protos.proto_item(path, origin, store)
         return [Bundle(origin, unnamed=[replace(item, hint=item.hint or hint)], loose=True)]
-    if text is not None and suffix not in _RAW_SUFFIXES and (suffix or len(head) > 16):
+    if is_text:
         raise Refusal(
             "it is text, but not JSON. Write the values as JSON lists, or save them with "
             "numpy.savez. If it does hold raw bytes, name it .bin."
@@ -137,6 +140,11 @@ def only_item(bundles: list[Bundle], name: str) -> Item:
 def _suffix(path: Path) -> str:
     """Without the .txt that people append to attach a file on GitHub."""
     return (Path(path.name.lower().removesuffix(".txt")).suffix or path.suffix).lower()
+
+
+def _is_plainly_text(head: bytes, text: str) -> bool:
+    has_bom = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return bool(text) and "\ufffd" not in text and (has_bom or b"\0" not in head)
 
 
 def _ends_as_pickle(path: Path) -> bool:

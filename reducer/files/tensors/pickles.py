@@ -51,7 +51,7 @@ class _Box:
 
 def unpickle(data: bytes) -> object:
     """Arrays, scalars, strings, lists and dicts. Tuples come back as lists."""
-    machine = _Machine()
+    machine = _Machine(budget=2 * len(data) + limits.MIB)
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes in old-style strings
             for opcode, argument, _ in pickletools.genops(data):
@@ -76,7 +76,8 @@ def plain_dtype(code: object) -> DType:
 
 
 class _Machine:
-    def __init__(self) -> None:
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
         self.stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
@@ -105,10 +106,10 @@ class _Machine:
             case "GLOBAL" | "STACK_GLOBAL":
                 stack.append(_global(*(argument.split(" ") if argument else self._pop(2))))
             case "REDUCE":
-                stack.append(_call(*self._pop(2)))
+                stack.append(self._call(*self._pop(2)))
             case "BUILD":
                 state = stack.pop()
-                _build(stack[-1], state)
+                self._build(stack[-1], state)
             case _ if opcode in _SMALL_TUPLES:
                 stack.append(self._pop(_SMALL_TUPLES[opcode]))
             case _ if opcode in _SINGLETONS:
@@ -125,6 +126,62 @@ class _Machine:
 
     def _since_mark(self) -> list[Any]:
         return self._pop(len(self.stack) - self._marks.pop())
+
+    def _call(self, function: _Global, arguments: list[Any]) -> object:
+        match function.name.rpartition(".")[2], arguments:
+            case "dtype", [code, *_]:
+                return _Box(code.value if isinstance(code, _Box) else plain_dtype(code))
+            case "_reconstruct", [_Global("numpy.ndarray"), *_]:
+                return _Box()
+            case "scalar", [_Box(np.dtype() as dtype), data]:
+                return _Box(self._array(data, dtype, [], "C"))
+            case "_frombuffer", [data, _Box(np.dtype() as dtype), shape, "C" | "F" as order]:
+                return _Box(self._array(data, dtype, shape, order))
+            case "_frombuffer", [data, _Box(np.dtype() as dtype), shape, "K", axes]:
+                return _Box(self._array(data, dtype, shape, "C").transpose(checked_shape(axes)))
+            case "OrderedDict", []:
+                return {}
+            case "bytes" | "bytearray", []:
+                return b""
+            case "encode", [str(text), "latin1"]:
+                return text  # left as it is: `_array` takes Python 2's bytes in this form anyway
+        raise ValueError(f"unexpected arguments to {function.name}")
+
+    def _build(self, box: object, state: object) -> None:
+        match box, state:
+            case _Box(np.dtype() as dtype), [_, str(order), *_] if isinstance(box, _Box):
+                box.value = dtype.newbyteorder(">") if order == ">" else dtype
+            case _Box(None), [*_, shape, _Box(np.dtype() as dtype), int(fortran), data] if (
+                isinstance(box, _Box)
+            ):
+                box.value = self._array(data, dtype, shape, "F" if fortran else "C")
+            case _:
+                raise ValueError("unexpected state")
+
+    def _array(self, data: Any, dtype: DType, shape: object, order: str) -> Any:
+        if dtype.kind != "O":
+            if not isinstance(data, str | bytes | bytearray):
+                raise ValueError("an array has no bytes")
+            self._spend(len(data))
+            raw = data.encode("latin-1") if isinstance(data, str) else data
+            return from_bytes(raw, dtype, shape, order)
+        dims = checked_shape(shape)
+        if not isinstance(data, list) or len(data) != math.prod(dims):
+            raise ValueError("an array lacks elements")
+        array = np.empty(len(data), object)
+        done: dict[int, Any] = {}
+        for index, item in enumerate(data):
+            array[index] = _unboxed(item, 0, done)
+            if isinstance(item, _Box) and getattr(item.value, "dtype", None) == np.dtype("O"):
+                raise ValueError("arrays of objects nest")
+        self._spend(len(data) + sum(map(len, done.values())))
+        return array.reshape(dims)
+
+    def _spend(self, size: int) -> None:
+        """Arrays that are all built from one memoized part could outgrow the file without bound."""
+        self._budget -= size
+        if self._budget < 0:
+            raise ValueError("its arrays hold far more than the file")
 
 
 def _pairs(items: list[Any]) -> dict[str | int, Any]:
@@ -146,57 +203,6 @@ def _global(module: str, name: str) -> _Global | _Box:
         f"the pickle needs {path[:200]!r}, and only arrays, lists and dicts are loaded, since "
         f"anything else could run code. {_SAVE_ARRAYS}"
     )
-
-
-def _call(function: _Global, arguments: list[Any]) -> object:
-    match function.name.rpartition(".")[2], arguments:
-        case "dtype", [code, *_]:
-            return _Box(code.value if isinstance(code, _Box) else plain_dtype(code))
-        case "_reconstruct", [_Global("numpy.ndarray"), *_]:
-            return _Box()
-        case "scalar", [_Box(np.dtype() as dtype), data]:
-            return _Box(_array(data, dtype, [], "C"))
-        case "_frombuffer", [data, _Box(np.dtype() as dtype), shape, "C" | "F" as order]:
-            return _Box(_array(data, dtype, shape, order))
-        case "_frombuffer", [data, _Box(np.dtype() as dtype), shape, "K", axes]:
-            return _Box(_array(data, dtype, shape, "C").transpose(checked_shape(axes)))
-        case "OrderedDict", []:
-            return {}
-        case "bytes" | "bytearray", []:
-            return b""
-        case "encode", [str(text), "latin1"]:
-            return text  # left as it is: `_array` takes Python 2's bytes in this form anyway
-    raise ValueError(f"unexpected arguments to {function.name}")
-
-
-def _build(box: object, state: object) -> None:
-    match box, state:
-        case _Box(np.dtype() as dtype), [_, str(order), *_] if isinstance(box, _Box):
-            box.value = dtype.newbyteorder(">") if order == ">" else dtype
-        case _Box(None), [*_, shape, _Box(np.dtype() as dtype), int(fortran), data] if isinstance(
-            box, _Box
-        ):
-            box.value = _array(data, dtype, shape, "F" if fortran else "C")
-        case _:
-            raise ValueError("unexpected state")
-
-
-def _array(data: Any, dtype: DType, shape: object, order: str) -> Any:
-    if dtype.kind != "O":
-        if not isinstance(data, str | bytes | bytearray):
-            raise ValueError("an array has no bytes")
-        raw = data.encode("latin-1") if isinstance(data, str) else data
-        return from_bytes(raw, dtype, shape, order)
-    dims = checked_shape(shape)
-    if not isinstance(data, list) or len(data) != math.prod(dims):
-        raise ValueError("an array lacks elements")
-    array = np.empty(len(data), object)
-    done: dict[int, object] = {}
-    for index, item in enumerate(data):
-        array[index] = _unboxed(item, 0, done)
-        if isinstance(item, _Box) and getattr(item.value, "dtype", None) == np.dtype("O"):
-            raise ValueError("arrays of objects nest")
-    return array.reshape(dims)
 
 
 def _unboxed(item: object, depth: int, done: dict[int, object]) -> object:
