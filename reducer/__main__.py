@@ -1,0 +1,8 @@
+"""`python -m reducer` is the same as `onnx-reduce`."""
+
+import sys
+
+from reducer.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

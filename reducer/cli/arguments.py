@@ -1,0 +1,209 @@
+"""The command line, parsed into settings. It imports nothing heavy, so that --help is quick."""
+
+import argparse
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import NoReturn
+
+from reducer.cli.terminal import printable
+from reducer.errors import InputError
+from reducer.files.notation import parse_range, parse_shape
+from reducer.run.settings import Settings
+from reducer.version import __version__
+
+PROGRAM = "onnx-reduce"
+
+_USAGE = """\
+%(prog)s MODEL [options]           reduce it to a reproducer
+       %(prog)s check MODEL [options]     only compare, and write nothing
+       %(prog)s triage FOLDER [options]   reduce and group many models
+       %(prog)s backends                  list the backends"""
+_REDUCE_EPILOG = """\
+examples:
+  onnx-reduce bad.onnx                  ONNX Runtime, optimized against not
+  onnx-reduce bad.onnx --backend glow --inputs inputs.npz
+  onnx-reduce bad.onnx --check python check.py {model} {inputs}
+
+exit codes:
+  0 a reproducer was written    1 nothing to reduce    2 bad usage or input
+  70 a fault of our own         130 Ctrl-C             143 SIGTERM"""
+_CHECK_EPILOG = """\
+exit codes:
+  0 they agree    1 they do not    2 bad usage or input    70 a fault of our own"""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, usage: str, description: str, epilog: str = "") -> None:
+        super().__init__(
+            f"{PROGRAM} {command}".strip(),
+            usage,
+            description,
+            epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{printable(message)}. See `{self.prog} --help`.")
+
+
+def parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
+    about = "Reduce an ONNX model that fails on a compiler or runtime to the few nodes\n"
+    parser = Parser("", _USAGE, about + "that show why.", _REDUCE_EPILOG)
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    _add_comparison(parser)
+    _add_reduction(parser)
+    _add_display(parser)
+    options = _parse(parser, argv)
+    for mode in ("step", "manual"):
+        for other in ("manual", "all", "json"):
+            if mode != other and getattr(options, mode) and getattr(options, other):
+                parser.error(f"--{mode} cannot be combined with --{other}")
+    return options
+
+
+def parse_check(argv: Sequence[str]) -> argparse.Namespace:
+    about = "Compare a backend with the reference on a model, and write nothing."
+    parser = Parser("check", "%(prog)s MODEL [options]", about, _CHECK_EPILOG)
+    parser.add_argument("--layers", action="store_true", help="list each tensor's error")
+    _add_comparison(parser)
+    _add_display(parser)
+    return _parse(parser, argv)
+
+
+def parse_backends(argv: Sequence[str]) -> argparse.Namespace:
+    parser = Parser("backends", "%(prog)s [--json]", "List the built-in backends.")
+    parser.add_argument("--json", action="store_true", help="print an object per line")
+    return parser.parse_args(argv)
+
+
+def settings_from(options: argparse.Namespace) -> Settings:
+    given = {each.name: getattr(options, each.name, None) for each in fields(Settings)}
+    given["shapes"] = dict(map(parse_shape, options.shapes or ()))
+    given["ranges"] = dict(map(parse_range, options.ranges or ()))
+    chosen = {name: value for name, value in given.items() if value not in (None, [])}
+    return Settings(**chosen)  # type: ignore[arg-type]
+
+
+def resuming(argv: Sequence[str]) -> list[str]:
+    """The arguments that go on with a stopped run."""
+    end = next((at for at, word in enumerate(argv) if _ends_our_flags(word)), len(argv))
+    ours = [word for word in argv[:end] if word not in ("--overwrite", "--resume")]
+    return [*ours, "--resume", *argv[end:]]
+
+
+def _add_comparison(parser: Parser) -> None:
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="an ONNX file, or a folder or zip that holds one"
+    )
+    add = parser.add_argument_group("what to compare (a SPEC is name:key=value,...)").add_argument
+    add("--backend", metavar="SPEC", help="the backend under test, or adapter.py (default ort)")
+    add("--reference", metavar="SPEC", help="what gives the right values (default ort:opt=none)")
+    add(
+        "--check",
+        dest="check_command",
+        nargs=argparse.REMAINDER,
+        help="the rest of the line is a command that exits non-zero while the bug is there; "
+        "{model} and {inputs} in it become the candidate's files",
+    )
+    several = {"action": "append", "nargs": "+"}
+    add("--fail-code", **several, metavar="N", help="only these exit codes mean the bug")
+    add("--fail-regex", **several, metavar="RE", help="only output that matches means the bug")
+
+    add = parser.add_argument_group("inputs (generated where not given)").add_argument
+    add("--inputs", action="append", metavar="FILE", help=".npz, name=x.npy, .pb...; repeatable")
+    add("--expected", metavar="FILE", help="your expected outputs: says which side they support")
+    add("--shape", dest="shapes", action="append", metavar="NAME:[1,16]", help="repeatable")
+    add("--range", dest="ranges", action="append", metavar="NAME:[0,100]", help="repeatable")
+    add("--seed", type=int, metavar="N", help="for generated inputs (default 0)")
+
+    add = parser.add_argument_group("what counts as a failure").add_argument
+    add("--rtol", type=float, metavar="X", help="relative tolerance, as in numpy")
+    add("--atol", type=float, metavar="X", help="absolute tolerance, as in numpy")
+    add(
+        "--only-output",
+        dest="only_outputs",
+        action="append",
+        metavar="NAME",
+        help="judge only this output; repeatable",
+    )
+    add("--reduce-rounding", action="store_true", help="count amplified rounding as a failure")
+    add("--timeout", type=float, metavar="SECONDS", help="a longer compile or run is a hang")
+    add("--repeat", type=int, metavar="N", help="tries for a failure that comes and goes")
+    add("--memory-limit", type=int, metavar="MB", help="a backend that uses more has crashed")
+
+
+def _add_reduction(parser: Parser) -> None:
+    add = parser.add_argument_group("the result").add_argument
+    add("-o", "--output", metavar="DIR", help="the result folder (default MODEL-reduced)")
+    add("--overwrite", action="store_true", help="replace an earlier result")
+    add("--resume", action="store_true", help="go on with a run that was stopped")
+    add("--all", action="store_true", help="reduce each distinct failure, to its own folder")
+    add("--anonymize", action="store_true", help="rename everything, and strip metadata")
+
+    add = parser.add_argument_group("the search").add_argument
+    listed = {"action": "extend", "type": _comma_list, "metavar": "A,B"}
+    add("--passes", **listed, help="use only these passes (an unknown name lists them)")
+    add("--skip", **listed, help="leave these passes out")
+    add("--keep", action="append", metavar="NODE", help="pin a node, or a glob; repeatable")
+    add("--max-checks", type=int, metavar="N", help="stop after N checks, with the best so far")
+    add("--time-limit", type=float, metavar="SECONDS", help="likewise, after this long")
+    add("-j", "--jobs", type=int, metavar="N", help="checks at a time (default: by the machine)")
+    add("--step", action="store_true", help="steer the search from a prompt")
+    add("--manual", action="store_true", help="run each candidate yourself, and say if it fails")
+
+
+def _add_display(parser: Parser) -> None:
+    group = parser.add_argument_group("what is shown")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--quiet", action="store_true", help="no progress: only warnings and the summary")
+    add("--verbose", action="store_true", help="every candidate, and the backends' own output")
+    group.add_argument("--json", action="store_true", help="an event per line, the result last")
+
+
+def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
+    end = next((at for at, word in enumerate(argv) if _ends_our_flags(word)), len(argv))
+    if end == len(argv) or argv[end] == "--":
+        options = parser.parse_args(argv)
+    else:  # argparse would still look for our flags, and for `--`, in the user's command
+        options = parser.parse_args(argv[:end])
+        attached = argv[end].partition("=")[2]
+        options.check_command = _command(parser, [*filter(None, [attached]), *argv[end + 1 :]])
+    codes, patterns = options.fail_code or [], options.fail_regex or []
+    if options.model is None:  # a flag that takes several values may have swallowed it
+        takers = [each for each in (*codes, *patterns) if each[1:] and os.path.exists(each[-1])]
+        if len(takers) != 1:
+            parser.error("Name a MODEL" + ", before --check" * bool(options.check_command))
+        options.model = takers[0].pop()
+    options.fail_patterns = [pattern for each in patterns for pattern in each]
+    try:
+        options.fail_codes = [int(code) for each in codes for code in each]
+    except ValueError:
+        parser.error("--fail-code takes whole numbers")
+    return options
+
+
+def _ends_our_flags(word: str) -> bool:
+    return word == "--" or word.partition("=")[0] == "--check"
+
+
+def _command(parser: Parser, words: list[str]) -> list[str]:
+    """People quote the whole command as often as not."""
+    if len(words) == 1 and not (os.path.exists(words[0]) or shutil.which(words[0])):
+        try:
+            words = shlex.split(words[0])
+        except ValueError as error:
+            parser.error(f"--check: {str(error).lower()}")
+    if not words:
+        parser.error("--check needs a command")
+    return words
+
+
+def _comma_list(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:
+        raise argparse.ArgumentTypeError("name at least one pass")
+    return names

@@ -1,0 +1,63 @@
+"""`--json`: an event per line. docs/usage.md describes them."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from reducer.cli.terminal import Screen
+from reducer.graph.case import Case
+from reducer.search.events import BackendOutput, Confirmed, Event, Note, Phase, Tried
+
+
+def json_line(event: str, details: Mapping[str, Any]) -> str:
+    return json.dumps({"event": event, **_finite(details)}, allow_nan=False)
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    screen: Screen
+    quiet: bool = False
+    verbose: bool = False
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, BackendOutput) and not self.verbose:
+            return
+        if not self.quiet or (isinstance(event, Note) and event.warning):
+            self.screen.say(json_line(*_described(event)))
+
+
+def _described(event: Event) -> tuple[str, dict[str, Any]]:
+    match event:
+        case Phase(name):
+            return "phase", {"name": name}
+        case Note(text, warning):
+            return "warning" if warning else "note", {"text": text}
+        case BackendOutput(text):
+            return "backend_output", {"text": text}
+        case Confirmed(case, failure):
+            return "confirmed", {"kind": failure.kind, "failure": str(failure), **_size(case)}
+        case Tried():
+            return "tried", {
+                "pass": event.pass_name,
+                "edit": event.summary,
+                "verdict": event.verdict.answer.value,
+                "reason": event.verdict.reason,
+                "adopted": event.adopted,
+                "checks": event.checks,
+                **_size(event.best),
+            }
+
+
+def _size(case: Case) -> dict[str, int]:
+    return {"nodes": case.nodes, "bytes": case.bytes}
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the strings "nan" and "inf"."""
+    if isinstance(value, Mapping):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,76 @@
+"""The `onnx-reduce` command: picks the job, and turns however it ends into an exit code."""
+
+import errno
+import json
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from reducer.cli import arguments
+from reducer.cli.arguments import PROGRAM
+from reducer.cli.commands import Invocation, run_command
+from reducer.cli.signals import ignore_signals, signal_of, stopping_on_signals
+from reducer.cli.terminal import Line, Styled, counted, shell_line, standard_screens
+from reducer.errors import InputError
+
+BAD_INPUT = 2
+OWN_FAULT = 70
+SIGNALLED = 128
+FRAMES_SHOWN = 6
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    call = Invocation(list(sys.argv[1:] if argv is None else argv), *standard_screens())
+    with stopping_on_signals():
+        try:
+            return run_command(call)
+        except InputError as error:
+            return _end(call, BAD_INPUT, "error", str(error))
+        except KeyboardInterrupt as stop:
+            ignore_signals()
+            return _end(call, SIGNALLED + signal_of(stop), "stopped", "Stopped.")
+        except Exception as error:
+            if remedy := _refusal_by_system(error):
+                return _end(call, BAD_INPUT, "error", remedy, goes_on=True)
+            frames = "".join(traceback.format_exception(error, limit=-FRAMES_SHOWN, chain=False))
+            message = f"This is a fault of our own; please report it.\n{frames}"
+            return _end(call, OWN_FAULT, "error", message)
+
+
+def _refusal_by_system(error: Exception) -> str | None:
+    """What to say of an error that is the machine's and not ours."""
+    if not isinstance(error, OSError) or not error.errno:
+        return None
+    where = f"{error.filename}: " if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"{where}{error.strerror}. Make room for the result folder (-o) and for temporary "
+            f"files (TMPDIR, now {tempfile.tempdir or 'unusable'})."
+        )
+    if where or error.errno in (errno.EIO, errno.EROFS, errno.EMFILE, errno.ENOMEM):
+        return f"{where}{error.strerror}."
+    return None
+
+
+def _end(call: Invocation, code: int, event: str, message: str, *, goes_on: bool = False) -> int:
+    first, *rest = message.splitlines() or [""]
+    lines: list[Line] = [Styled(first if event == "stopped" else f"{PROGRAM}: {first}", "bold")]
+    lines += rest
+    ending: dict[str, Any] = {"event": event, "exit_code": code, "message": message}
+    if call.folder and (goes_on or code != BAD_INPUT):
+        nodes = call.best_nodes()
+        command = shell_line(
+            [PROGRAM, *(arguments.resuming(call.argv) if call.begun else call.argv)]
+        )
+        if nodes is not None:
+            lines.append(f"The best case so far ({counted(nodes, 'node')}) is in {call.folder}")
+        else:
+            lines.append("No case had been saved yet.")
+        lines += ["To go on:", f"  {command}"]
+        ending |= {"folder": None if nodes is None else str(call.folder), "resume": command}
+    call.err.say(*lines)
+    if call.json:
+        call.out.say(json.dumps(ending))
+    return code

@@ -1,0 +1,136 @@
+"""The final summary of a reduction, made from its record alone."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from reducer.cli.terminal import Line, Styled, columns, counted, in_bytes, shell_line
+from reducer.run.result import Result
+
+MOST_NODES = 20
+MOST_OUTPUTS = 3
+MOST_MESSAGE_LINES = 5
+
+Record = Mapping[str, Any]
+
+
+def describe(result: Result) -> list[Line]:
+    """Paragraphs with an empty line between them."""
+    record = result.record
+    if result.status != "reduced":
+        return [*_nothing_to_reduce(record), *record.get("notes", ())]
+    paragraphs = (_cause(record), _size(record), _failure(record), _remarks(record), _files(result))
+    lines: list[Line] = []
+    for paragraph in filter(None, map(list, paragraphs)):
+        lines += [*[""] * bool(lines), *paragraph]
+    return lines
+
+
+def _nothing_to_reduce(record: Record) -> Iterator[Line]:
+    backend, reference = record["backend"], record["reference"]
+    finding = {
+        "agrees": f"{backend} agrees with {reference}",
+        "rounding": f"{backend} differs from {reference} only by amplified rounding",
+    }.get(record["status"], "the failure could not be confirmed")
+    if record["status"] == "agrees" and backend in ("the check command", "a run by hand"):
+        finding = f"{backend} shows no failure"
+    yield Styled(f"Nothing to reduce: {finding}.", "bold")
+    yield f"Inputs: {record['inputs']}."
+    if record["status"] == "rounding":
+        yield "To reduce it anyway, add --reduce-rounding."
+
+
+def _cause(record: Record) -> Iterator[Line]:
+    cause = record.get("cause") or {}
+    if cause.get("summary"):
+        yield Styled(cause["summary"], "bold")
+    if workaround := cause.get("workaround"):
+        first, *rest = str(workaround).splitlines()
+        yield from ["Workaround:", *_indented([first, *rest])] if rest else [f"Workaround: {first}"]
+
+
+def _size(record: Record) -> Iterator[Line]:
+    yield Styled(
+        f"Reduced {counted(record['nodes_before'], 'node')} to {record['nodes_after']:,} "
+        f"({in_bytes(record['bytes_before'])} to {in_bytes(record['bytes_after'])}) "
+        f"in {counted(record['checks'], 'check')}:",
+        "green",
+    )
+    nodes = record["nodes"]
+    yield from columns(
+        [
+            (node["name"], f"{', '.join(node['outputs'])} = {_call(node)}")
+            for node in nodes[:MOST_NODES]
+        ]
+    )
+    if nodes[MOST_NODES:]:
+        yield f"  and {len(nodes) - MOST_NODES:,} more, which result.json lists"
+
+
+def _call(node: Record) -> str:
+    return f"{node['op_type']}({', '.join(node['inputs'])})"
+
+
+def _failure(record: Record) -> Iterator[Line]:
+    backend, wrong = record["backend"], record["wrong_outputs"]
+    if fault := record["fault"]:
+        yield from _fault(fault, backend)
+    for output in wrong[:MOST_OUTPUTS]:
+        yield f"Output {output['name']} is wrong: {output['summary']}."
+        rows = [(row["index"], row["expected"], row["actual"]) for row in output["elements"]]
+        heading = ("index", f"expected ({record['reference']})", f"actual ({backend})")
+        yield from columns([heading, *rows]) if rows else ()
+    if wrong[MOST_OUTPUTS:]:
+        yield f"So are {', '.join(output['name'] for output in wrong[MOST_OUTPUTS:])}."
+    if flaky := record.get("flaky"):
+        yield (
+            f"It changes between runs, and showed in {flaky['failing_runs']} of "
+            f"{counted(flaky['runs'], 'run')} ({flaky['failing_trials']} of {flaky['trials']} "
+            f"fresh processes). repro.py tries up to {counted(flaky['repeats'], 'time')}."
+        )
+    if record["kind"] != record["original_kind"]:
+        yield f"The kind of failure changed from {record['original_kind']} to {record['kind']}."
+
+
+def _fault(fault: Record, backend: str) -> Iterator[Line]:
+    said = fault["message"].expandtabs().strip().splitlines()
+    if fault["unsupported"]:
+        yield f"Unsupported operator on {backend}: {', '.join(fault['operators']) or 'see above'}."
+        yield from _indented(said[:MOST_MESSAGE_LINES])
+    else:
+        yield f"With {backend}: {fault['summary']}"
+        yield from _indented(said[1 : 1 + MOST_MESSAGE_LINES])
+
+
+def _remarks(record: Record) -> Iterator[Line]:
+    for key in ("third_opinion", "anonymized"):
+        if said := (record.get(key) or {}).get("summary"):
+            yield said
+    yield from record["notes"]
+    if others := record["other_failures"]:
+        yield "Other failures met on the way (--all reduces each distinct one in the model):"
+        yield from columns([(other["kind"], other["summary"]) for other in others])
+    if record["minimal"]:
+        yield "The result is minimal: no single edit gives a smaller case that still fails."
+    else:
+        yield Styled(f"The result may not be minimal, as {_reason(record['stopped'])}.", "yellow")
+
+
+def _reason(stopped: str) -> str:
+    return stopped if stopped == "no smaller case held up" else f"{stopped}; --resume goes on"
+
+
+def _files(result: Result) -> Iterator[Line]:
+    folder = result.folder
+    yield f"Written to {folder}"
+    if (bundle := Path(f"{folder}.zip")).is_file():
+        yield f"To attach to a report: {bundle}"
+    if needed := result.record.get("reader_must_supply"):
+        yield needed
+    if "adapter.py" in result.record["files"]:
+        script = str(folder / "repro.py")
+        yield f"To reproduce: {shell_line(['python', './' * script.startswith('-') + script])}"
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

@@ -1,0 +1,76 @@
+"""What `check` and `backends` print."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from reducer.cli.terminal import Line, Styled, columns
+
+if TYPE_CHECKING:
+    from reducer.explain.layers import Layer
+    from reducer.run.availability import Availability
+    from reducer.run.checking import Comparison
+
+_STYLES = {"differs": "red", "rounding": "yellow"}
+
+
+def comparison(found: "Comparison") -> Iterator[Line]:
+    if found.layers:
+        yield from (*_layers(found.layers), "")
+    if found.outputs:
+        rows = [
+            (each.name, each.type, each.verdict, _error(each.max_error), each.detail)
+            for each in found.outputs
+        ]
+        heading, *lines = columns([("output", "type", "verdict", "max error", ""), *rows], "")
+        yield Styled(heading, "dim")
+        for line, output in zip(lines, found.outputs, strict=True):
+            yield Styled(line, _STYLES.get(output.verdict, ""))
+        yield ""
+    yield Styled(_finding(found), "bold")
+    if found.first_wrong_node:
+        yield f"First wrong node: {found.first_wrong_node}"
+    yield f"Inputs: {found.inputs}."
+    yield from found.notes
+
+
+def backends(found: Sequence["Availability"]) -> Iterator[Line]:
+    rows = [
+        (each.name, "yes" if each.usable else "no", each.version or "-", each.install)
+        for each in found
+    ]
+    heading, *lines = columns([("backend", "usable", "version", "how to get it"), *rows], "")
+    yield Styled(heading, "dim")
+    yield from lines
+    if problems := [each.problem for each in found if each.problem]:
+        yield from ("", *problems)
+
+
+def _finding(found: "Comparison") -> str:
+    if found.status == "fails":
+        return f"{found.backend} fails ({found.kind}): {found.failure}"
+    if found.status == "rounding":
+        return f"{found.backend} differs from {found.reference} only by amplified rounding."
+    if not found.outputs:
+        return f"{found.backend} shows no failure."
+    return f"{found.backend} agrees with {found.reference}."
+
+
+def _layers(layers: Sequence["Layer"]) -> Iterator[Line]:
+    worst = max(layers, key=lambda layer: (layer.own, layer.accumulated))
+    marked = worst if worst.own or worst.accumulated else None
+    rows = [
+        (
+            *(each.node, each.op_type, each.tensor, _error(each.accumulated), _error(each.own)),
+            "<- worst" if each is marked else "",
+        )
+        for each in layers
+    ]
+    heading, *lines = columns([("node", "operator", "tensor", "accumulated", "own", ""), *rows], "")
+    yield Styled(heading, "dim")
+    for line, layer in zip(lines, layers, strict=True):
+        yield Styled(line, "bold red" if layer is marked else "")
+    yield "Errors are relative; `own` is with the node fed the reference's values."
+
+
+def _error(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3g}"

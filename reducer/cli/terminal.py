@@ -1,0 +1,122 @@
+"""The one way out to the user's streams. Whatever a model or a backend says stays inert text."""
+
+import io
+import os
+import shlex
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TextIO, TypeAlias
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+WIDEST_COLUMN = 48  # one long name does not push the other rows off the screen
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str
+    """In rich's words, such as "bold red"."""
+
+
+Line: TypeAlias = str | Styled
+
+
+def printable(text: str) -> str:
+    """With control characters, line ends and changes of direction spelled out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """A command to paste. What cannot be printed is spelled $'...', which shells read back."""
+
+    def spelled(byte: int) -> str:
+        return chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\{byte:03o}"
+
+    return " ".join(
+        shlex.quote(word)
+        if word.isprintable()
+        else f"$'{''.join(map(spelled, os.fsencode(word)))}'"
+        for word in words
+    )
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Rows of equal length, aligned. Nothing is cut off, so that names can be copied."""
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(cell_len, each)), WIDEST_COLUMN) for each in zip(*cells, strict=True)]
+
+    def padded(row: list[str]) -> Iterable[str]:
+        return (
+            cell + " " * (size - cell_len(cell)) for cell, size in zip(row, widths, strict=True)
+        )
+
+    return [(indent + "  ".join(padded(row))).rstrip() for row in cells]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def in_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} GB"
+
+
+class Screen:
+    """A standard stream. Once its reader has gone, what is written to it is dropped."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream or io.StringIO()  # Python gives None for a stream that is closed
+        self._lock = threading.RLock()
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+    @property
+    def is_terminal(self) -> bool:
+        return self._stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+
+    @property
+    def is_plain(self) -> bool:
+        """No colours, and no redrawing."""
+        return not self.is_terminal or bool(os.environ.get("NO_COLOR"))
+
+    @cached_property
+    def console(self) -> "Console":
+        from rich.console import Console
+
+        return Console(file=self._stream, markup=False, emoji=False, highlight=False)
+
+    def can_encode(self, text: str) -> bool:
+        return text.encode(self._stream.encoding or "utf-8", "ignore") == text.encode()
+
+    def say(self, *lines: Line) -> None:
+        with self._lock:
+            try:
+                for line in lines:
+                    text, style = Styled(line, "") if isinstance(line, str) else line
+                    if self.is_plain:
+                        self._stream.write(printable(text) + "\n")
+                    else:
+                        self.console.print(printable(text), style=style, soft_wrap=True)
+                self._stream.flush()
+            except OSError:
+                self._silence()
+
+    def _silence(self) -> None:
+        """Python flushes the stream once more at exit, and that must not fail either."""
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+def standard_screens() -> tuple[Screen, Screen]:
+    return Screen(sys.stdout), Screen(sys.stderr)

@@ -1,0 +1,46 @@
+"""Which of the built-in backends can be used on this machine."""
+
+import ast
+import contextlib
+from dataclasses import dataclass
+
+from reducer.backends.process import Host
+from reducer.backends.scratch import Scratch
+from reducer.backends.spec import BUILT_IN, Spec, parse_spec
+from reducer.backends.worker import Worker
+from reducer.errors import InputError
+
+
+@dataclass(frozen=True)
+class Availability:
+    name: str
+    usable: bool
+    version: str
+    install: str
+    problem: str = ""
+
+
+def survey_backends() -> list[Availability]:
+    """Each is tried in a worker of its own, and all of them start side by side."""
+    with contextlib.ExitStack() as stack:
+        host = Host(stack.enter_context(contextlib.closing(Scratch())))
+        specs = [parse_spec(name) for name in BUILT_IN]
+        workers = [stack.enter_context(contextlib.closing(Worker(spec, host))) for spec in specs]
+        return list(map(_availability, specs, workers))
+
+
+def _availability(spec: Spec, worker: Worker) -> Availability:
+    try:
+        return Availability(spec.name, True, worker.traits.version, worker.traits.install)
+    except InputError as error:
+        problem = str(error).splitlines()[0].partition(" To get it: ")[0]
+        return Availability(spec.name, False, "", _install_advice(spec), problem)
+
+
+def _install_advice(spec: Spec) -> str:
+    """Read from the adapter's source, since the adapter itself may fail to load."""
+    for statement in ast.parse(spec.adapter.read_bytes()).body:
+        match statement:
+            case ast.Assign(targets=[ast.Name("INSTALL")], value=ast.Constant(str(advice))):
+                return advice
+    return ""
