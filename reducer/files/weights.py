@@ -85,7 +85,7 @@ class Weights:
                 f"{length:,} bytes at offset {offset:,}. {FETCH_AGAIN}"
             )
         if location not in self._files:
-            self._files[location] = self._data_file(location)
+            self._files[location] = data_file(self.path, location)
         file = self._files[location]
         if offset + size > file.stat().st_size:
             raise Refusal(
@@ -94,28 +94,30 @@ class Weights:
             )
         return file, offset
 
-    def _data_file(self, location: str) -> Path:
-        if location == SAME_FILE:
-            return self.path
-        outside = Refusal(
-            f"its external data {location!r} points outside its folder. Put the data beside it, "
-            "and save it with a relative location."
+
+def data_file(model: Path, location: str) -> Path:
+    """The file that a model's external data names, if the model may read it."""
+    if location == SAME_FILE:
+        return model
+    outside = Refusal(
+        f"its external data {location!r} points outside its folder. Put the data beside it, "
+        "and save it with a relative location."
+    )
+    if leaves_folder(location):
+        raise outside
+    file = model.parent / location.replace("\\", "/")
+    if not file.is_file():
+        raise Refusal(
+            f"its external data {location!r} is missing. Put that file beside it; it was "
+            "saved together with it."
         )
-        if leaves_folder(location):
-            raise outside
-        file = self.path.parent / location.replace("\\", "/")
-        if not file.is_file():
-            raise Refusal(
-                f"its external data {location!r} is missing. Put that file beside it; it was "
-                "saved together with it."
-            )
-        # Download caches link both the model and its data into one folder of blobs.
-        real = file.resolve()
-        beside_real_model = real.parent == self.path.resolve().parent
-        if not beside_real_model and not real.is_relative_to(self.path.parent.resolve()):
-            raise outside
-        try:
-            refuse_placeholder(b"".join(read_chunks(real, 0, HEAD_BYTES)))
-        except Refusal as refusal:
-            raise Refusal(f"its external data {location!r}: {refusal}") from None
-        return real
+    # Download caches link both the model and its data into one folder of blobs.
+    real = file.resolve()
+    beside_real_model = real.parent == model.resolve().parent
+    if not beside_real_model and not real.is_relative_to(model.parent.resolve()):
+        raise outside
+    try:
+        refuse_placeholder(b"".join(read_chunks(real, 0, HEAD_BYTES)))
+    except Refusal as refusal:
+        raise Refusal(f"its external data {location!r}: {refusal}") from None
+    return real

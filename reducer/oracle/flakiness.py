@@ -21,6 +21,9 @@ FIRST_SAMPLE, FULL_SAMPLE = 6, 24
 
 def provoke(observer: Observer, case: Case) -> Observation:
     """Try harder on a case that agreed at first: fresh processes, filled heaps, several runs."""
+    if observer.setup.pool and not observer.setup.repeat:
+        # Among many models, starting processes for each healthy one would be most of the work.
+        return observer.observe(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
     traits = observer.rig.traits
     light = case.nodes <= LIGHT_NODES and case.bytes <= LIGHT_BYTES and not traits.slow_compile
     trials = observer.setup.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)

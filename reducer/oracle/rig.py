@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from reducer.backends.backend import Backend, start
+from reducer.backends.pool import WorkerPool
 from reducer.backends.process import Host
 from reducer.backends.runner import Job, Outcome, Runner, Traits
 from reducer.backends.spec import Spec
@@ -37,6 +38,8 @@ class Setup:
     tolerances: Tolerances = field(default_factory=Tolerances)
     repeat: int | None = None
     accept_rounding: bool = False
+    pool: WorkerPool | None = None
+    """Lends the warm workers. Fresh ones are always started anew."""
     ledger: Ledger = field(default_factory=Ledger)
     limits: Limits = field(default_factory=Limits)
     recorder: Backend | None = None
@@ -76,14 +79,14 @@ class Rig:
         slot = turn % WARM_WORKERS if isinstance(self.setup.backend, Spec) else 0
         if slot not in self._warm:
             fill = heap_fill(FILL_BYTES[slot - 1]) if slot else None
-            self._warm[slot] = start(self.setup.backend, self.setup.host, fill)
+            self._warm[slot] = self._lasting(self.setup.backend, fill)
         return self._warm[slot]
 
     def helper(self, backend: Backend) -> Runner:
         """A runner for something that is not under test: the reference, or a recorder."""
         key = repr(backend)
         if key not in self._helpers:
-            self._helpers[key] = start(backend, self.setup.host)
+            self._helpers[key] = self._lasting(backend)
         return self._helpers[key]
 
     def trial(
@@ -113,6 +116,11 @@ class Rig:
     def close(self) -> None:
         for runner in (*self._warm.values(), *self._helpers.values(), *self._fresh):
             runner.close()
+
+    def _lasting(self, backend: Backend, env: Mapping[str, str] | None = None) -> Runner:
+        if self.setup.pool and isinstance(backend, Spec):
+            return self.setup.pool.lend(backend, env)
+        return start(backend, self.setup.host, env)
 
     def _expected(self, case: Case) -> Outcome | None:
         """The reference's answer; None if there is no reference."""

@@ -154,6 +154,7 @@ def _start(settings: Settings, host: Host, stack: contextlib.ExitStack) -> Obser
         Tolerances(settings.rtol, settings.atol),
         settings.repeat,
         settings.reduce_rounding,
+        settings.pool,
     )
     setup.limits = Limits(settings.timeout)
     observer = Observer(setup)

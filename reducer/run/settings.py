@@ -12,6 +12,8 @@ from reducer.errors import InputError
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from reducer.backends.pool import WorkerPool
+
 PathLike: TypeAlias = str | os.PathLike[str]
 BackendChoice: TypeAlias = PathLike | Callable[["ModelProto", dict[str, Any]], Any]
 Tensors: TypeAlias = PathLike | Mapping[str, Any]
@@ -56,6 +58,8 @@ class Settings:
     max_checks: int | None = None
     time_limit: float | None = None
     jobs: int | None = None
+    pool: "WorkerPool | None" = None
+    """For triage: workers that stay warm from one model to the next."""
 
     def __post_init__(self) -> None:
         for name in ("rtol", "atol", "seed"):

@@ -11,7 +11,7 @@ from reducer.files.refusal import Refusal, listing
 from reducer.files.text import read_text
 
 # In order of preference. GitHub takes no .onnx attachment, so people append .txt.
-_MODEL_SUFFIXES = (
+MODEL_SUFFIXES = (
     (".onnx", ".onnx.txt"),
     (".onnxtxt", ".onnxtext", ".onnxjson", ".textproto", ".txtpb", ".prototxt", ".pbtxt"),
 )
@@ -24,7 +24,7 @@ def find_model(folder: Path) -> Path:
     for _ in range(_SEARCH_DEPTH):
         entries = [entry for parent in level for entry in entries_of(parent)]
         found = [entry for entry in entries if entry.name == "model.onnx" and read_result(entry)]
-        for suffixes in _MODEL_SUFFIXES:
+        for suffixes in MODEL_SUFFIXES:
             found = found or [
                 e for e in entries if e.name.lower().endswith(suffixes) and e.is_file()
             ]
