@@ -19,6 +19,8 @@ def undefined_behaviour(recording: Recording) -> dict[str, str]:
     for name, node in recording.flow.nodes.items():
         rule = _RULES.get(node.op_type) if node.domain in walk.STANDARD_DOMAINS else None
         tensors = [*node.input[:2], *node.output[:1]]
+        if node.op_type == "Loop" and not any(node.input[:2]):  # runtimes heed the body anyway
+            found[name] = "a loop with neither a trip count nor a condition"
         if rule and all(map(recording.has, tensors)):
             values = [array for tensor in tensors for array in arrays_in(recording.value(tensor))]
             if len(values) == len(tensors) and (hazard := next(rule(node, *values), None)):

@@ -21,11 +21,14 @@ class Target:
     """No node can simply be deleted any more, so each has a part in the failure."""
     cure: tuple[str, ...] = ()
     """Switches that cure the settled case, and so must cure all that follow."""
+    blanket_cure: bool = False
+    """The cure is the backend's only switch."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Target":
-        failure, plan = Failure.from_json(data["failure"]), Plan(**data["plan"])
-        return cls(failure, plan, tuple(data["suspects"]), data["settled"], tuple(data["cure"]))
+        rebuilt = {"failure": Failure.from_json(data["failure"]), "plan": Plan(**data["plan"])}
+        rebuilt |= {name: tuple(data[name]) for name in ("suspects", "cure")}
+        return cls(**{**data, **rebuilt})
 
 
 def same_failure(

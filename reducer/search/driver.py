@@ -4,10 +4,11 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
-from reducer.oracle.cure import find_cure
+from reducer.oracle.cure import find_cure, switches_for
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_target
 from reducer.oracle.gate import Answer, Verdict, judge
@@ -55,17 +56,23 @@ class Driver:
 
     @property
     def scene(self) -> Scene:
-        state, scene = self.state, self._scene
-        known = (state.target.failure.outputs, state.focus or (), state.pinned)
+        state, scene, recorder = self.state, self._scene, self.observer.recorder
         if scene is None or scene.case is not state.case:
-            recorder, traits = self.observer.recorder, self.observer.rig.traits
-            recording = recorder.record(state.case)
-            scene = Scene(recording, recorder.evaluate, *known, traits.constant_shapes)
+            constant_shapes = self.observer.rig.traits.constant_shapes
+            scene = Scene(
+                recorder.record(state.case), recorder.evaluate, constant_shapes=constant_shapes
+            )
             self._refused.clear()
-        elif (scene.wrong_outputs, scene.focus, scene.pinned) != known:
-            scene = Scene(scene.recording, scene.evaluate, *known, scene.constant_shapes)
-        self._scene = scene
-        return scene
+        known: dict[str, Any] = {
+            "wrong_outputs": state.target.failure.outputs,
+            "focus": state.focus or (),
+            "pinned": state.pinned,
+            "blanket_cure": state.target.blanket_cure,
+        }
+        # Passes cache what they list by the scene, so it is replaced only when it has changed.
+        unchanged = all(getattr(scene, name) == value for name, value in known.items())
+        self._scene = scene if unchanged else replace(scene, **known)
+        return self._scene
 
     def run(self) -> None:
         while self.step():
@@ -234,7 +241,9 @@ class Driver:
                 self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
                 return replace(state, target=flaky).restarted()
         cure = find_cure(observer, state.case, target)
-        state = replace(state, target=replace(target, suspects=(), settled=True, cure=cure))
+        blanket = bool(cure) and len(switches_for(observer, state.case)) == 1
+        target = replace(target, suspects=(), settled=True, cure=cure, blanket_cure=blanket)
+        state = replace(state, target=target)
         # Settling admits what was refused before: an error's cause, or a cut without the suspects.
         self._refused.clear()
         return state.restarted()

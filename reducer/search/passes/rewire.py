@@ -1,7 +1,7 @@
 """Passes that change who reads what. They reach bugs that any plain deletion loses."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from itertools import permutations
 
 import numpy as np
@@ -27,20 +27,28 @@ def redirected(recording: Recording, renames: Mapping[str, str]) -> Case | None:
     return finish(case, case.copy_model(), renames, known=recording.computed)
 
 
+def bypassed(recording: Recording, pairs: Iterable[tuple[str, str]]) -> Case | None:
+    """The case with each result, in graph order, replaced by the operand paired with it."""
+    renames: dict[str, str] = {}
+    for result, operand in pairs:
+        renames[result] = renames.get(operand, operand)
+    return redirected(recording, renames)
+
+
+@lru_cache(maxsize=1)
+def same_shape_bypasses(scene: Scene) -> dict[str, tuple[str, str]]:
+    """For each node that can go without changing any shape: its result, and the stand-in."""
+    found = {name: _stand_ins(scene.recording, name, same_shape=True) for name in removable(scene)}
+    return {name: pairs[0] for name, pairs in found.items() if pairs}
+
+
 def bypass_runs(scene: Scene, cursor: Cursor) -> Proposal | None:
     """Bypasses many nodes at once, so that a long way between two culprits goes in few checks."""
-    recording = scene.recording
-    twins = {
-        name: found
-        for name in removable(scene)
-        if (found := next(iter(_stand_ins(recording, name, same_shape=True)), None))
-    }
+    twins = same_shape_bypasses(scene)
 
     def remove(nodes: Sequence[str]) -> Edit:
-        renames: dict[str, str] = {}
-        for result, operand in map(twins.__getitem__, nodes):
-            renames[result] = renames.get(operand, operand)
-        return Edit(f"bypass {listed(nodes)}", partial(redirected, recording, renames))
+        build = partial(bypassed, scene.recording, [twins[name] for name in nodes])
+        return Edit(f"bypass {listed(nodes)}", build)
 
     return sweep_chunks(list(twins), cursor, remove)
 

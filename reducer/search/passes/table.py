@@ -48,9 +48,9 @@ _ROWS = (
     ("axes", Stage.REWRITE, shapes.drop_axes, "Drop axes."),
     ("merge", Stage.REWRITE, rewire.merge_inputs, "Feed one input in place of another."),
     ("values", Stage.REWRITE, values.simplify_values, "Use zeros, ones and small integers."),
-    ("pairs", Stage.ESCAPE, escape.pairs, "Delete or bypass two nodes at once."),
-    ("sidestep", Stage.ESCAPE, escape.sidestep,
-     "Reorder or add an output, or swap input and constant, so that a node can go."),
+    ("pairs", Stage.ESCAPE, escape.pairs, "Bypass two nodes at once."),
+    ("reschedule", Stage.ESCAPE, escape.reschedule,
+     "Remove a node, and also reorder outputs, swap operands, swap input and constant..."),
 )  # fmt: skip
 PASSES = tuple(Pass(*row) for row in _ROWS)
 
