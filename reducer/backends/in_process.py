@@ -16,8 +16,8 @@ from reducer.graph.store import Value
 BackendFunction: TypeAlias = Callable[[onnx.ModelProto, dict[str, Any]], Any]
 """Takes a model and its feeds; returns the outputs as a list in order, or a dict by name."""
 
-Question: TypeAlias = Callable[[Path, Mapping[str, Value]], bool | None]
-"""Takes a model's path and its feeds; says whether it still fails, or None to skip it."""
+Question: TypeAlias = Callable[[Path, Mapping[str, Value], Mapping[str, Value]], bool | None]
+"""Takes a model's path, feeds and expected outputs; says whether it fails, or None to skip it."""
 
 
 class Hookless:
@@ -56,7 +56,7 @@ class PersonRunner(Hookless):
         self._ask = ask
 
     def run(self, job: Job) -> Outcome:
-        fails = self._ask(job.model, job.feeds)
+        fails = self._ask(job.model, job.feeds, job.expected)
         if fails is None:
             return Fault("error", "run", "skipped", unsupported=True)
         return Fault("check", "run", "it fails when run by hand") if fails else Outputs([])

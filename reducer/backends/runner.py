@@ -19,6 +19,7 @@ class Traits:
     constant_shapes: bool = False
     compiles_in_run: bool = False
     slow_compile: bool = False
+    order_sensitive: bool = False
     judges: bool = False
     """It says whether the bug is there, and gives no outputs: a check command or a person."""
     own_inputs: bool = False
@@ -37,6 +38,8 @@ class Job:
     runs: int = 1
     options: Mapping[str, str] | None = None
     """Replaces the SPEC's options."""
+    expected: Mapping[str, Value] = field(default_factory=dict, repr=False)
+    """Only for a person, who has nothing else to tell wrong values by."""
 
 
 @dataclass(frozen=True)

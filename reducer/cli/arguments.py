@@ -6,7 +6,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from reducer.cli.terminal import printable
 from reducer.errors import InputError
@@ -81,11 +81,13 @@ def parse_backends(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def settings_from(options: argparse.Namespace) -> Settings:
-    given = {each.name: getattr(options, each.name, None) for each in fields(Settings)}
+    given: dict[str, Any] = {
+        each.name: getattr(options, each.name, None) for each in fields(Settings)
+    }
     given["shapes"] = dict(map(parse_shape, options.shapes or ()))
     given["ranges"] = dict(map(parse_range, options.ranges or ()))
     chosen = {name: value for name, value in given.items() if value not in (None, [])}
-    return Settings(**chosen)  # type: ignore[arg-type]
+    return Settings(**chosen)
 
 
 def resuming(argv: Sequence[str]) -> list[str]:
@@ -109,7 +111,7 @@ def _add_comparison(parser: Parser) -> None:
         help="the rest of the line is a command that exits non-zero while the bug is there; "
         "{model} and {inputs} in it become the candidate's files",
     )
-    several = {"action": "append", "nargs": "+"}
+    several: dict[str, Any] = {"action": "append", "nargs": "+"}
     add("--fail-code", **several, metavar="N", help="only these exit codes mean the bug")
     add("--fail-regex", **several, metavar="RE", help="only output that matches means the bug")
 
@@ -145,7 +147,7 @@ def _add_reduction(parser: Parser) -> None:
     add("--anonymize", action="store_true", help="rename everything, and strip metadata")
 
     add = parser.add_argument_group("the search").add_argument
-    listed = {"action": "extend", "type": _comma_list, "metavar": "A,B"}
+    listed: dict[str, Any] = {"action": "extend", "type": _comma_list, "metavar": "A,B"}
     add("--passes", **listed, help="use only these passes (an unknown name lists them)")
     add("--skip", **listed, help="leave these passes out")
     add("--keep", action="append", metavar="NODE", help="pin a node, or a glob; repeatable")

@@ -4,7 +4,8 @@ import argparse
 import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from reducer.cli import arguments, summary, tables
 from reducer.cli.terminal import Screen
 
 if TYPE_CHECKING:
+    from reducer.run.reduction import Steer
     from reducer.search.events import Event, Listener
 
 
@@ -30,6 +32,16 @@ class Invocation:
     """The folder holds this run's state for --resume."""
     confirmed: bool = False
     """A case in the folder is this run's, and not an earlier one's."""
+
+    def following(self, show: "Listener") -> "Listener":
+        from reducer.search.events import Confirmed, Phase
+
+        def listen(event: "Event") -> None:
+            self.begun |= event == Phase("confirm")
+            self.confirmed |= isinstance(event, Confirmed)
+            show(event)
+
+        return listen
 
     def best_nodes(self) -> int | None:
         from reducer.report.folder import stored_result
@@ -82,7 +94,17 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
         stray = settings.check_command[-1]
         call.err.say(f"warning: {stray} goes to the check command. If it is ours, put it first.")
     with contextlib.ExitStack() as stack:
-        listener, steer = stack.enter_context(_display(call, options)), None
+        steer: Steer | None = None
+        if options.step:
+            from reducer.cli.step import take_steps
+
+            steer = partial(take_steps, out=call.out)
+        elif options.manual:
+            from reducer.cli.manual import Interview
+
+            interview = stack.enter_context(contextlib.closing(Interview(call.folder, call.out)))
+            settings, steer = replace(settings, ask=interview.ask), interview.steer
+        listener = call.following(stack.enter_context(_display(call, options)))
         results = api.run_reduce(settings, listener, steer, each=options.all)
     for number, result in enumerate(results):
         if options.json:
@@ -98,15 +120,15 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
 def _display(call: Invocation, options: argparse.Namespace) -> Iterator["Listener"]:
     from reducer.cli.json_lines import JsonLines
     from reducer.cli.progress import PlainProgress
-    from reducer.search.events import Confirmed, Phase
 
-    show: Listener = PlainProgress(call.err, quiet=options.quiet, verbose=options.verbose)
+    quiet, verbose = options.quiet, options.verbose
+    step, manual = getattr(options, "step", False), getattr(options, "manual", False)
     if options.json:
-        show = JsonLines(call.out, quiet=options.quiet, verbose=options.verbose)
+        yield JsonLines(call.out, quiet, verbose)
+    elif call.err.is_plain or quiet or verbose or step or manual:
+        yield PlainProgress(call.err, quiet, verbose, steps=not step)
+    else:
+        from reducer.cli.live import live_view
 
-    def listen(event: "Event") -> None:
-        call.begun |= event == Phase("confirm")
-        call.confirmed |= isinstance(event, Confirmed)
-        show(event)
-
-    yield listen
+        with live_view(call.err) as view:
+            yield view

@@ -23,7 +23,8 @@ class Ledger:
     max_checks: int | None = None
     deadline: float | None = None
     """On the clock of `time.monotonic`."""
-    on_remember: Callable[[str, Observation], None] = lambda key, observation: None
+    on_remember: Callable[[str, Observation | None], None] = lambda key, observation: None
+    """None stands for an observation that is forgotten."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def require_budget(self) -> None:
@@ -42,3 +43,10 @@ class Ledger:
         with self._lock:
             self.observations[key] = observation
             self.on_remember(key, observation)
+
+    def forget_after(self, count: int) -> None:
+        """Keep only the first `count` observations, as when a person takes an answer back."""
+        with self._lock:
+            for key in list(self.observations)[count:]:
+                del self.observations[key]
+                self.on_remember(key, None)

@@ -12,7 +12,7 @@ from pathlib import Path
 from reducer.backends.backend import Backend, start
 from reducer.backends.pool import WorkerPool
 from reducer.backends.process import Host
-from reducer.backends.runner import Job, Outcome, Runner, Traits
+from reducer.backends.runner import Job, Outcome, Outputs, Runner, Traits
 from reducer.backends.spec import Spec
 from reducer.backends.worker import heap_fill
 from reducer.graph.case import Case
@@ -104,6 +104,8 @@ class Rig:
         with model_file(case) as path, self._runner(turn, fresh) as runner:
             time = limits.compile(case), limits.run(case, compiles=compiles)
             job = Job(path, case.feeds(), case.output_names, *time, options=options)
+            if self.traits.asks and isinstance(expected := self.expected(case), Outputs):
+                job = replace(job, expected=expected.runs[0])
             return runner.run(job if compiles else replace(job, runs=runs))
 
     def run_helper(self, backend: Backend, case: Case, runs: int = 1) -> Outcome:

@@ -105,8 +105,8 @@ class ResultFolder:
 
     def commit(self, stage: Path) -> None:
         """Replace the earlier result. If the moves are cut short, the next run completes them."""
-        os.rename(stage, self.private / "ready")
         try:
+            os.rename(stage, self.private / "ready")
             self._finish_commit()
         except KeyboardInterrupt:
             self._finish_commit()

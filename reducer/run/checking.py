@@ -93,7 +93,7 @@ def _compare_outputs(session: Session, diagnosis: Diagnosis) -> tuple[OutputComp
             verdict = "differs" if name in real else "rounding" if difference else "agrees"
             error = _max_error(expected, run.values.get(name))
             detail = difference.summary if difference else ""
-            rows.append(OutputComparison(name, _spell_type(expected), verdict, error, detail))
+            rows.append(OutputComparison(name, spell_type(expected), verdict, error, detail))
     return tuple(rows)
 
 
@@ -105,7 +105,7 @@ def _max_error(expected: Value, got: Value) -> float | None:
     return float(distance(expected, got).max(initial=0.0))
 
 
-def _spell_type(value: Value) -> str:
+def spell_type(value: Value) -> str:
     if not isinstance(value, np.ndarray):
         return "empty optional" if value is None else f"sequence of {len(value)}"
     name = "string" if value.dtype == object else value.dtype.name

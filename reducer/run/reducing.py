@@ -9,6 +9,7 @@ from pathlib import Path
 from reducer.errors import InputError
 from reducer.graph.cut import cut
 from reducer.oracle.diagnosis import Diagnosis
+from reducer.oracle.ledger import Ledger
 from reducer.report.folder import ResultFolder
 from reducer.report.record import bug_identity
 from reducer.run.publishing import Publisher
@@ -27,20 +28,22 @@ MOST_FAILURES = 100
 def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = None) -> Result:
     started = time.monotonic()
     require_known([*settings.passes, *settings.skip])
-    with _claimed(settings.folder, settings, listener) as folder:
-        with open_session(settings, listener) as session:
-            identity, journal = fingerprint(session), Journal(folder.private)
-            if finished := _finished_earlier(folder, session, identity):
-                return finished
-            journal.begin(identity, session.setup.ledger, resume=settings.resume)
-            with _discarded_on_refusal(journal):
-                diagnosis = session.diagnose()
-                publisher = _publisher(session, folder, diagnosis, identity)
-                if diagnosis.target is None:
-                    journal.discard()
-                    return _nothing_to_reduce(publisher)
-                reduction = Reduction(publisher, journal, started)
-            return reduction.run(steer)
+    with (
+        _claimed(settings.folder, settings, listener) as folder,
+        open_session(settings, listener) as session,
+    ):
+        identity, journal = fingerprint(session), Journal(folder.private)
+        if finished := _finished_earlier(folder, session, identity):
+            return finished
+        journal.begin(identity, session.setup.ledger, resume=settings.resume)
+        with _discarded_on_refusal(journal):
+            diagnosis = session.diagnose()
+            publisher = _publisher(session, folder, diagnosis, identity)
+            if diagnosis.target is None:
+                journal.discard()
+                return _nothing_to_reduce(publisher)
+            reduction = Reduction(publisher, journal, started)
+        return reduction.run(steer)
 
 
 def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
@@ -50,29 +53,30 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
     """
     started = time.monotonic()
     require_known([*settings.passes, *settings.skip])
-    if settings.resume:
-        raise InputError("--all cannot be resumed. Start again with --overwrite.")
     results: dict[object, Result] = {}
     with contextlib.ExitStack() as stack:
         top = stack.enter_context(_claimed(settings.folder, settings, listener))
-        for earlier in sorted(settings.folder.glob("failure-*")):
-            with _claimed(earlier, settings, listener) as folder:
-                folder.clear()
         session = stack.enter_context(open_session(settings, listener))
-        identity, diagnosis = fingerprint(session), session.diagnose()
+        identity, checks = fingerprint(session), Journal(top.private)
+        if finished := _each_finished_earlier(session, identity, checks):
+            return finished
+        # A resumed run goes the same way again, but with every verdict already known.
+        checks.begin(identity, session.setup.ledger, resume=settings.resume)
+        with _discarded_on_refusal(checks):
+            diagnosis = session.diagnose()
         if diagnosis.target is None:
+            checks.discard()
             return [_nothing_to_reduce(_publisher(session, top, diagnosis, identity))]
         top.clear()
         for _ in range(MOST_FAILURES):
             path = settings.folder / f"failure-{len(results) + 1}"
             with _claimed(path, settings, listener) as folder:
                 journal = Journal(folder.private)
-                journal.begin(identity, session.setup.ledger, resume=False)
+                journal.begin(identity, Ledger(), resume=False)
                 reduction = Reduction(
                     _publisher(session, folder, diagnosis, identity), journal, started
                 )
                 result = reduction.run()
-                journal.end(session.setup.ledger)
                 if results.setdefault(bug_identity(result.record), result) is not result:
                     listener(Note("That is a failure that was already reduced, at another place."))
                     folder.clear()
@@ -80,7 +84,30 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
             if following is None:
                 break
             diagnosis = following
+        if result.record["complete"]:
+            checks.discard()
     return list(results.values())
+
+
+def _each_finished_earlier(
+    session: Session, identity: Fingerprint, checks: Journal
+) -> list[Result]:
+    """The results, if --resume finds that all is done. Otherwise they make way for new ones."""
+    settings = session.settings
+    if settings.resume and checks.exists:
+        return []
+    with contextlib.ExitStack() as stack:
+        paths = sorted(settings.folder.glob("failure-*"), key=lambda path: (len(path.name), path))
+        folders = [
+            stack.enter_context(_claimed(each, settings, session.listener)) for each in paths
+        ]
+        finished = [_finished_earlier(folder, session, identity) for folder in folders]
+        if all(finished):
+            return list(filter(None, finished))
+        for folder in folders:
+            Journal(folder.private).discard()
+            folder.clear()
+    return []
 
 
 def _after(session: Session, diagnosis: Diagnosis, reduction: Reduction) -> Diagnosis | None:
@@ -132,6 +159,8 @@ def _finished_earlier(
     earlier = folder.earlier
     if not (session.settings.resume and earlier) or Journal(folder.private).exists:
         return None
+    if session.settings.overwrite and earlier.get("fingerprint") != identity:
+        return None  # the run was stopped before it had replaced this result
     require_same(earlier.get("fingerprint"), identity, folder.path)
     same_names = earlier.get("options", {}).get("anonymize") == session.settings.anonymize
     if not (earlier.get("complete") and same_names):

@@ -4,7 +4,7 @@ import contextlib
 import fnmatch
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -33,6 +33,15 @@ Steer = Callable[["Reduction"], None]
 """Drives a reduction in place of `Reduction.search`, as step mode does."""
 
 
+@dataclass(frozen=True)
+class Bookmark:
+    """A moment of the search, with how much of its history and of the ledger there was."""
+
+    state: State
+    depth: int
+    observations: int
+
+
 class Reduction:
     def __init__(self, publisher: Publisher, journal: Journal, started: float) -> None:
         self.session, self.publisher, self._journal = publisher.session, publisher, journal
@@ -55,6 +64,7 @@ class Reduction:
         self.driver = Driver(observer, state, passes, self._hear, self._lookahead)
         self._stopped: str | None = "the user stopped it"
         self._published: Case | None = None
+        self._published_as = ""
 
     def run(self, steer: Steer | None = None) -> Result:
         """Whatever ends it, the folder is left with the best case so far."""
@@ -82,20 +92,33 @@ class Reduction:
         self.driver.run()
         self._stopped = None
 
-    def save(self, stopped: str = "it is still running") -> None:
+    def save(self, stopped: str = "it is still running", *, at_any_size: bool = False) -> None:
         """Keep the state for --resume, and put the best case in the folder."""
         state = self.driver.state
         self._journal.save(state, self._original)
         # Gigabytes are written out again only once they have halved.
         last = self._published or self._original
-        due = state.case.bytes <= max(SINGLE_FILE_BYTES, last.bytes // 2)
-        if due and state.case is not self._published:
+        due = at_any_size or state.case.bytes <= max(SINGLE_FILE_BYTES, last.bytes // 2)
+        outdated = stopped != self._published_as and state.case.bytes <= QUICK_CHECKPOINT_BYTES
+        if outdated or (due and state.case is not self._published):
             self.publisher.checkpoint(state, self._ending(stopped))
-            self._published = state.case
+            self._published, self._published_as = state.case, stopped
+
+    def bookmark(self) -> Bookmark:
+        known = len(self.session.setup.ledger.observations)
+        return Bookmark(self.driver.state, len(self.driver.history), known)
+
+    def rewind(self, bookmark: Bookmark) -> None:
+        """Go back, and forget what was seen since: an answer may have been a mistake."""
+        self.session.setup.ledger.forget_after(bookmark.observations)
+        self.driver.rewind(bookmark.state, bookmark.depth)
+        self.save()
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Tried) and event.adopted:
             self.save()
+        elif self._published is None:  # keep them cached, so that a stop waits for no reference
+            self.session.observer.expected(self.driver.state.case)
         self.session.listener(event)
 
     @contextlib.contextmanager

@@ -100,16 +100,12 @@ class Journal:
             header = {"format": FORMAT, "fingerprint": identity}
             write_atomically(self._header, json.dumps(header).encode())
 
-        def append(key: str, observation: Observation) -> None:
-            line = [key, ledger.checks, ledger.nodes_checked, asdict(observation)]
+        def append(key: str, observation: Observation | None) -> None:
+            line = [key, ledger.checks, ledger.nodes_checked, observation and asdict(observation)]
             with self._checks.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
 
         ledger.on_remember = append
-
-    def end(self, ledger: Ledger) -> None:
-        """Stop saving what the ledger learns."""
-        ledger.on_remember = lambda key, observation: None
 
     def save(self, state: State, original: Case) -> None:
         """The original's weights are not copied: a resumed run has read them again."""
@@ -176,7 +172,10 @@ class Journal:
                     key, checks, nodes, observation = json.loads(
                         line if line[-1:] == b"\n" else b""
                     )
-                    ledger.observations[key] = Observation.from_json(observation)
+                    if observation is None:
+                        ledger.observations.pop(key, None)
+                    else:
+                        ledger.observations[key] = Observation.from_json(observation)
                 except (ValueError, KeyError, TypeError):
                     break
                 ledger.checks, ledger.nodes_checked = checks, nodes

@@ -29,7 +29,7 @@ class Settings:
     check_command: Sequence[str] = ()
     fail_codes: Sequence[int] = ()
     fail_patterns: Sequence[str] = ()
-    ask: Callable[[Path, Mapping[str, Any]], bool | None] | None = None
+    ask: Callable[[Path, Mapping[str, Any], Mapping[str, Any]], bool | None] | None = None
     """For --manual: a person is the backend."""
 
     inputs: Sequence[Tensors] = ()
@@ -70,8 +70,6 @@ class Settings:
             raise InputError("Give only one of --backend, --check and --manual.")
         if (self.fail_codes or self.fail_patterns) and not self.check_command:
             raise InputError("--fail-code and --fail-regex only mean something with --check.")
-        if self.overwrite and self.resume:
-            raise InputError("Give --resume to go on, or --overwrite to start again; not both.")
 
     @property
     def model_name(self) -> str:

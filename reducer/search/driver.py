@@ -8,7 +8,7 @@ from typing import Any
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
-from reducer.oracle.cure import find_cure, switches_for
+from reducer.oracle.cure import find_cure
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_target
 from reducer.oracle.gate import Answer, Verdict, judge
@@ -58,16 +58,18 @@ class Driver:
     def scene(self) -> Scene:
         state, scene, recorder = self.state, self._scene, self.observer.recorder
         if scene is None or scene.case is not state.case:
-            constant_shapes = self.observer.rig.traits.constant_shapes
+            traits = self.observer.rig.traits
             scene = Scene(
-                recorder.record(state.case), recorder.evaluate, constant_shapes=constant_shapes
+                recorder.record(state.case),
+                recorder.evaluate,
+                constant_shapes=traits.constant_shapes,
+                order_sensitive=traits.order_sensitive,
             )
             self._refused.clear()
         known: dict[str, Any] = {
             "wrong_outputs": state.target.failure.outputs,
             "focus": state.focus or (),
             "pinned": state.pinned,
-            "blanket_cure": state.target.blanket_cure,
         }
         # Passes cache what they list by the scene, so it is replaced only when it has changed.
         unchanged = all(getattr(scene, name) == value for name, value in known.items())
@@ -143,6 +145,11 @@ class Driver:
         self.state = self.history.pop()
         self._refused.clear()
         return True
+
+    def rewind(self, state: State, depth: int) -> None:
+        """Back to any earlier state, at which the history held `depth` others."""
+        self.state, self.history[depth:] = state, []
+        self._refused.clear()
 
     def retarget(self, target: Target) -> None:
         """Start over on the best case, since the failure turned out to be other than thought."""
@@ -241,9 +248,7 @@ class Driver:
                 self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
                 return replace(state, target=flaky).restarted()
         cure = find_cure(observer, state.case, target)
-        blanket = bool(cure) and len(switches_for(observer, state.case)) == 1
-        target = replace(target, suspects=(), settled=True, cure=cure, blanket_cure=blanket)
-        state = replace(state, target=target)
+        state = replace(state, target=replace(target, suspects=(), settled=True, cure=cure))
         # Settling admits what was refused before: an error's cause, or a cut without the suspects.
         self._refused.clear()
         return state.restarted()
