@@ -97,13 +97,42 @@ def resuming(argv: Sequence[str]) -> list[str]:
     return [*ours, "--resume", *argv[end:]]
 
 
+def add_sides(parser: Parser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("what to compare (a SPEC is name:key=value,...)")
+    add = group.add_argument
+    add("--backend", metavar="SPEC", help="the backend under test, or adapter.py (default ort)")
+    add("--reference", metavar="SPEC", help="what gives the right values (default ort:opt=none)")
+    return group
+
+
+def add_failure_rules(parser: Parser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("what counts as a failure")
+    add = group.add_argument
+    add("--rtol", type=float, metavar="X", help="relative tolerance, as in numpy")
+    add("--atol", type=float, metavar="X", help="absolute tolerance, as in numpy")
+    add("--reduce-rounding", action="store_true", help="count amplified rounding as a failure")
+    add("--timeout", type=float, metavar="SECONDS", help="a longer compile or run is a hang")
+    add("--repeat", type=int, metavar="N", help="tries for a failure that comes and goes")
+    add("--memory-limit", type=int, metavar="MB", help="a backend that uses more has crashed")
+    return group
+
+
+def add_search_bounds(parser: Parser, title: str) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group(title)
+    add = group.add_argument
+    listed: dict[str, Any] = {"action": "extend", "type": _comma_list, "metavar": "A,B"}
+    add("--passes", **listed, help="use only these passes (an unknown name lists them)")
+    add("--skip", **listed, help="leave these passes out")
+    add("--max-checks", type=int, metavar="N", help="stop after N checks, with the best so far")
+    add("--time-limit", type=float, metavar="SECONDS", help="likewise, after this long")
+    return group
+
+
 def _add_comparison(parser: Parser) -> None:
     parser.add_argument(
         "model", nargs="?", metavar="MODEL", help="an ONNX file, or a folder or zip that holds one"
     )
-    add = parser.add_argument_group("what to compare (a SPEC is name:key=value,...)").add_argument
-    add("--backend", metavar="SPEC", help="the backend under test, or adapter.py (default ort)")
-    add("--reference", metavar="SPEC", help="what gives the right values (default ort:opt=none)")
+    add = add_sides(parser).add_argument
     add(
         "--check",
         dest="check_command",
@@ -122,9 +151,7 @@ def _add_comparison(parser: Parser) -> None:
     add("--range", dest="ranges", action="append", metavar="NAME:[0,100]", help="repeatable")
     add("--seed", type=int, metavar="N", help="for generated inputs (default 0)")
 
-    add = parser.add_argument_group("what counts as a failure").add_argument
-    add("--rtol", type=float, metavar="X", help="relative tolerance, as in numpy")
-    add("--atol", type=float, metavar="X", help="absolute tolerance, as in numpy")
+    add = add_failure_rules(parser).add_argument
     add(
         "--only-output",
         dest="only_outputs",
@@ -132,10 +159,6 @@ def _add_comparison(parser: Parser) -> None:
         metavar="NAME",
         help="judge only this output; repeatable",
     )
-    add("--reduce-rounding", action="store_true", help="count amplified rounding as a failure")
-    add("--timeout", type=float, metavar="SECONDS", help="a longer compile or run is a hang")
-    add("--repeat", type=int, metavar="N", help="tries for a failure that comes and goes")
-    add("--memory-limit", type=int, metavar="MB", help="a backend that uses more has crashed")
 
 
 def _add_reduction(parser: Parser) -> None:
@@ -146,13 +169,8 @@ def _add_reduction(parser: Parser) -> None:
     add("--all", action="store_true", help="reduce each distinct failure, to its own folder")
     add("--anonymize", action="store_true", help="rename everything, and strip metadata")
 
-    add = parser.add_argument_group("the search").add_argument
-    listed: dict[str, Any] = {"action": "extend", "type": _comma_list, "metavar": "A,B"}
-    add("--passes", **listed, help="use only these passes (an unknown name lists them)")
-    add("--skip", **listed, help="leave these passes out")
+    add = add_search_bounds(parser, "the search").add_argument
     add("--keep", action="append", metavar="NODE", help="pin a node, or a glob; repeatable")
-    add("--max-checks", type=int, metavar="N", help="stop after N checks, with the best so far")
-    add("--time-limit", type=float, metavar="SECONDS", help="likewise, after this long")
     add("-j", "--jobs", type=int, metavar="N", help="checks at a time (default: by the machine)")
     add("--step", action="store_true", help="steer the search from a prompt")
     add("--manual", action="store_true", help="run each candidate yourself, and say if it fails")

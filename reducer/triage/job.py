@@ -1,0 +1,67 @@
+"""What is asked for one model, and what comes back. Both may cross a network."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from reducer.report.folder import RESULT, files_in, stored_result
+from reducer.report.record import Record
+
+OPTIONS = (
+    *("backend", "reference", "seed", "rtol", "atol", "reduce_rounding", "timeout", "repeat"),
+    *("memory_limit", "anonymize", "passes", "skip", "max_checks", "time_limit"),
+)
+"""The settings that hold for every model. They are plain values; a SPEC is its text."""
+SIDES = ("backend", "reference")
+OUTCOME, BUNDLE = "outcome.json", "bundle"
+
+Options: TypeAlias = Mapping[str, Any]
+Status: TypeAlias = Literal[
+    "reduced", "agrees", "rounding", "unconfirmed", "unreadable", "failed", "pending"
+]
+FINISHED: tuple[Status, ...] = ("reduced", "agrees", "rounding", "unconfirmed", "unreadable")
+
+
+class JobFailed(Exception):
+    """No verdict on the model: its job died, or met a fault of our own."""
+
+
+@dataclass(frozen=True)
+class Task:
+    model: str
+    inputs: tuple[str, ...]
+    """Like `model`, a name in the job's folder."""
+    inputs_optional: bool
+    options: Options
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str = ""
+    record: Record | None = None
+    """The result.json of a model that was reduced."""
+
+
+def write_outcome(entry: Path, outcome: Outcome) -> None:
+    """A job leaves an entry: a folder with its outcome and, if there is one, its bundle."""
+    brief = {key: value for key, value in asdict(outcome).items() if key != "record"}
+    (entry / OUTCOME).write_text(json.dumps(brief), "utf-8")
+
+
+def read_outcome(entry: Path) -> Outcome | None:
+    """None for an entry that is missing or damaged."""
+    try:
+        brief = json.loads((entry / OUTCOME).read_bytes())
+        status, detail = brief["status"], str(brief["detail"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    if status != "reduced":
+        return Outcome(status, detail) if status in FINISHED else None
+    record = stored_result(entry / BUNDLE)
+    if not (record and record.get("verified")):
+        return None
+    whole = record.get("files") == sorted({*files_in(entry / BUNDLE), RESULT})
+    return Outcome(status, detail, record) if whole else None

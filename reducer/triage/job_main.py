@@ -1,0 +1,112 @@
+"""The process that reduces one model after another, and keeps its backends warm between them."""
+
+import contextlib
+import os
+import shutil
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+from reducer import api
+from reducer.backends import wire
+from reducer.backends.pool import WorkerPool
+from reducer.backends.process import Host
+from reducer.backends.scratch import Scratch
+from reducer.backends.spec import parse_spec
+from reducer.errors import InputError
+from reducer.run.result import Result
+from reducer.run.settings import Settings
+from reducer.triage.job import BUNDLE, SIDES, Options, Outcome, Task, write_outcome
+
+MODELS_PER_WORKER = 100  # bounds what a backend can leak
+FRAMES_SHOWN = 6
+_HARMLESS = ("agrees", "rounding", "unreadable", "mismatch", "error")
+"""After any other end, a worker's heap may be damaged, and must not mislead the next model."""
+
+
+class Reducer:
+    def __init__(self, memory_limit: int | None) -> None:
+        self._scratch = Scratch()  # its janitor clears up once this process is gone
+        self._pool = WorkerPool(Host(self._scratch, memory_limit and memory_limit * 2**20))
+        self._served = 0
+
+    def versions(self, options: Options) -> dict[str, str]:
+        """Raises InputError where a side cannot be used."""
+        with contextlib.ExitStack() as stack:
+            loans = (self._pool.lend(parse_spec(options[side])) for side in SIDES)
+            runners = [stack.enter_context(contextlib.closing(each)) for each in loans]
+            return {side: each.traits.version for side, each in zip(SIDES, runners, strict=True)}
+
+    def reduce(self, task: Task, folder: Path, entry: Path) -> None:
+        was_warm, outcome = self._served > 0, self._attempt(task, folder, entry)
+        if outcome.status == "unconfirmed" and was_warm:  # an earlier model may be to blame
+            outcome = self._attempt(task, folder, entry)
+        write_outcome(entry, outcome)
+
+    def _attempt(self, task: Task, folder: Path, entry: Path) -> Outcome:
+        self.versions(task.options)  # a backend that is missing is not the model's fault
+        work = self._scratch.new_path("job")
+        settings = Settings(
+            **task.options,
+            model=folder / task.model,
+            inputs=[folder / name for name in task.inputs],
+            output=work / BUNDLE,
+            jobs=1,
+            pool=self._pool,
+        )
+        end = "fault"
+        try:
+            result = _reduce(settings, task.inputs_optional)
+            end = result.kind or result.status
+            return _keep(result, entry)
+        except InputError as error:
+            end = "unreadable"
+            said = str(error).removeprefix(f"{settings.model}: ")
+            return Outcome("unreadable", said.replace(f"{folder}{os.sep}", ""))
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+            self._served += 1
+            if end not in _HARMLESS or self._served >= MODELS_PER_WORKER:
+                self._pool.clear()
+                self._served = 0
+
+
+def _reduce(settings: Settings, inputs_optional: bool) -> Result:
+    try:
+        return api.run_reduce(settings, lambda event: None)[0]
+    except InputError:
+        if not (inputs_optional and settings.inputs):
+            raise
+    return _reduce(replace(settings, inputs=(), overwrite=True), False)
+
+
+def _keep(result: Result, entry: Path) -> Outcome:
+    record = result.record
+    inputs = os.path.basename(record["inputs"])
+    match result.status:
+        case "reduced":
+            for name in record["files"]:
+                (entry / BUNDLE / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(result.folder / name, entry / BUNDLE / name)
+            return Outcome("reduced")
+        case "agrees":
+            return Outcome("agrees", f"Inputs: {inputs}.")
+        case "rounding":
+            return Outcome("rounding", (record["rounding"] or {}).get("evidence", ""))
+    return Outcome("unconfirmed", record["notes"][-1])
+
+
+def main() -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    reducer = Reducer(wire.receive(requests))
+    while (request := wire.receive(requests)) is not None:
+        method, arguments = request
+        try:
+            reply = "done", getattr(reducer, method)(*arguments)
+        except InputError as error:
+            reply = "refused", str(error)
+        except Exception as error:
+            frames = traceback.format_tb(error.__traceback__, limit=-FRAMES_SHOWN)
+            reply = "fault", f"{type(error).__name__}: {error}\n{''.join(frames)}"
+        wire.send(replies, reply)

@@ -1,0 +1,115 @@
+"""Groups outcomes into bugs, and makes the table: triage.json, described in docs/triage.md."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from reducer.report.folder import TOOL
+from reducer.report.record import Record, bug_identity
+from reducer.triage.job import Outcome, Status
+
+FORMAT = 1
+OTHERS: Mapping[Status, str] = {
+    "agrees": "Agree",
+    "rounding": "Differ only by rounding",
+    "unconfirmed": "Failed once, but not again",
+    "unreadable": "Could not be read or run",
+    "failed": "No verdict, to be tried again",
+    "pending": "Not done yet",
+}
+"""The models that show no bug, under their headings."""
+
+Table: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    key: str
+    """Of its entry on the shelf."""
+    outcome: Outcome
+
+    @property
+    def record(self) -> Record:
+        assert self.outcome.record is not None
+        return self.outcome.record
+
+
+@dataclass(frozen=True)
+class Bug:
+    identity: str
+    members: tuple[Row, ...]
+    """The smallest first."""
+
+
+def identity_of(record: Record) -> str:
+    return json.dumps(bug_identity(record))
+
+
+def group(rows: Iterable[Row]) -> list[Bug]:
+    """The bugs with most members first."""
+    members: dict[str, list[Row]] = {}
+    for row in rows:
+        if row.outcome.record:
+            members.setdefault(identity_of(row.record), []).append(row)
+    bugs = [Bug(identity, tuple(sorted(each, key=_size))) for identity, each in members.items()]
+    return sorted(bugs, key=lambda bug: (-len(bug.members), bug.identity))
+
+
+def make_table(about: Mapping[str, Any], rows: Sequence[Row], bugs: Mapping[str, Bug]) -> Table:
+    """`bugs` are by the name of their folder."""
+    others = {
+        status: [
+            {"model": row.model, "detail": row.outcome.detail}
+            for row in rows
+            if row.outcome.status == status
+        ]
+        for status in OTHERS
+    }
+    return {
+        "format": FORMAT,
+        "tool": TOOL,
+        **about,
+        "complete": not (others["failed"] or others["pending"]),
+        "models": len(rows),
+        "bugs": [_describe(name, bug) for name, bug in bugs.items()],
+        **others,
+    }
+
+
+def spell_operators(operators: Iterable[str]) -> str:
+    counts = Counter(operators)
+    return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
+
+
+def symptom_of(record: Record) -> str:
+    if record["fault"]:
+        return str(record["fault"]["summary"])
+    return str(next((each["summary"] for each in record["wrong_outputs"]), record["symptom"]))
+
+
+def _size(row: Row) -> tuple[object, ...]:
+    record = row.record
+    return record["nodes_after"], not record["minimal"], record["bytes_after"], row.model
+
+
+def _describe(name: str, bug: Bug) -> dict[str, Any]:
+    record = bug.members[0].record
+    return {
+        "name": name,
+        "zip": f"{name}.zip",
+        "kind": record["kind"],
+        "symptom": symptom_of(record),
+        "cause": (record.get("cause") or {}).get("summary"),
+        "operators": [node["op_type"] for node in record["nodes"]],
+        "nodes": record["nodes_after"],
+        "members": [
+            {
+                "model": row.model,
+                **{key: row.record[key] for key in ("nodes_before", "nodes_after", "minimal")},
+            }
+            for row in bug.members
+        ],
+    }
