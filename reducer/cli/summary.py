@@ -1,7 +1,6 @@
 """The final summary of a reduction, made from its record alone."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from reducer.cli.terminal import Line, Styled, columns, counted, in_bytes, shell_line
@@ -123,13 +122,14 @@ def _reason(stopped: str) -> str:
 def _files(result: Result) -> Iterator[Line]:
     folder = result.folder
     yield f"Written to {folder}"
-    if (bundle := Path(f"{folder}.zip")).is_file():
+    if bundle := result.zip_path:
         yield f"To attach to a report: {bundle}"
     if needed := result.record.get("reader_must_supply"):
         yield needed
     if "adapter.py" in result.record["files"]:
         script = str(folder / "repro.py")
-        yield f"To reproduce: {shell_line(['python', './' * script.startswith('-') + script])}"
+        yield "To reproduce:"
+        yield "  " + shell_line(["python", "./" * script.startswith("-") + script])
 
 
 def _indented(lines: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from reducer.errors import InputError
+from reducer.report import archive
 
 TOOL = "onnx-reduce"
 RESULT = "result.json"
@@ -26,11 +27,14 @@ RESERVED = (
     "compare.py",
     "faults.py",
     "good.onnx",
+    "good_inputs",
     "backend",
     "report.md",
     "report.html",
 )
 """All that a result may hold at its top level."""
+STAGED_ARCHIVE = "bundle.zip"
+"""In a stage: the zip, which a commit puts beside the folder."""
 
 
 def stored_result(folder: Path) -> dict[str, Any] | None:
@@ -65,6 +69,7 @@ class ResultFolder:
     def __init__(self, path: Path) -> None:
         """Claim the folder, so that a problem with it shows before any work is done."""
         self.path, self.private = path, path / PRIVATE
+        self.archive = archive.archive_path(path)
         self._created = not path.exists()
         try:
             self.private.mkdir(parents=True, exist_ok=True)
@@ -91,6 +96,11 @@ class ResultFolder:
                 f"{self.path / foreign[0]} is not ours, and a result could overwrite it. "
                 "Move it away, or choose another -o."
             )
+        if archive.is_foreign(self.archive):
+            raise InputError(
+                f"{self.archive} is not ours, and the result's zip would overwrite it. "
+                "Move it away, or choose another -o."
+            )
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[Path]:
@@ -115,6 +125,7 @@ class ResultFolder:
     def clear(self) -> None:
         """Remove the result that is here, and nothing else."""
         ours = (stored_result(self.path) or {}).get("files", ())
+        self._remove_archive()
         self._remove([name for name in files_in(self.path) if name in ours])
         self._created = True
 
@@ -130,6 +141,8 @@ class ResultFolder:
     def _finish_commit(self) -> None:
         ready = self.private / "ready"
         if incoming := stored_result(ready):
+            # The zip goes first and comes last, so that it is never that of another result.
+            self._remove_archive()
             present, waiting = files_in(self.path), files_in(ready)
             outgoing = (stored_result(self.path) or {}).get("files", ())
             self._remove(
@@ -139,7 +152,13 @@ class ResultFolder:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             for name in sorted(waiting, key=lambda name: name == RESULT):  # the record goes last
                 os.replace(ready / name, self.path / name)
+        if (ready / STAGED_ARCHIVE).exists() and not archive.is_foreign(self.archive):
+            archive.move_into_place(ready / STAGED_ARCHIVE, self.archive)
         shutil.rmtree(ready, ignore_errors=True)
+
+    def _remove_archive(self) -> None:
+        if archive.is_ours(self.archive):
+            self.archive.unlink()
 
     def _remove(self, names: list[str]) -> None:
         for name in reversed(names):  # the record goes last

@@ -1,11 +1,16 @@
 """result.json: the record of a run. docs/results.md describes every key."""
 
+import contextlib
 import json
 import platform
+import re
 from collections.abc import Mapping
-from importlib import metadata
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import onnx
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -13,11 +18,36 @@ from reducer.graph.store import Value
 from reducer.oracle.compare import Tolerance, side_by_side
 from reducer.oracle.failure import Failure
 from reducer.report.folder import RESULT, TOOL, files_in
+from reducer.report.privacy import Privacy
 from reducer.version import __version__
 
 FORMAT = 1
 
 Record = dict[str, Any]
+
+_FOREIGN_TEXT = {
+    **dict.fromkeys(("model", "inputs", "backend", "reference", "notes", "warnings"), ()),
+    **dict.fromkeys(("versions", "platform", "install", "reader_must_supply"), ()),
+    "fault": ("summary", "message"),
+    "other_failures": ("summary",),
+    "third_opinion": ("summary",),
+    "cause": ("summary", "finding", "workaround", "experiments", "stale_read"),
+}
+"""The keys that can quote a backend or a user, each with its own such keys, or () for all."""
+
+
+def shareable(record: Record, privacy: Privacy) -> Record:
+    """Without this machine's paths, user and host."""
+
+    def scrubbed(item: Any, keys: tuple[str, ...]) -> Any:
+        if not keys or item is None:
+            return privacy.scrub_all(item)
+        if isinstance(item, list):
+            return [scrubbed(each, keys) for each in item]
+        return item | {key: privacy.scrub_all(item[key]) for key in keys}
+
+    foreign = (key for key in _FOREIGN_TEXT if key in record)
+    return record | {key: scrubbed(record[key], _FOREIGN_TEXT[key]) for key in foreign}
 
 
 def write_record(folder: Path, record: Record) -> Record:
@@ -29,11 +59,38 @@ def write_record(folder: Path, record: Record) -> Record:
 
 
 def bug_identity(record: Mapping[str, Any]) -> tuple[object, ...]:
-    """Equal for two results that show the same bug, as far as their records can tell."""
-    fault = record.get("fault") or {}
-    operators = sorted(node["op_type"] for node in record.get("nodes", ()))
-    classes = sorted({each["category"] for each in record.get("wrong_outputs", ())})
-    return record["status"], record["kind"], fault.get("pattern"), *operators, *classes
+    """Equal for two results that show the same bug, as far as their records can tell.
+
+    It holds no name or size, and no operator that an experiment showed to be a bystander.
+    """
+    cause, fault = record.get("cause") or {}, record.get("fault") or {}
+    passes = sorted(set(cause.get("passes", ())) - set(cause.get("passes_for_original", ())))
+    common = (record["status"], record.get("backend"), record["kind"], tuple(passes))
+    if cause.get("stale_read"):  # which nodes share a buffer is an accident of the schedule
+        return (*common, "stale read")
+    nodes = [n for n in record.get("nodes", ()) if n["name"] not in cause.get("bystanders", ())]
+    if cause.get("wrong_alone"):
+        nodes = [node for node in nodes if node["name"] == cause["first_wrong_node"]]
+    operators = tuple(sorted({node["op_type"] for node in nodes}))
+    if fault.get("pattern") and record["symptom"] != "check":
+        # A message may be as vague as "invalid model", so something else must agree too.
+        subject = tuple(fault["operators"]) or (() if passes else operators)
+        return (*common, fault["signal"], fault["pattern"], subject)
+    # Stray memory is NaN or a number by chance, and so is what follows a faulty rewrite.
+    wrong = {each["category"] for each in record.get("wrong_outputs", ())}
+    if record["kind"] == "flaky" or len(nodes) > 1:
+        wrong = {"values" if each == "nonfinite" else each for each in wrong}
+    kernel = _kernel_variant(nodes[0]) if len(nodes) == 1 else ()
+    symptom = (fault.get("signal"), fault.get("pattern"), tuple(sorted(wrong)))
+    return (*common, *symptom, operators, kernel)
+
+
+def _kernel_variant(node: Mapping[str, Any]) -> tuple[object, ...]:
+    """What picks a path through one operator's code. In a minimal case all of it is needed."""
+    types = [each or "" for each in node.get("input_types", ())]
+    family = re.search("float|int|bool|string|$", "".join(types[:1]).replace("double", "float"))
+    has_empty = any(re.search(r"\b0\b", each) for each in types)
+    return tuple(sorted(node.get("attributes", ()))), family and family[0], has_empty
 
 
 def environment(backend: str, reference: str | None) -> Record:
@@ -43,21 +100,36 @@ def environment(backend: str, reference: str | None) -> Record:
             TOOL: __version__,
             "backend": backend,
             "reference": reference,
-            "onnx": metadata.version("onnx"),
-            "numpy": metadata.version("numpy"),
+            "onnx": onnx.__version__,
+            "numpy": np.__version__,
             "python": platform.python_version(),
         },
-        "platform": {
-            "system": platform.system(),
-            "release": platform.release(),
-            "machine": platform.machine(),
-        },
+        "platform": _platform(),
+    }
+
+
+@cache
+def _platform() -> dict[str, str | None]:
+    distribution = processor = None
+    with contextlib.suppress(OSError):
+        distribution = platform.freedesktop_os_release().get("PRETTY_NAME")
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
+        named = re.search(r"^model name\s*: (.+)", file.read(4096), re.MULTILINE)
+        processor = named[1] if named else None
+    return {
+        "system": platform.system(),
+        "release": platform.release(),
+        "distribution": distribution,
+        "machine": platform.machine(),
+        "processor": processor,
     }
 
 
 def describe_nodes(case: Case, origins: Mapping[str, tuple[str | None, int]]) -> list[Record]:
     """Each remaining node with its place in the user's model; null for one that a pass made."""
-    described = []
+    described, graph = [], case.model.graph
+    given = {tensor.name: tensor for tensor in graph.initializer}
+    given |= {name: each for name, each in case.inputs.items() if type(each) is onnx.TensorProto}
     for node in walk.all_nodes(case.model):
         if not walk.is_constant(node):
             name, index = origins.get(node.name, (None, None))
@@ -67,6 +139,8 @@ def describe_nodes(case: Case, origins: Mapping[str, tuple[str | None, int]]) ->
                     "op_type": node.op_type,
                     "inputs": list(node.input),
                     "outputs": list(node.output),
+                    "attributes": [each.name for each in node.attribute],
+                    "input_types": [_type_text(given.get(each)) for each in node.input],
                     "original_name": name,
                     "original_index": index,
                 }
@@ -74,11 +148,19 @@ def describe_nodes(case: Case, origins: Mapping[str, tuple[str | None, int]]) ->
     return described
 
 
+def _type_text(tensor: onnx.TensorProto | None) -> str | None:
+    if tensor is None:
+        return None
+    name = onnx.TensorProto.DataType.Name(tensor.data_type).lower()
+    return f"{name}[{','.join(map(str, tensor.dims))}]"
+
+
 def describe_failure(
     failure: Failure,
     expected: Mapping[str, Value],
     got: Mapping[str, Value],
     tolerances: Mapping[str, Tolerance],
+    pattern: str,
 ) -> Record:
     """`got` may be empty, where the backend's values are not at hand."""
     fault = failure.fault
@@ -93,7 +175,7 @@ def describe_failure(
             "operators": list(failure.blamed),
             "summary": str(fault),
             "message": fault.message,
-            "pattern": failure.pattern,
+            "pattern": pattern,
         },
         "wrong_outputs": [
             {

@@ -13,6 +13,7 @@ import faulthandler
 import importlib.util
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ CASE: dict[str, Any] = {}
 
 HERE = Path(__file__).resolve().parent
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
+ANYTHING = "\u2026"  # in a known message, where it named the reporter's machine
 
 
 def load(name: str) -> Any:
@@ -157,8 +159,10 @@ def is_the_bug(fault: dict[str, Any]) -> bool:
         return False
     if fault["kind"] == "hang" or (fault["kind"] == "crash" and CASE["trials"] > 1):
         return True
-    seen = faults.signature(fault["message"], CASE["operators"], CASE["tensors"])
-    same_message = faults.same_signature((known["pattern"], known["blamed"]), seen)
+    pattern, blamed = faults.signature(fault["message"], CASE["operators"], CASE["tensors"])
+    if re.fullmatch(".*".join(map(re.escape, known["pattern"].split(ANYTHING))), pattern):
+        pattern = known["pattern"]
+    same_message = faults.same_signature((known["pattern"], known["blamed"]), (pattern, blamed))
     return bool(same_message and known["signal"] == fault.get("signal", 0))
 
 

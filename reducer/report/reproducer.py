@@ -2,6 +2,7 @@
 
 import os
 import pprint
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -18,14 +19,18 @@ from reducer.backends.spec import BINARY_VARIABLES, Spec
 from reducer.backends.worker import TELEMETRY_OFF
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.clutter import messages_in
 from reducer.graph.save import save_model, value_proto
 from reducer.graph.store import Handle, Value
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.repeats import Plan
 from reducer.oracle.rig import FILL_BYTES, Setup
+from reducer.report.privacy import Privacy
+from reducer.report.repro_script import ANYTHING
 
 DATA_SET = "test_data_set_0"
+_SURE_CHARACTERS = 200
 _PLACEHOLDER = "CASE: dict[str, Any] = {}"
 
 
@@ -39,14 +44,15 @@ class Reproducer:
     """The reference's outputs; empty where there is no reference."""
 
 
-def write_reproducer(folder: Path, reproducer: Reproducer, setup: Setup, traits: Traits) -> None:
+def write_reproducer(
+    folder: Path, reproducer: Reproducer, setup: Setup, traits: Traits, privacy: Privacy
+) -> None:
     case = reproducer.case
     save_model(case, folder / "model.onnx")
-    (folder / DATA_SET).mkdir()
-    _write_values(folder, "input", walk.fed_inputs(case.model.graph), case.inputs, case)
+    write_values(folder / DATA_SET, "input", walk.fed_inputs(case.model.graph), case.inputs, case)
     if reproducer.expected:
         outputs = {name: case.store.put_value(each) for name, each in reproducer.expected.items()}
-        _write_values(folder, "output", case.model.graph.output, outputs, case)
+        write_values(folder / DATA_SET, "output", case.model.graph.output, outputs, case)
     for module in (compare, faults):
         assert module.__file__ is not None
         shutil.copyfile(module.__file__, folder / Path(module.__file__).name)
@@ -54,9 +60,39 @@ def write_reproducer(folder: Path, reproducer: Reproducer, setup: Setup, traits:
         shutil.copyfile(setup.backend.adapter, folder / "adapter.py")
     script = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
     # Names from the model enter the script only as Python literals.
-    settings = pprint.pformat(_settings(reproducer, setup, traits), width=96, sort_dicts=False)
+    settings = pprint.pformat(
+        _settings(reproducer, setup, traits, privacy), width=96, sort_dicts=False
+    )
     script = script.replace(_PLACEHOLDER, _PLACEHOLDER.replace("{}", settings))
     (folder / "repro.py").write_text(script, encoding="utf-8")
+
+
+def shareable_pattern(reproducer: Reproducer, privacy: Privacy) -> str:
+    """The fault's signature, with a wildcard for anything private that is left in it."""
+    failure = reproducer.failure
+    if failure.fault is None or failure.symptom in ("hang", "check"):
+        return failure.pattern
+    blanked = privacy.blank(failure.fault.message, ANYTHING)
+    pattern, _ = faults.signature(blanked, *names_of(reproducer.case))
+    as_signed = re.sub(f"['\"]{ANYTHING}['\"]|{ANYTHING}", "#", pattern)
+    if ANYTHING not in pattern or as_signed == failure.pattern:
+        return failure.pattern
+    # A signature drops the quotes and brackets around a path, and cuts a long message short.
+    words = re.sub(rf"\S*{ANYTHING}\S*", ANYTHING, pattern[:_SURE_CHARACTERS])
+    return words + ANYTHING * (len(pattern) > _SURE_CHARACTERS)
+
+
+def with_private_notes_scrubbed(case: Case, privacy: Privacy) -> Case:
+    """Exporters leave stack traces in doc strings and metadata, and a stopped search keeps them."""
+    model, changed = case.copy_model(), False
+    for message in messages_in(model):
+        for name in ("doc_string", "value"):
+            if isinstance(text := getattr(message, name, None), str) and text:
+                is_note = name == "doc_string" or message.key != "location"
+                if is_note and (scrubbed := privacy.scrub(text)) != text:
+                    setattr(message, name, scrubbed)
+                    changed = True
+    return case.with_model(model) if changed else case
 
 
 def local_options(spec: Spec) -> dict[str, str]:
@@ -92,19 +128,22 @@ def _shareable(settings: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _write_values(
+def write_values(
     folder: Path,
     prefix: str,
     declarations: Iterable[ValueInfoProto],
     values: Mapping[str, Handle],
     case: Case,
 ) -> None:
+    folder.mkdir(exist_ok=True)
     for number, info in enumerate(declarations):
         proto = value_proto(values[info.name], info.name, info.type, case.store)
-        (folder / DATA_SET / f"{prefix}_{number}.pb").write_bytes(proto.SerializeToString())
+        (folder / f"{prefix}_{number}.pb").write_bytes(proto.SerializeToString())
 
 
-def _settings(reproducer: Reproducer, setup: Setup, traits: Traits) -> dict[str, Any]:
+def _settings(
+    reproducer: Reproducer, setup: Setup, traits: Traits, privacy: Privacy
+) -> dict[str, Any]:
     case, failure, backend = reproducer.case, reproducer.failure, setup.backend
     spec = backend if isinstance(backend, Spec) else None
     tolerances, fault = setup.tolerances.for_outputs(case), failure.fault
@@ -114,12 +153,12 @@ def _settings(reproducer: Reproducer, setup: Setup, traits: Traits) -> dict[str,
         "run": setup.limits.run(case, compiles=traits.compiles_in_run),
     }
     return {
-        "backend": label(backend),
-        "reference": label(setup.reference) if setup.reference else "no reference",
+        "backend": privacy.scrub(label(backend)),
+        "reference": privacy.scrub(label(setup.reference)) if setup.reference else "no reference",
         "options": _shareable(spec.options) if spec else {},
         "env": {**(_shareable(spec.env) if spec else {}), **TELEMETRY_OFF},
         "path_variables": [v for k, v in BINARY_VARIABLES.items() if spec and k == spec.name],
-        "install": traits.install,
+        "install": privacy.scrub(traits.install),
         "missing": "" if spec else reader_must_supply(setup, traits),
         "judged": {
             name: (tolerances[name].rtol, tolerances[name].atol) for name in failure.outputs
@@ -128,7 +167,7 @@ def _settings(reproducer: Reproducer, setup: Setup, traits: Traits) -> dict[str,
         and {
             "kind": fault.kind,
             "signal": fault.signal,
-            "pattern": failure.pattern,
+            "pattern": shareable_pattern(reproducer, privacy),
             "blamed": list(failure.blamed),
         },
         "operators": operators,

@@ -97,7 +97,8 @@ def _each_finished_earlier(
     if settings.resume and checks.exists:
         return []
     with contextlib.ExitStack() as stack:
-        paths = sorted(settings.folder.glob("failure-*"), key=lambda path: (len(path.name), path))
+        found = filter(Path.is_dir, settings.folder.glob("failure-*"))  # each has a zip beside it
+        paths = sorted(found, key=lambda path: (len(path.name), path))
         folders = [
             stack.enter_context(_claimed(each, settings, session.listener)) for each in paths
         ]
@@ -136,6 +137,13 @@ def _claimed(path: Path, settings: Settings, listener: Listener) -> Iterator[Res
                 f"{path} holds an earlier result. Either {go_on}replace it with --overwrite, or "
                 "choose another -o."
             )
+        if not earlier and folder.archive.exists() and not settings.overwrite:
+            if settings.model_name == folder.archive.name:
+                raise InputError(
+                    f"The result's zip would replace {folder.archive}, which is being reduced. "
+                    "Allow that with --overwrite, or choose another -o."
+                )
+            listener(Note(f"{folder.archive}, of an earlier result, will be replaced."))
         if earlier and not settings.resume:
             listener(
                 Note(f"The earlier result in {path} ({earlier.get('status')}) will be replaced.")

@@ -37,3 +37,13 @@ class Result:
     @property
     def model_path(self) -> Path | None:
         return self.folder / "model.onnx" if self.status == "reduced" else None
+
+    @property
+    def zip_path(self) -> Path | None:
+        """The zip to attach to a report, where one was written."""
+        from reducer.report.archive import archive_path, is_ours
+
+        path = archive_path(self.folder)
+        if not is_ours(path):
+            return None
+        return path if self.folder.name in ("", "..") else Path(f"{self.folder}.zip")

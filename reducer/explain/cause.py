@@ -1,0 +1,170 @@
+"""Names the cause of a failure, as far as experiments on the small case show it."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+
+from reducer.explain.lab import Experiment, Lab
+from reducer.explain.neighbour import Neighbour, find_neighbour
+from reducer.explain.origin import MOST_NODES, fails_alone, find_bystanders, find_origin
+from reducer.explain.stale import MOST_DRAWS, StaleRead, find_stale_read
+from reducer.explain.switches import OnOriginal, Original, confirm_passes, find_passes, turned
+from reducer.graph import walk
+from reducer.graph.recording import Recording
+from reducer.oracle.identity import Target
+from reducer.oracle.observer import Observer
+
+LONGEST_HEADLINE = 160
+
+
+@dataclass(frozen=True)
+class Cause:
+    """None, or an empty tuple, stands for "not found"; `experiments` says why."""
+
+    summary: str = ""
+    first_wrong_node: str | None = None
+    first_wrong_tensor: str | None = None
+    wrong_alone: bool | None = None
+    bystanders: tuple[str, ...] = ()
+    passes: tuple[str, ...] = ()
+    passes_for_original: tuple[str, ...] = ()
+    """Those of `passes` that only the original needs."""
+    on_original: OnOriginal | None = None
+    workaround: str | None = None
+    stale_read: StaleRead | None = None
+    good: Neighbour | None = None
+    experiments: tuple[Experiment, ...] = ()
+
+
+def explain(
+    observer: Observer,
+    recording: Recording,
+    target: Target,
+    original: Original | None = None,
+    *,
+    brief: bool = False,
+) -> Cause:
+    """`brief` allows each experiment only a run or two, as suits a search that was stopped."""
+    lab = Lab(observer, recording, target, brief)
+    cause = _with_passes(lab, _place(lab), original)
+    good = lab.attempt(
+        "good",
+        "make one small edit at a time, and run both sides",
+        6 if lab.traits.slow_compile or target.plan.processes == "fresh" else 24,
+        partial(find_neighbour, lab, cause.first_wrong_node),
+    )
+    return replace(cause, summary=_summary(lab, cause), good=good, experiments=tuple(lab.log))
+
+
+def _place(lab: Lab) -> Cause:
+    flow, stale = lab.recording.flow, None
+    if lab.target.failure.wrong:
+        stale = lab.attempt(
+            "stale_read",
+            "on the reference, let each node read other nodes' results, and compare",
+            MOST_DRAWS + 4,
+            partial(find_stale_read, lab),
+        )
+    if stale:  # looking at its result often hides the failure, but the substitution has shown it
+        node: str | None = stale.node
+        tensor: str | None = flow.writes[stale.node][0]
+    else:
+        method = "make inner tensors outputs, and compare them in graph order"
+        node, tensor = lab.attempt(
+            "first_wrong_node",
+            method if lab.target.failure.wrong else "look for a node in the backend's answer",
+            20,
+            partial(find_origin, lab),
+        ) or (None, None)
+    alone, bystanders = None, None
+    if node is not None:
+        method = "run that node alone, on the values that it should get"
+        alone = lab.attempt("wrong_alone", method, 1, partial(fails_alone, lab, node))
+    if len(flow.operations) > 1 and not stale:
+        method = "put another elementwise operator in each node's place"
+        bystanders = lab.attempt("bystanders", method, MOST_NODES, partial(find_bystanders, lab))
+    return Cause("", node, tensor, alone, bystanders or (), stale_read=stale)
+
+
+def _with_passes(lab: Lab, cause: Cause, original: Original | None) -> Cause:
+    method = "turn the backend's optimizations off, and bisect for the fewest that must be"
+    passes = lab.attempt("passes", method, 30, partial(find_passes, lab))
+    if not passes:
+        return cause
+    confirmed = original and lab.attempt(
+        "on_original",
+        "run the original model with the same switches",
+        20,
+        partial(confirm_passes, lab, passes, original),
+    )
+    fares, more = confirmed or (None, ())
+    workaround = lab.hook("workaround", [*passes, *more])
+    return replace(
+        cause,
+        passes=(*passes, *more),
+        passes_for_original=more,
+        on_original=fares,
+        workaround=str(workaround) if workaround else None,
+    )
+
+
+def _summary(lab: Lab, cause: Cause) -> str:
+    sentence = _finding(lab, cause)
+    if cause.passes:
+        names = ", ".join(cause.passes)
+        remedy = f"turning off {names}" if turned(cause.passes) == "off" else names
+        sentence += f"; {remedy} cures " + {
+            "another failure": "this case, but the original model has another failure too",
+            "not cured": "this case, but not the original model",
+        }.get(cause.on_original or "", "it")
+    return sentence + "."
+
+
+def _finding(lab: Lab, cause: Cause) -> str:
+    flow, failure, node = lab.recording.flow, lab.target.failure, cause.first_wrong_node
+    if stale := cause.stale_read:
+        since = f", after the pass {stale.after_pass}" if stale.after_pass else ""
+        return f"{stale}: a reused buffer{since}"
+    if fault := failure.fault:
+        subject = _named(lab, node) if node and cause.wrong_alone else _operators(lab)
+        what = {
+            "hang": "never finishes",
+            "check": "fails the check",
+            "crash": f"crashes ({fault.signal_name})" if fault.signal else "crashes",
+            "error": "says that it lacks support" if fault.unsupported else "raises an error",
+        }[fault.kind]
+        if fault.kind == "check":
+            return f"A model of {subject} {what}"
+        said = fault.headline.rstrip(". ") if fault.kind != "hang" else ""
+        said = said[:LONGEST_HEADLINE] + "..." * (len(said) > LONGEST_HEADLINE)
+        at_times = "at times " * failure.flaky
+        return f"Given {subject}, the backend {at_times}{what}" + (f": {said}" if said else "")
+    first = next((each for each in failure.wrong if each.name == cause.first_wrong_tensor), None)
+    what = {
+        "shape": "the wrong shape",
+        "type": "the wrong type",
+        "nonfinite": "values that differ in NaN or infinity",
+    }.get(first.category if first else "", "wrong values")
+    what = "values that change between runs" if failure.flaky else what
+    if node is None:
+        return f"A model of {_operators(lab)} gives {what}, but the node at fault was not found"
+    if cause.wrong_alone:
+        return f"{_named(lab, node)} gives {what} on its own"
+    if cause.wrong_alone is None:
+        return f"{_named(lab, node)} is the first node seen to give {what}"
+    others = _operators(lab, but=node) if len(flow.operations) <= MOST_NODES else "other nodes"
+    return f"{_named(lab, node)} is right alone, but gives {what} together with {others}"
+
+
+def _named(lab: Lab, node: str) -> str:
+    operator = lab.recording.flow.nodes[node].op_type
+    return node if operator in node else f"{node} ({operator})"
+
+
+def _operators(lab: Lab, but: str | None = None) -> str:
+    nodes = walk.all_nodes(lab.case.model)
+    counts = Counter(n.op_type for n in nodes if n.name != but and not walk.is_constant(n))
+    words = [name if count == 1 else f"{count} {name}" for name, count in counts.items()]
+    if len(words) > 8 or not words:
+        return f"{counts.total()} nodes"
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

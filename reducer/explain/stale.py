@@ -1,0 +1,205 @@
+"""Tells whether the wrong values are what a node gives when it reads another node's result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from reducer.backends.runner import Outputs
+from reducer.explain.draws import fresh_draws
+from reducer.explain.lab import Lab, NotFound
+from reducer.explain.origin import fails_alone
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.cut import add_initializer
+from reducer.graph.dtypes import is_string
+from reducer.graph.operands import structural_operands
+from reducer.graph.store import Value, arrays_in
+from reducer.oracle.compare import compare, widened
+from reducer.oracle.observer import Values
+from reducer.oracle.rig import model_file
+
+MOST_NODES, MOST_BYTES = 16, 1 << 20  # the work grows with the cube of the nodes
+FEWEST_DRAWS, MOST_DRAWS = 4, 12
+TELLING_DRAWS = 2
+"""So many fresh inputs must come out wrong, and in just the way that the misreading predicts."""
+_BROADCASTING = frozenset(
+    """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu
+    Sub Sum Where Xor""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class StaleRead:
+    node: str
+    wanted: str
+    found: str
+    instruction: str | None = None
+    """The one that overwrites the buffer, where the backend shows its code."""
+    after_pass: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.node} read {self.found} where it should read {self.wanted}"
+
+
+@dataclass(frozen=True)
+class _Misreading:
+    node: str
+    operands: tuple[int, ...]
+    wanted: str
+    found: str
+    shape: tuple[int, ...]
+
+
+def find_stale_read(lab: Lab) -> tuple[StaleRead, str]:
+    failure, case = lab.target.failure, lab.case
+    if failure.flaky or not any(each.category in ("values", "nonfinite") for each in failure.wrong):
+        raise NotFound("the failure is not one of steady wrong values")
+    if case.nodes > MOST_NODES or case.bytes > MOST_BYTES or lab.recording.made_up:
+        raise NotFound("the case is too large, or its values could not be recorded")
+    tried = list(_misreadings(lab))
+    left = _consistent(lab, case, tried, lab.got) if tried and lab.got else {}
+    if not left:
+        raise NotFound(f"none of {len(tried)} substitutions gives the backend's values")
+    if lab.brief:
+        raise NotFound("a substitution fits, but there are no runs left to confirm it")
+    confirmed, draws = _confirmed(lab, list(left))
+    # An operand that a kernel ignores looks like one that it reads twice.
+    alone = {node for node in {each.node for each in confirmed} if _wrong_alone(lab, node)}
+    reads = [_with_overwrite(lab, each) for each in confirmed if each.node not in alone]
+    if not reads:
+        raise NotFound("a substitution fits these inputs by chance; it did not hold on others")
+    read = next((each for each in reads if each.instruction), reads[0])
+    equal = len({(each.node, each.wanted, each.found) for each in reads})
+    return read, (
+        f"of {len(tried)} substitutions, {read.found} for {read.wanted} in {read.node} gives the "
+        f"backend's values, on these inputs and on {draws} random ones"
+        + (f" ({equal - 1} more cannot be told from it by values)" if equal > 1 else "")
+    )
+
+
+def _misreadings(lab: Lab) -> Iterator[_Misreading]:
+    flow, values = lab.recording.flow, lab.recording
+    arrays = {
+        name: value
+        for name in (*flow.producer, *lab.case.inputs)
+        if values.has(name) and name not in values.constants
+        if isinstance(value := values.value(name), np.ndarray)
+    }
+    behind = {name: flow.cone([name]) for name in arrays}
+    for reader in flow.in_order(flow.cone(lab.target.failure.outputs)):
+        node = flow.nodes[reader]
+        result = arrays.get(node.output[0]) if node.op_type in _BROADCASTING else None
+        for wanted in dict.fromkeys(node.input):
+            if wanted not in arrays or wanted in structural_operands(node):
+                continue
+            places = tuple(at for at, name in enumerate(node.input) if name == wanted)
+            # A backend may keep a broadcast operand in a buffer of the result's size.
+            shapes = {} if result is None else {result.size: result.shape}
+            shapes[arrays[wanted].size] = arrays[wanted].shape
+            for found, writer in flow.producer.items():
+                # What overwrites a buffer runs after its writer, and before its reader.
+                if found not in arrays or writer in behind[wanted] or reader in behind[found]:
+                    continue
+                if arrays[found].dtype == arrays[wanted].dtype and arrays[found].size in shapes:
+                    for operands in dict.fromkeys([places, *((at,) for at in places)]):
+                        shape = shapes[arrays[found].size]
+                        yield _Misreading(reader, operands, wanted, found, shape)
+
+
+def _confirmed(lab: Lab, suspects: list[_Misreading]) -> tuple[list[_Misreading], int]:
+    """Those that predict what the backend gives on fresh inputs, and the number of these."""
+    telling, draws = dict.fromkeys(suspects, 0), 0
+    for case in islice(fresh_draws(lab.case), MOST_DRAWS):
+        if not lab.observer.expected(case):
+            continue
+        run = next(lab.observer.runs(case))
+        if run.fault:
+            continue
+        draws += 1
+        shown = {name for name in run.wrong if _is_finite(run.values[name])}
+        left = _consistent(lab, case, list(telling), run.values, explains=False)
+        telling = {each: telling[each] + bool(shown & outputs) for each, outputs in left.items()}
+        if not telling or (draws >= FEWEST_DRAWS and min(telling.values()) >= TELLING_DRAWS):
+            break
+    return [each for each, count in telling.items() if count >= TELLING_DRAWS], draws
+
+
+def _consistent(
+    lab: Lab, case: Case, suspects: Sequence[_Misreading], got: Values, *, explains: bool = True
+) -> dict[_Misreading, set[str]]:
+    """The misreadings under which the reference gives `got`, each with the outputs it reaches."""
+    reference = lab.observer.setup.reference
+    assert reference is not None
+    twin, names = _with_variants(lab, case, suspects)
+    outcome = lab.observer.rig.run_helper(reference, twin)
+    if not isinstance(outcome, Outputs):  # one invalid variant spoils all that are run with it
+        half = len(suspects) // 2
+        parts = (suspects[:half], suspects[half:]) if half else ()
+        found = (_consistent(lab, case, part, got, explains=explains) for part in parts)
+        return {each: outputs for part in found for each, outputs in part.items()}
+    values, tolerances = outcome.runs[0], lab.observer.setup.tolerances.for_outputs(case)
+    return {
+        suspect: set(renamed)
+        for suspect, renamed in zip(suspects, names, strict=True)
+        if not (explains and renamed.keys().isdisjoint(lab.target.failure.outputs))
+        and not any(compare(values[new], got[old], tolerances[old]) for old, new in renamed.items())
+    }
+
+
+def _with_variants(
+    lab: Lab, case: Case, suspects: Sequence[_Misreading]
+) -> tuple[Case, list[dict[str, str]]]:
+    """One model that also computes the outputs under each misreading, and their names there."""
+    model, flow = case.copy_model(), lab.recording.flow
+    graph, taken, names = model.graph, walk.tensor_names(model) | case.node_names, []
+    for number, suspect in enumerate(suspects):
+        shape, stale = (walk.fresh_name(f"{stem}{number}", taken) for stem in ("shape", "stale"))
+        add_initializer(model, case.store.put(np.array(suspect.shape, np.int64), shape))
+        graph.node.append(helper.make_node("Reshape", [suspect.found, shape], [stale], stale))
+        renames: dict[str, str] = {}
+        for name, node in flow.nodes.items():
+            if name == suspect.node or not renames.keys().isdisjoint(flow.reads[name]):
+                renames |= {t: walk.fresh_name(f"{t}_{stale}", taken) for t in flow.writes[name]}
+                copy = _renamed(node, renames)
+                for at in suspect.operands if name == suspect.node else ():
+                    copy.input[at] = stale
+                graph.node.append(copy)
+        reached = [info for info in case.model.graph.output if info.name in renames]
+        for info in reached:
+            graph.output.add(name=renames[info.name], type=info.type)
+        names.append({info.name: renames[info.name] for info in reached})
+    return case.with_model(model), names
+
+
+def _renamed(node: NodeProto, renames: dict[str, str]) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = [renames.get(name, name) for name in node.input]
+    copy.output[:] = [renames.get(name, name) for name in node.output]
+    copy.name = walk.writes(copy)[0]
+    walk.rename_captures(copy, renames)
+    return copy
+
+
+def _wrong_alone(lab: Lab, node: str) -> bool:
+    try:
+        return fails_alone(lab, node)[0]
+    except NotFound:
+        return False
+
+
+def _with_overwrite(lab: Lab, suspect: _Misreading) -> StaleRead:
+    names = suspect.node, suspect.wanted, suspect.found
+    with model_file(lab.case) as path:
+        shown = lab.hook("find_overwrite", *names, model=path)
+    if not isinstance(shown, dict):
+        return StaleRead(*names)
+    instruction, after = (shown.get(key) and str(shown[key]) for key in ("instruction", "pass"))
+    return StaleRead(*names, instruction, after)
+
+
+def _is_finite(value: Value) -> bool:
+    return all(is_string(a.dtype) or np.isfinite(widened(a)).all() for a in arrays_in(value))

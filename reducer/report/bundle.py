@@ -1,0 +1,58 @@
+"""Completes a verified result with its reports and its record, and packs it for sharing."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.report import archive
+from reducer.report.dossier import Dossier
+from reducer.report.folder import STAGED_ARCHIVE, ResultFolder, files_in
+from reducer.report.markdown import markdown
+from reducer.report.page import page
+from reducer.report.privacy import Privacy
+from reducer.report.record import Record, write_record
+
+NEUTRAL_TOP = "reproducer"
+
+
+def write_bundle(
+    stage: Path,
+    dossier: Dossier,
+    folder: ResultFolder,
+    privacy: Privacy,
+    warn: Callable[[str], None],
+) -> Record:
+    """Returns the record as written. Warnings about the zip are not in the zip's own copy."""
+    dossier = replace(dossier, record={**dossier.record, "files": files_in(stage)})
+    for name, render in (("report.md", markdown), ("report.html", page)):
+        (stage / name).write_bytes(render(dossier).encode(errors="backslashreplace"))
+    record = write_record(stage, dict(dossier.record))
+    if warnings := _pack(stage, record, folder, privacy):
+        for text in warnings:
+            warn(text)
+        record = write_record(stage, record | {"warnings": [*record["warnings"], *warnings]})
+    return record
+
+
+def _pack(stage: Path, record: Record, folder: ResultFolder, privacy: Privacy) -> list[str]:
+    if archive.is_foreign(folder.archive):
+        return ["No zip is written: a file that is not ours has taken its place."]
+    if not os.access(folder.archive.parent, os.W_OK):
+        return ["No zip is written: its place, beside the result folder, is not writable."]
+    top = folder.archive.stem
+    # By default the folder is named after the model's file.
+    if record["anonymized"] or privacy.scrub(top) != top or not top.isprintable() or "\\" in top:
+        top = NEUTRAL_TOP
+    archive.write_archive(stage / STAGED_ARCHIVE, stage, record["files"], top or NEUTRAL_TOP)
+    warnings = []
+    if (size := (stage / STAGED_ARCHIVE).stat().st_size) > archive.GITHUB_LIMIT:
+        warnings.append(
+            f"The zip has {size / 1e6:.0f} MB, and GitHub takes attachments of up to "
+            f"{archive.GITHUB_LIMIT / 1e6:.0f} MB. Reduce it further, or link to it."
+        )
+    if "adapter.py" in record["files"] and ".py" in record["backend"]:
+        source = (stage / "adapter.py").read_text(encoding="utf-8", errors="replace")
+        if "<path>" in privacy.scrub(source.replace("#!/", "#! ", 1).replace("<path>", "")):
+            warnings.append("The zip holds your adapter as it is, and that names a local path.")
+    return warnings

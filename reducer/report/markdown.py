@@ -1,0 +1,159 @@
+"""report.md: the text of a GitHub issue."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from reducer.report import wording
+from reducer.report.diagram import diagram_of
+from reducer.report.dossier import Dossier
+from reducer.report.mermaid import mermaid
+from reducer.report.wording import Record, clipped, printable, type_text, value_text
+
+# With these, the text stays under the 65,536 characters of an issue.
+MOST_ROWS, LONGEST_MESSAGE, LONGEST_DUMP, LONGEST_PARAGRAPH = 10, 4000, 5000, 1000
+_ORDINARY = re.compile(r"(?!www\.|GH-)[^\W_]+(?:[-.,'/+][^\W_]+)*%?|[+=]", re.IGNORECASE)
+
+
+def markdown(dossier: Dossier) -> str:
+    record = dossier.record
+    blocks = [f"# {prose(wording.title(record))}"]
+    if doubt := wording.doubt(record):
+        blocks.append(f"> [!WARNING]\n> {prose(doubt)}")
+    blocks.append(f"{prose(wording.symptom(record))} **{prose(record['cause']['finding'])}**")
+    diagram = diagram_of(dossier)
+    blocks.append(fenced(mermaid(diagram), "mermaid"))
+    if diagram.left_out:
+        blocks.append(f"The graph leaves out {wording.counted(diagram.left_out, 'node')}.")
+    for section in (_model, _behaviour, _cause, _reproduce, _environment):
+        blocks += section(dossier)
+    return "\n\n".join(blocks) + "\n"
+
+
+def code(text: str) -> str:
+    text = printable(text)
+    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    space = " " * (text[:1] in "` " or text[-1:] in "` ")
+    return f"{ticks}{space}{text}{space}{ticks}"
+
+
+def prose(text: str) -> str:
+    """Each word that is not plainly one is set as code.
+
+    Backslashes would not do: GitHub turns an escaped @name or #1 into a mention or a link still.
+    """
+
+    def inert(word: str) -> str:
+        parts = re.fullmatch(r"(\(?)(.+?)(\)?[.,;:]*)", word)
+        assert parts is not None
+        before, core, after = parts.groups()
+        if core.count("(") > core.count(")"):
+            core, after = core + after[:1], after[1:]
+        return word if _ORDINARY.fullmatch(core) else f"{before}{code(core)}{after}"
+
+    words = " ".join(map(inert, printable(clipped(text, LONGEST_PARAGRAPH)).split()))
+    return re.sub(r"^(\d+)(?=[.)](?: |$))|^(?=[+=])", r"\1\\", words)  # or it would begin a list
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence}{language}\n{printable(text, lines=True).rstrip()}\n{fence}"
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        # A backslash before the bar would undo its escape, so it gets a space.
+        safe = (cell.replace("\\|", "\\ |").replace("|", "\\|") for cell in cells)
+        return f"| {' | '.join(safe)} |"
+
+    return "\n".join([line(heading), "|---" * len(heading) + "|", *map(line, rows)])
+
+
+def _folded(summary: str, body: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def _model(dossier: Dossier) -> Iterator[str]:
+    yield "## Model and inputs"
+    text, inputs = dossier.model_text(), list(dossier.inputs().items())
+    yield fenced(text) if text else "The model cannot be printed here: see `model.onnx`."
+    if inputs:
+        rows = (
+            (code(clipped(name, 200)), code(type_text(value)), code(value_text(value)))
+            for name, value in inputs[:MOST_ROWS]
+        )
+        yield _table(("input", "type", "value"), rows)
+    if inputs[MOST_ROWS:]:
+        yield f"`test_data_set_0` has all {len(inputs)} inputs."
+
+
+def _behaviour(dossier: Dossier) -> Iterator[str]:
+    record = dossier.record
+    yield "## Expected and actual"
+    if fault := record["fault"]:
+        if dossier.expected:
+            yield prose(f"Expected, as {record['reference']} gives:")
+            outputs = list(dossier.expected.items())[:MOST_ROWS]
+            rows = ((code(clipped(n, 200)), code(value_text(value))) for n, value in outputs)
+            yield _table(("output", "value"), rows)
+        else:
+            yield "Expected: a result, or a clean refusal. No other runtime gave one to compare."
+        yield "Actual:"
+        rest = fault["message"].splitlines()[1:]
+        yield fenced(clipped("\n".join([fault["summary"], *rest]), LONGEST_MESSAGE))
+    reference, backend = code(str(record["reference"])), code(record["backend"])
+    heading = ("index", f"expected ({reference})", f"actual ({backend})")
+    for output in record["wrong_outputs"][:MOST_ROWS]:
+        name = output["name"]
+        yield f"Output {code(clipped(name, 200))}: {prose(output['summary'])}."
+        cells = [(e["index"], e["expected"], e["actual"]) for e in output["elements"]]
+        if not cells and name in dossier.got:
+            cells = [("all", value_text(dossier.expected[name]), value_text(dossier.got[name]))]
+        if cells:
+            yield _table(heading, ([code(clipped(each, 300)) for each in row] for row in cells))
+    if not wording.doubt(record):
+        yield prose(record["third_opinion"]["summary"])
+
+
+def _cause(dossier: Dossier) -> Iterator[str]:
+    record, cause = dossier.record, dossier.record["cause"]
+    yield "## Cause"
+    yield prose(cause["finding"])
+    if (stale := cause["stale_read"]) and stale["instruction"]:
+        since = f", first after the pass {code(stale['pass'])}" if stale["pass"] else ""
+        yield f"This instruction overwrites the buffer of {code(stale['wanted'])}{since}:"
+        yield fenced(stale["instruction"])
+    if cause["workaround"]:
+        yield "Workaround:"
+        yield fenced(cause["workaround"])
+    elif not cause["passes"]:
+        yield "A workaround was not found."
+    yield prose(wording.good_sentence(record))
+    rows = ((prose(each["method"]), prose(each["outcome"])) for each in cause["experiments"])
+    yield _folded("The experiments behind this", _table(("experiment", "outcome"), rows))
+    if dossier.dumps:
+        name, text = list(dossier.dumps.items())[-1]
+        files = ", ".join(code(f"backend/{each}") for each in dossier.dumps)
+        body = (
+            f"The zip has {files}. This is {code(name)}:\n\n{fenced(clipped(text, LONGEST_DUMP))}"
+        )
+        yield _folded("What the backend made of the model", body)
+
+
+def _reproduce(dossier: Dossier) -> Iterator[str]:
+    paragraph, command = wording.how_to_reproduce(dossier.record)
+    yield "## To reproduce"
+    yield prose(paragraph)
+    if command:
+        yield fenced(command, "sh")
+    if commands := wording.own_commands(dossier.record):
+        yield "Or with the backend's own tools, whose input files are in the folder `backend`:"
+        yield fenced(f"cd backend\n{commands}", "sh")
+
+
+def _environment(dossier: Dossier) -> Iterator[str]:
+    record: Record = dossier.record
+    yield "## Environment"
+    yield _table(("", ""), ((key, prose(value)) for key, value in wording.environment(record)))
+    if remarks := list(wording.caveats(record))[:MOST_ROWS]:
+        yield "\n".join(f"- {prose(each)}" for each in remarks)
+    yield prose(wording.provenance(record))

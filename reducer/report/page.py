@@ -1,0 +1,181 @@
+"""report.html: one file that loads nothing, and whose policy lets nothing else run."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+from reducer.oracle.compare import compare
+from reducer.report import charts, wording
+from reducer.report.diagram import diagram_of
+from reducer.report.dossier import Dossier
+from reducer.report.drawing import drawing
+from reducer.report.inspector import panel
+from reducer.report.markup import Content, Markup, joined, table, tag
+from reducer.report.wording import Record, clipped, counted, value_text
+
+ASSETS = Path(__file__).with_name("assets")
+MOST_OUTPUTS, MOST_STEPS, LONGEST_DUMP = 8, 300, 40_000
+
+
+def page(dossier: Dossier) -> str:
+    template, style, script = (
+        (ASSETS / f"report.{suffix}").read_text(encoding="utf-8")
+        for suffix in ("html", "css", "js")
+    )
+    sections = {
+        "The model": _model(dossier),
+        "Expected and actual": _behaviour(dossier),
+        "The cause": _cause(dossier.record),
+        "What the backend made of it": _dumps(dossier),
+        "To reproduce": _reproduce(dossier.record),
+        "The reduction": _reduction(dossier),
+        "Environment": _environment(dossier.record),
+    }
+    return Template(template).substitute(
+        title=joined(wording.title(dossier.record)),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        header=joined(_header(dossier.record)),
+        sections=joined(tag("section", tag("h2", name), body) for name, body in sections.items()),
+        footer=joined(wording.provenance(dossier.record)),
+    )
+
+
+def _hash(source: str) -> str:
+    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _header(record: Record) -> Iterator[Markup]:
+    cause = record["cause"]
+    yield tag("p.kicker", tag("span.badge", record["kind"]), record["backend"])
+    yield tag("h1", wording.title(record))
+    if doubt := wording.doubt(record):
+        yield tag("p.doubt", doubt)
+    yield tag("p.lede", tag("strong", cause["finding"]), " ", wording.symptom(record))
+    figures = {
+        "Nodes": f"{record['nodes_before']:,} → {record['nodes_after']:,}",
+        "Model and inputs": f"{_size(record['bytes_before'])} → {_size(record['bytes_after'])}",
+        "Cured by": ", ".join(cause["passes"]) or "not found",
+        "Third opinion": {
+            "reference": "backs the reference",
+            "backend": "backs the backend",
+            "neither": "backs neither",
+            "unavailable": "none",
+        }[record["third_opinion"]["supports"]],
+    }
+    yield tag("dl.figures", (tag("div", tag("dt", k), tag("dd", v)) for k, v in figures.items()))
+
+
+def _model(dossier: Dossier) -> Iterator[Markup]:
+    diagram = diagram_of(dossier)
+    hint = "Select a box to see its values."
+    hint += f" The graph leaves out {counted(diagram.left_out, 'node')}." * bool(diagram.left_out)
+    panels = (panel(dossier, box, at) for at, box in enumerate(diagram.boxes))
+    yield tag(
+        "div.card.explorer",
+        tag("div.canvas", tag("div.scroll", drawing(diagram)), tag("p.hint", hint)),
+        tag("aside", tag("div", panels), aria_live="polite"),
+    )
+
+
+def _behaviour(dossier: Dossier) -> Iterator[Markup]:
+    record = dossier.record
+    if fault := record["fault"]:
+        said = "\n".join([fault["summary"], *fault["message"].splitlines()[1:]])
+        yield _listing(f"Actual, on {record['backend']}", said, "bad")
+        outputs = list(dossier.expected.items())[:MOST_OUTPUTS]
+        if right := "\n".join(f"{name} = {value_text(value)}" for name, value in outputs):
+            yield _listing(f"Expected, as on {record['reference']}", right)
+    heading = ("index", f"expected ({record['reference']})", f"actual ({record['backend']})")
+    for output in record["wrong_outputs"][:MOST_OUTPUTS]:
+        name, picture = output["name"], None
+        rows = [(each["index"], each["expected"], each["actual"]) for each in output["elements"]]
+        if name in dossier.got:
+            sides = dossier.expected[name], dossier.got[name]
+            rows = rows or [("all", value_text(sides[0]), value_text(sides[1]))]
+            difference = compare(*sides, dossier.tolerances[name])
+            if difference and difference.wrong is not None:
+                picture = charts.error_map(difference.wrong)
+        yield tag(
+            "div.card.padded",
+            tag("h3", tag("code", name), " ", tag("span.quiet", output["summary"])),
+            tag("div.pair", table(heading, rows, "numbers") if rows else None, picture),
+        )
+    yield tag("p.quiet", record["third_opinion"]["summary"])
+
+
+def _cause(record: Record) -> Iterator[Markup]:
+    cause = record["cause"]
+    if (stale := cause["stale_read"]) and stale["instruction"]:
+        since = f", first after the pass {stale['pass']}" if stale["pass"] else ""
+        yield _listing(f"What overwrites {stale['wanted']}{since}", stale["instruction"], "warm")
+    if cause["workaround"]:
+        yield _listing("Workaround", cause["workaround"], "good")
+    yield tag("p", wording.good_sentence(record))
+    items = (
+        tag(
+            "li.found" if each["found"] else "li",
+            tag("span.outcome", each["outcome"]),
+            tag("span.quiet", f"Experiment: {each['method']}."),
+        )
+        for each in cause["experiments"]
+    )
+    yield tag("ul.card.experiments", items)
+
+
+def _dumps(dossier: Dossier) -> Iterator[Markup]:
+    """The model beside the backend's last stage, and the earlier stages folded."""
+    dumps = [(f"backend/{n}", clipped(text, LONGEST_DUMP)) for n, text in dossier.dumps.items()]
+    model = _listing("model.onnx", dossier.model_text() or "It cannot be printed here.")
+    if not dumps:
+        yield tag("p.quiet", "The backend showed nothing of its work. This is what it was given.")
+    yield tag("div.pair", model, [_listing(*last) for last in dumps[-1:]])
+    for name, text in dumps[:-1]:
+        yield _folded(name, tag("pre", text))
+
+
+def _reproduce(record: Record) -> Iterator[Markup]:
+    paragraph, command = wording.how_to_reproduce(record)
+    yield tag("p", paragraph)
+    if command:
+        yield _listing("With the script", command)
+    if commands := wording.own_commands(record):
+        yield _listing("With the backend's own tools", f"cd backend\n{commands}", "wrapped")
+
+
+def _reduction(dossier: Dossier) -> Iterator[Markup]:
+    record = dossier.record
+    strip = charts.origin_strip(record, dossier.original_length)
+    yield tag("div.card.padded", strip, charts.progress_chart(record))
+    rows = [
+        (f"{s['checks']:,}", s["pass_name"], s["summary"], f"{s['nodes']:,}", _size(s["bytes"]))
+        for s in record["steps"][-MOST_STEPS:]
+    ]
+    if rows:
+        heading = ("check", "pass", "edit", "nodes", "size")
+        yield _folded(counted(len(record["steps"]), "edit"), table(heading, rows))
+    if remarks := list(wording.caveats(record)):
+        yield tag("ul.quiet", (tag("li", each) for each in remarks))
+
+
+def _environment(record: Record) -> Markup:
+    return tag("div.card", table((), wording.environment(record), "facts"))
+
+
+def _listing(caption: str, text: str, style: str = "") -> Markup:
+    return tag(f"div.card.listing.{style}", tag("div.caption", caption), tag("pre", text.rstrip()))
+
+
+def _folded(summary: str, body: Content) -> Markup:
+    return tag("details.card", tag("summary", summary), body)
+
+
+def _size(count: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.3g} {unit}"
+    return f"{count} B"

@@ -1,0 +1,202 @@
+"""The words that both reports share, taken from the record."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reducer.graph.store import Value
+
+Record = Mapping[str, Any]
+SHOWN_ELEMENTS = 48
+
+
+@dataclass(frozen=True)
+class Project:
+    """What a backend's issue template asks about, beyond versions."""
+
+    name: str
+    interface: str = "Python package"
+    device: tuple[str, str, str] | None = None
+    """Its word for where a model runs, the option that says so, and the adapter's default."""
+
+
+_PROJECTS = {
+    "ort": Project("ONNX Runtime", device=("Execution provider", "provider", "cpu")),
+    "ort-transformers": Project(
+        "ONNX Runtime's transformers optimizer", device=("On a GPU", "use_gpu", "false")
+    ),
+    "onnx-reference": Project("onnx.reference"),
+    "glow": Project("Glow", "the Repro tool", ("Glow backend", "backend", "Interpreter")),
+    "onnx-mlir": Project("onnx-mlir", "the compiler's command", ("Optimization level", "opt", "3")),
+    "iree": Project("IREE", device=("Target", "target", "llvm-cpu")),
+    "openvino": Project("OpenVINO", device=("Device", "device", "CPU")),
+    "tvm": Project("TVM", device=("Target", "target", "llvm")),
+    "tract": Project("tract"),
+}
+
+
+def project_name(record: Record) -> str:
+    name = record["backend"].partition(":")[0]
+    return _PROJECTS[name].name if name in _PROJECTS else str(name)
+
+
+def title(record: Record) -> str:
+    cause, fault = record["cause"], record["fault"]
+    needed = [node for node in record["nodes"] if node["name"] not in cause["bystanders"]]
+    operators = list(dict.fromkeys(node["op_type"] for node in needed))
+    subject = " + ".join(operators) if 0 < len(operators) <= 4 else counted(len(needed), "node")
+    if stale := cause["stale_read"]:
+        reader = next(node for node in record["nodes"] if node["name"] == stale["node"])
+        what = f"{reader['op_type']} reads a buffer that was overwritten"
+        what += f" after {stale['pass']}" if stale["pass"] else ""
+    elif fault and fault["unsupported"]:
+        what = f"{subject} is not supported"
+    else:
+        symptom = {
+            "mismatch": "wrong result",
+            "flaky": "result changes between runs",
+            "check": "failure",
+        }.get(record["kind"], record["kind"])
+        what = f"{symptom} for {subject}"
+        switches = [name for name in cause["passes"] if not name.startswith("-")]
+        what += f" with {', '.join(switches)}" if switches else ""
+    judged = record["backend"] in ("the check command", "a run by hand")
+    return what[0].upper() + what[1:] if judged else f"{project_name(record)}: {what}"
+
+
+def symptom(record: Record) -> str:
+    """The first of the finding's two sentences. The cause is the second."""
+    opening = f"On this model of {counted(record['nodes_after'], 'node')}, {record['backend']}"
+    if fault := record["fault"]:
+        what = {
+            "error": f"raises an error at {fault['stage']} time",
+            "crash": f"crashes at {fault['stage']} time",
+            "hang": f"gives {fault['message']}",
+            "check": "shows the failure",
+        }[record["symptom"]]
+        what += f", while {record['reference']} runs it" * record["has_expected_outputs"]
+    else:
+        wrong = record["wrong_outputs"][0]
+        what = f"disagrees with {record['reference']} on {wrong['name']} ({wrong['summary']})"
+    if flaky := record["flaky"]:
+        what += f", in {flaky['failing_runs']} of {counted(flaky['runs'], 'run')}"
+    return f"{opening} {what}."
+
+
+def doubt(record: Record) -> str | None:
+    """What a reader must know before anything else."""
+    opinion = record["third_opinion"]
+    return opinion["summary"] if opinion["supports"] == "backend" else None
+
+
+def good_sentence(record: Record) -> str:
+    good = record["cause"]["good"]
+    if good is None:
+        return "A working neighbour was not found."
+    data = "the same inputs" if good["same_inputs"] else "the inputs in good_inputs"
+    return f"{good['summary']} That model is good.onnx, which takes {data}."
+
+
+def how_to_reproduce(record: Record) -> tuple[str, str | None]:
+    """A paragraph, and the command where there is one."""
+    needs = record["reader_must_supply"] or ""
+    if "adapter.py" not in record["files"]:
+        return f"Unpack the attached zip. {needs}", None
+    install = f" ({record['install']})" if record["install"] else ""
+    return (
+        f"Unpack the attached zip. The script needs numpy, onnx and the backend{install}. It exits "
+        f"with 1 while the bug is there, and with 0 once it is fixed. {needs}".strip(),
+        "python repro.py",
+    )
+
+
+def own_commands(record: Record) -> str:
+    return "\n".join(map(shlex.join, record["backend_files"]["commands"]))
+
+
+def caveats(record: Record) -> Iterator[str]:
+    if record["kind"] != record["original_kind"]:
+        yield f"In the original model, the failure showed as: {record['original_kind']}."
+    if not record["minimal"]:
+        yield f"The model may not be minimal, as {record['stopped']}."
+    if record["anonymized"]:
+        yield record["anonymized"]["summary"]
+    yield from record["warnings"]
+    yield from record["notes"]
+
+
+def environment(record: Record) -> list[tuple[str, str]]:
+    versions, machine = record["versions"], record["platform"]
+    name, _, rest = record["backend"].partition(":")
+    rows = [("Backend", record["backend"]), ("Version", versions["backend"])]
+    if project := _PROJECTS.get(name):
+        rows.append(("Used through", project.interface))
+        if project.device:
+            word, option, default = project.device
+            given = dict(pair.partition("=")[::2] for pair in rest.split(","))
+            rows.append((word, given.get(option, default)))
+    if record["reference"]:
+        rows.append(("Reference", f"{record['reference']} {versions['reference']}".strip()))
+    system = f"{machine['system']} {machine['release']}"
+    rows += [
+        ("System", ", ".join(filter(None, [machine["distribution"], system]))),
+        ("Architecture", ", ".join(filter(None, [machine["machine"], machine["processor"]]))),
+        ("Python", f"{versions['python']}, onnx {versions['onnx']}, numpy {versions['numpy']}"),
+    ]
+    return [(key, value) for key, value in rows if value]
+
+
+def provenance(record: Record) -> str:
+    return (
+        f"Reduced from {counted(record['nodes_before'], 'node')} to {record['nodes_after']:,} in "
+        f"{counted(record['checks'], 'check')} by onnx-reduce {record['versions']['onnx-reduce']}."
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def type_text(value: Value) -> str:
+    if not isinstance(value, np.ndarray):
+        return "no value" if value is None else f"sequence of {len(value)}"
+    name = "string" if value.dtype.kind in "OUS" else value.dtype.name
+    return f"{name}[{','.join(map(str, value.shape))}]"
+
+
+def value_text(value: Value, *, lines: bool = False) -> str:
+    """Each number with just the digits that tell it from its neighbours."""
+    if isinstance(value, list):
+        items = [value_text(item) for item in value[:4]] + ["..."] * (len(value) > 4)
+        return f"[{', '.join(items)}]"
+    if value is None:
+        return "none"
+    edge = 3 if value.ndim < 3 else 1
+    text = np.array2string(
+        value,
+        72,
+        threshold=SHOWN_ELEMENTS,
+        edgeitems=edge,
+        separator=", ",
+        formatter={"all": _item},
+    )
+    return clipped(text if lines else " ".join(text.split()), 2000 if lines else 600)
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """With escapes for what a reader could not see, such as control and direction marks."""
+    if text.isprintable():
+        return text
+    kept = "\n\t" if lines else ""
+    return "".join(c if c.isprintable() or c in kept else ascii(c)[1:-1] for c in text)
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _item(element: Any) -> str:
+    return repr(clipped(element, 40)) if isinstance(element, str) else str(element)
