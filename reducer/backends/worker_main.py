@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE")
+FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE")
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
          "command_line")  # fmt: skip
 

@@ -45,6 +45,14 @@ class Dataflow:
         )
         return digraph
 
+    @cached_property
+    def clustered(self) -> list[str]:
+        """The operations in an order that keeps each branch together, however they were listed."""
+        upstream = self.digraph.reverse()
+        sinks = [name for name, readers in self.digraph.out_degree if not readers]
+        upstream.add_edges_from(("", name) for name in sinks)  # no node has the empty name
+        return list(nx.dfs_postorder_nodes(upstream, ""))[:-1] if sinks else []
+
     def in_order(self, names: Iterable[str]) -> list[str]:
         return sorted(names, key=self.position.__getitem__)
 

@@ -21,8 +21,6 @@ class Target:
     """No node can simply be deleted any more, so each has a part in the failure."""
     cure: tuple[str, ...] = ()
     """Switches that cure the settled case, and so must cure all that follow."""
-    blanket_cure: bool = False
-    """The cure is the backend's only switch."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Target":

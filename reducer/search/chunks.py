@@ -4,17 +4,28 @@ from collections.abc import Callable, Sequence
 
 from reducer.search.proposal import Cursor, Edit, Proposal
 
+LONG = 24
+
 
 def sweep_chunks(
-    items: Sequence[str], cursor: Cursor, remove: Callable[[Sequence[str]], Edit]
+    items: Sequence[str],
+    cursor: Cursor,
+    remove: Callable[[Sequence[str]], Edit],
+    *,
+    coarse: bool = False,
 ) -> Proposal | None:
-    """The next chunk to remove. The cursor is (chunk size, start); a taken chunk's items go."""
+    """The next chunk to remove. The cursor is (chunk size, start); a taken chunk's items go.
+
+    A `coarse` sweep is for long lists only, and ends at eighths.
+    """
+    if coarse and len(items) <= LONG:
+        return None
     half = (len(items) + 1) // 2
     size, start = cursor or (half, 0)
     if size > half:
         size, start = half, 0
     if start >= len(items):
-        if size <= 1:
+        if size <= (-(-len(items) // 8) if coarse else 1):
             return None
         size, start = (size + 1) // 2, 0
     return Proposal(remove(items[start : start + size]), (size, start + size), (size, start))

@@ -31,8 +31,8 @@ class Scene:
     pinned: frozenset[str] = frozenset()
     constant_shapes: bool = False
     """The backend takes shapes and axes only as constants."""
-    blanket_cure: bool = False
-    """The failure is cured by the backend's only switch, which names no particular rewrite."""
+    order_sensitive: bool = False
+    """The backend's faults tend to come and go with the order of its work."""
 
     @property
     def case(self) -> Case:

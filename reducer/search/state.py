@@ -59,11 +59,12 @@ class State:
         if self.pass_name and (not self.productive or self.pass_name in _OPENING):
             spent |= {self.pass_name}
         names = [each.name for each in passes]
-        start = names.index(self.pass_name) + 1 if self.pass_name in names else 0
+        # Once settled, the passes take turns; until then, an earlier one is the better bet.
+        in_turn = self.target.settled and self.pass_name in names
+        start = names.index(self.pass_name or "") + 1 if in_turn else 0
         waiting = [each for each in (*passes[start:], *passes[:start]) if each.name not in spent]
 
         def urgency(each: Pass) -> int:
-            # Once settled, the ordinary passes take turns; before that, cuts go on to their end.
             return max(each.stage, Stage.REWRITE) if self.target.settled else each.stage
 
         chosen = min(waiting, key=urgency).name if waiting else None

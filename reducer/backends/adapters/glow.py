@@ -25,6 +25,7 @@ OPTIONS = {
     "flags": "extra flags for Repro, each written as -flag=value",
 }
 CONSTANT_SHAPES = True
+ORDER_SENSITIVE = True
 COMPILES_IN_RUN = True
 
 # Without these, Repro wants a zip archive and partial tensors, and silently computes in float16.

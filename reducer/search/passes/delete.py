@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 
 from reducer.graph.cut import DEFAULT_STYLE, CutStyle
 from reducer.search.chunks import listed, sweep_chunks
@@ -24,12 +25,16 @@ def deletion(
     return keeping(scene, rest, f"delete {listed(nodes)} {manner}".rstrip(), style)
 
 
+@lru_cache(maxsize=2)
 def removable(scene: Scene) -> list[str]:
-    return [name for name in scene.recording.flow.operations if name not in scene.pinned]
+    return [name for name in scene.recording.flow.clustered if name not in scene.pinned]
 
 
-def delete(scene: Scene, cursor: Cursor) -> Proposal | None:
-    return sweep_chunks(removable(scene), cursor, lambda nodes: deletion(scene, nodes))
+def delete(scene: Scene, cursor: Cursor, *, coarse: bool = False) -> Proposal | None:
+    return sweep_chunks(removable(scene), cursor, partial(deletion, scene), coarse=coarse)
+
+
+halve = partial(delete, coarse=True)
 
 
 def recut(scene: Scene, cursor: Cursor) -> Proposal | None:

@@ -12,7 +12,7 @@ from itertools import combinations
 from reducer.graph.recording import Recording
 from reducer.search.passes.delete import deletion, removable
 from reducer.search.passes.rewire import bypassed, bypasses, same_shape_bypasses
-from reducer.search.passes.sidesteps import sidesteps
+from reducer.search.passes.sidesteps import reordered_swaps, sidesteps
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
 MOST_NODES = 16  # pairs grow quadratically
@@ -32,14 +32,14 @@ def _reductions(scene: Scene) -> Iterator[Edit]:
     yield from bypasses(scene)
 
 
-_FOLLOW_UPS = (sidesteps, _reductions)
+_FOLLOW_UPS = (sidesteps, _reductions, reordered_swaps)
 
 
 def reschedule(scene: Scene, cursor: Cursor) -> Proposal | None:
     """Each way to lose a node, then each small change that might bring the failure back.
 
     That takes hundreds of checks, so it is kept for failures that may hang on the order of work:
-    those that need several outputs, or that only turning off the whole optimizer cures.
+    those that need several outputs, and any on a backend that is known for it.
     """
     if not (1 < scene.case.nodes <= MOST_NODES and _may_hang_on_order(scene)):
         return None
@@ -57,7 +57,7 @@ def reschedule(scene: Scene, cursor: Cursor) -> Proposal | None:
 
 
 def _may_hang_on_order(scene: Scene) -> bool:
-    return len(scene.case.output_names) > 1 or scene.blanket_cure
+    return len(scene.case.output_names) > 1 or scene.order_sensitive
 
 
 @lru_cache(maxsize=2)

@@ -26,6 +26,10 @@ def keeping(
     )
 
 
+def _up_to(node: str, count: int) -> str:
+    return f"keep {count} nodes up to {node}" if count > 1 else f"keep only {node}"
+
+
 def _neighbourhoods(scene: Scene) -> Iterator[Edit]:
     flow = scene.recording.flow
     focus = [name for name in scene.focus if name in flow.digraph]
@@ -39,7 +43,7 @@ def _neighbourhoods(scene: Scene) -> Iterator[Edit]:
 
     behind, around = nearest(focus, upstream=True), nearest([], upstream=False)
     for size in sizes:
-        yield keeping(scene, behind[:size], f"keep {size} nodes up to {focus[0]}")
+        yield keeping(scene, behind[:size], _up_to(focus[0], size))
         # The culprit need not be an ancestor, and a right node after the wrong one may be needed.
         if size > 4:
             yield keeping(scene, around[:size], f"keep {size} nodes around {focus[0]}")
@@ -82,5 +86,5 @@ def bisect(scene: Scene, cursor: Cursor) -> Proposal | None:
         return None
     layers = scene.recording.flow.by_distance(nodes[-1:], upstream=True)
     nearest = list(islice(chain.from_iterable(layers), last))
-    edit = keeping(scene, nearest, f"keep {len(nearest)} nodes up to {nodes[-1]}")
+    edit = keeping(scene, nearest, _up_to(nodes[-1], len(nearest)))
     return Proposal(edit, (works, last * 2), (works, len(nodes)))

@@ -17,6 +17,7 @@ from reducer.search.chunks import listed, sweep_chunks
 from reducer.search.passes.delete import removable
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
+LARGEST_PATTERN = 100
 MOST_MERGED = 12  # pairs of inputs grow quadratically
 _Option = OpSchema.FormalParameterOption
 
@@ -28,7 +29,7 @@ def redirected(recording: Recording, renames: Mapping[str, str]) -> Case | None:
 
 
 def bypassed(recording: Recording, pairs: Iterable[tuple[str, str]]) -> Case | None:
-    """The case with each result, in graph order, replaced by the operand paired with it."""
+    """The case with each result, upstream first, replaced by the operand paired with it."""
     renames: dict[str, str] = {}
     for result, operand in pairs:
         renames[result] = renames.get(operand, operand)
@@ -42,7 +43,7 @@ def same_shape_bypasses(scene: Scene) -> dict[str, tuple[str, str]]:
     return {name: pairs[0] for name, pairs in found.items() if pairs}
 
 
-def bypass_runs(scene: Scene, cursor: Cursor) -> Proposal | None:
+def bypass_runs(scene: Scene, cursor: Cursor, *, coarse: bool = False) -> Proposal | None:
     """Bypasses many nodes at once, so that a long way between two culprits goes in few checks."""
     twins = same_shape_bypasses(scene)
 
@@ -50,7 +51,17 @@ def bypass_runs(scene: Scene, cursor: Cursor) -> Proposal | None:
         build = partial(bypassed, scene.recording, [twins[name] for name in nodes])
         return Edit(f"bypass {listed(nodes)}", build)
 
-    return sweep_chunks(list(twins), cursor, remove)
+    return sweep_chunks(list(twins), cursor, remove, coarse=coarse)
+
+
+def thin(scene: Scene, cursor: Cursor) -> Proposal | None:
+    """For a case that stays large because deleting any big part of it loses the failure.
+
+    It runs before a cure is pinned, and new neighbours can bring new bugs, so it stays away from
+    sizes that one fused pattern could explain.
+    """
+    stuck = scene.order_sensitive or scene.case.nodes > LARGEST_PATTERN
+    return bypass_runs(scene, cursor, coarse=True) if stuck else None
 
 
 def bypasses(scene: Scene) -> Iterator[Edit]:

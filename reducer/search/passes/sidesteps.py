@@ -18,22 +18,42 @@ EVERY_ORDER_UP_TO = 3
 
 
 def sidesteps(scene: Scene) -> Iterator[Edit]:
-    recording, case = scene.recording, scene.case
-    flow = recording.flow
+    recording, case, flow = scene.recording, scene.case, scene.recording.flow
     for order in _other_orders(case.output_names):
         yield Edit(f"order the outputs {', '.join(order)}", partial(_ordered, case, order))
     for name in flow.producer:
         if name not in case.output_names and name not in recording.constants:
             yield Edit(f"make {name} an output", partial(expose, recording, [name]))
-    structural = {name for node in flow.nodes.values() for name in structural_operands(node)}
-    for name, node in flow.nodes.items():
-        if len(set(node.input)) == len(node.input) == 2 and structural.isdisjoint(node.input):
-            yield Edit(f"swap the operands of {name}", partial(_swapped, recording, name))
+    for name in _swappable(recording):
+        yield Edit(f"swap the operands of {name}", partial(_swapped, recording, name))
     for name in case.inputs:
         yield Edit(f"make {name} a constant", partial(_as_constant, recording, name))
+    structural = {name for node in flow.nodes.values() for name in structural_operands(node)}
     for name in recording.initializers:
         if name not in structural:
             yield Edit(f"make {name} an input", partial(_as_input, recording, name))
+
+
+def reordered_swaps(scene: Scene) -> Iterator[Edit]:
+    """A swap decides which buffer a node works in, and the outputs' order decides when."""
+
+    def both(name: str, order: Sequence[str]) -> Case | None:
+        swapped = _swapped(scene.recording, name)
+        return swapped and _ordered(swapped, order)
+
+    outputs = scene.case.output_names
+    for name in _swappable(scene.recording) if len(outputs) <= EVERY_ORDER_UP_TO else ():
+        for order in _other_orders(outputs):
+            summary = f"swap the operands of {name}, with the outputs {', '.join(order)}"
+            yield Edit(summary, partial(both, name, order))
+
+
+def _swappable(recording: Recording) -> list[str]:
+    return [
+        name
+        for name, node in recording.flow.nodes.items()
+        if len(set(node.input)) == len(node.input) == 2 and not structural_operands(node)
+    ]
 
 
 def _other_orders(outputs: tuple[str, ...]) -> list[tuple[str, ...]]:

@@ -15,7 +15,7 @@ class Stage(enum.IntEnum):
     OPENING = 0
     """Runs once, on the user's model."""
     NODES = 1
-    """Cuts only. When these have nothing left to offer, the failure's cure is pinned."""
+    """Removes nodes in bulk. When these have nothing left to offer, the failure's cure is pinned."""
     REWRITE = 2
     ESCAPE = 3
     """Dear: runs only when no other pass has anything left."""
@@ -33,10 +33,12 @@ _ROWS = (
     ("bisect", Stage.OPENING, narrow.bisect, "Find the shortest prefix that fails (for --manual)."),
     ("grow", Stage.OPENING, narrow.grow, "Keep ever more nodes around the first wrong one."),
     ("slice", Stage.NODES, narrow.slice_back, "Keep only what a wrong output depends on."),
+    ("halve", Stage.NODES, delete.halve, "Delete halves, quarters or eighths of a large graph."),
+    ("outputs", Stage.NODES, rewire.drop_outputs, "Drop outputs."),
+    ("thin", Stage.NODES, rewire.thin, "Bypass halves, quarters or eighths of a large graph."),
     ("delete", Stage.NODES, delete.delete, "Delete halves, quarters... then single nodes."),
     ("unwrap", Stage.REWRITE, control_flow.unwrap, "Lift a body out of its If, Loop or call."),
     ("fold", Stage.REWRITE, delete.fold_constants, "Replace constant subgraphs by their values."),
-    ("outputs", Stage.REWRITE, rewire.drop_outputs, "Drop outputs."),
     ("shortcut", Stage.REWRITE, rewire.bypass_runs, "Bypass whole runs of nodes."),
     ("bypass", Stage.REWRITE, rewire.bypass, "Wire a node's consumers to one of its operands."),
     ("recut", Stage.REWRITE, delete.recut, "Delete nodes, declaring the cut in other ways."),
