@@ -118,7 +118,8 @@ def _lines(table: "Table", folder: Path) -> Iterator[Line]:
     for bug in bugs:
         members = [each["model"] for each in bug["members"]]
         form = f"{counted(bug['nodes'], 'node')} ({spell_operators(bug['operators'])})"
-        yield from ("", Styled(f"{folder / bug['zip']}: {bug['kind']} in {form}", "bold"))
+        place = folder / (bug["zip"] or f"{bug['name']} (not anonymized, so no zip)")
+        yield from ("", Styled(f"{place}: {bug['kind']} in {form}", "bold"))
         yield f"  {bug['cause'] or bug['symptom']}"
         shown = ", ".join(members[:MODELS_SHOWN])
         yield f"  {counted(len(members), 'model')}: {shown}{_more(members, ' ')}"

@@ -1,8 +1,8 @@
 """The table as Markdown. Names and messages stand only in code spans, where they stay text."""
 
-import re
 from collections.abc import Iterable, Iterator
 
+from reducer.report.markdown import code
 from reducer.triage.table import OTHERS, Table, spell_operators
 
 _MARK = "<!-- Written by onnx-reduce triage, which replaces it at every run. -->"
@@ -32,7 +32,7 @@ def _lines(table: Table) -> Iterator[str]:
             ("Bug", "Models", "Kind", "Reduced to", "Cause"),
             (
                 (
-                    f"[{bug['name']}]({bug['name']}/report.md) ([zip]({bug['zip']}))",
+                    _links(bug),
                     len(bug["members"]),
                     _code(bug["kind"]),
                     _code(spell_operators(bug["operators"])),
@@ -61,15 +61,17 @@ def _lines(table: Table) -> Iterator[str]:
             yield from _grid(("Model", "Detail"), rows)
 
 
+def _links(bug: Table) -> str:
+    if not bug["zip"]:
+        return f"{bug['name']} (not anonymized, so no zip)"
+    return f"[{bug['name']}]({bug['name']}/report.md) ([zip]({bug['zip']}))"
+
+
 def _grid(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> Iterator[str]:
     for row in (headings, ("---",) * len(headings), *rows):
         yield f"| {' | '.join(map(str, row))} |"
 
 
 def _code(text: str) -> str:
-    # A table's cell ends at a bar even within a code span, and renderers differ over `\\|`.
-    text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    text = text.replace("\\|", "\\x5c|").replace("|", "\\|")
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    pad = " " * (len(fence) > 1)
-    return f"{fence}{pad}{text}{pad}{fence}" if text else ""
+    # A cell ends at a bar even within a code span, and renderers differ over a backslash before it.
+    return code(text).replace("\\|", "\\x5c|").replace("|", "\\|") if text else ""

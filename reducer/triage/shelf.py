@@ -82,8 +82,7 @@ class Shelf:
         for name in self._identities.keys() - named.keys():
             self._bundle(name).withdraw()
         for name, bug in named.items():
-            with self.incoming() as scratch:
-                self._bundle(name).show(self._entries / bug.members[0].key / BUNDLE, scratch)
+            self._bundle(name).show(self._entries / bug.members[0].key / BUNDLE)
         return named
 
     def write_table(self, table: Table) -> None:

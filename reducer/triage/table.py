@@ -48,6 +48,11 @@ def identity_of(record: Record) -> str:
     return json.dumps(bug_identity(record))
 
 
+def may_be_shared(record: Record) -> bool:
+    """A result that --anonymize could not rename has no report, and must get no zip."""
+    return "report.md" in record["files"]
+
+
 def group(rows: Iterable[Row]) -> list[Bug]:
     """The bugs with most members first."""
     members: dict[str, list[Row]] = {}
@@ -60,7 +65,7 @@ def group(rows: Iterable[Row]) -> list[Bug]:
 
 def make_table(about: Mapping[str, Any], rows: Sequence[Row], bugs: Mapping[str, Bug]) -> Table:
     """`bugs` are by the name of their folder."""
-    others = {
+    others: Table = {
         status: [
             {"model": row.model, "detail": row.outcome.detail}
             for row in rows
@@ -84,7 +89,7 @@ def spell_operators(operators: Iterable[str]) -> str:
     return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
 
 
-def symptom_of(record: Record) -> str:
+def _symptom(record: Record) -> str:
     if record["fault"]:
         return str(record["fault"]["summary"])
     return str(next((each["summary"] for each in record["wrong_outputs"]), record["symptom"]))
@@ -92,16 +97,17 @@ def symptom_of(record: Record) -> str:
 
 def _size(row: Row) -> tuple[object, ...]:
     record = row.record
-    return record["nodes_after"], not record["minimal"], record["bytes_after"], row.model
+    size = record["nodes_after"], not record["minimal"], record["bytes_after"]
+    return not may_be_shared(record), *size, row.model
 
 
 def _describe(name: str, bug: Bug) -> dict[str, Any]:
     record = bug.members[0].record
     return {
         "name": name,
-        "zip": f"{name}.zip",
+        "zip": f"{name}.zip" if may_be_shared(record) else None,
         "kind": record["kind"],
-        "symptom": symptom_of(record),
+        "symptom": _symptom(record),
         "cause": (record.get("cause") or {}).get("summary"),
         "operators": [node["op_type"] for node in record["nodes"]],
         "nodes": record["nodes_after"],
