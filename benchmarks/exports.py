@@ -16,7 +16,8 @@ from benchmarks.subject import Subject, run_reducer
 from reducer.backends.adapters import ort
 
 SEEDS = 10
-FAINT_SHARE = 0.01
+NOISY_SEED = 3  # of the ten, the one on which rounding moved the output most
+FAINT_SHARE = 0.003
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ def _after_a_convolution(graph: GraphProto) -> list[str]:
     return plant_relu_clip(graph, middle_node(graph, "Conv"))
 
 
+def _in_the_decoder(graph: GraphProto) -> list[str]:
+    """Behind the random draws, so that they reach the fault and it reaches the output."""
+    return plant_relu_clip(graph, middle_node(graph, "ConvTranspose"))
+
+
 def _faintly(graph: GraphProto) -> list[str]:
     return plant_relu_clip(graph, middle_node(graph, "Erf"), FAINT_SHARE)
 
@@ -40,10 +46,10 @@ TRIALS = {
     "kokoro": Trial(hub.KOKORO),
     "kokoro-fault": Trial(hub.KOKORO, _after_a_convolution),
     "piper": Trial(hub.PIPER),
-    "piper-fault": Trial(hub.PIPER, plant_fourth_power),
+    "piper-fault": Trial(hub.PIPER, _in_the_decoder),
     **{f"quantized-seed-{n}": Trial(hub.QUANTIZED_MINILM, seed=n) for n in range(SEEDS)},
-    "quantized-loud-fault": Trial(hub.QUANTIZED_MINILM, plant_fourth_power),
-    "quantized-faint-fault": Trial(hub.QUANTIZED_MINILM, _faintly),
+    "quantized-loud-fault": Trial(hub.QUANTIZED_MINILM, plant_fourth_power, NOISY_SEED),
+    "quantized-faint-fault": Trial(hub.QUANTIZED_MINILM, _faintly, NOISY_SEED),
 }
 
 

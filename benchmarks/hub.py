@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,6 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from benchmarks.subject import Subject
-
-TOKENS = 16
 
 Inputs = dict[str, NDArray[Any]]
 
@@ -37,14 +36,14 @@ class Export:
         return subject
 
 
-def _sentence(rng: Generator) -> Inputs:
-    ids = np.array([[101, *rng.integers(1000, 30000, TOKENS - 2), 102]])  # [CLS] ... [SEP]
+def _sentence(rng: Generator, tokens: int = 16) -> Inputs:
+    ids = np.array([[101, *rng.integers(1000, 30000, tokens - 2), 102]])  # [CLS] ... [SEP]
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
 def _styled_phonemes(rng: Generator) -> Inputs:
     return {
-        "input_ids": np.array([[0, *rng.integers(43, 69, TOKENS - 2), 0]]),  # padded a to z
+        "input_ids": np.array([[0, *rng.integers(43, 69, 14), 0]]),  # padded a to z
         "style": rng.normal(0, 0.1, (1, 256)).astype(np.float32),
         "speed": np.ones(1, np.float32),
     }
@@ -52,14 +51,17 @@ def _styled_phonemes(rng: Generator) -> Inputs:
 
 def _phonemes(rng: Generator) -> Inputs:
     return {
-        "input": np.array([[1, *rng.integers(14, 39, TOKENS - 2), 2]]),  # ^, letters, $
-        "input_lengths": np.array([TOKENS]),
+        "input": np.array([[1, *rng.integers(14, 39, 14), 2]]),  # ^, letters, $
+        "input_lengths": np.array([16]),
         "scales": np.array([0.667, 1.0, 0.8], np.float32),  # Piper's defaults: both noises are on
     }
 
 
 MINILM = Export("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", _sentence)
-QUANTIZED_MINILM = Export("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", _sentence)
+# A short sentence seldom has a value on a quantizer's edge, and so would show no noise.
+QUANTIZED_MINILM = Export(
+    MINILM.repository, "onnx/model_quantized.onnx", partial(_sentence, tokens=64)
+)
 KOKORO = Export("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", _styled_phonemes)
 PIPER = Export(
     "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", _phonemes

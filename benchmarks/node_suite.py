@@ -1,15 +1,14 @@
-"""Gives each model of ONNX's node test suite that ONNX Runtime runs to `reducer.check`.
+"""Gives each model of ONNX's node test suite that ONNX Runtime runs to `check`.
 
-It fails if any of them raises an exception other than a clear refusal.
+The workers stay warm from one model to the next. It fails if any check ends in a traceback.
 """
 
-import os
+import contextlib
 import tempfile
 import time
 import traceback
 import warnings
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,17 @@ from onnx import numpy_helper
 from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 
-import reducer
 from benchmarks.markdown import print_header, print_machine, print_row, seconds
 from benchmarks.selection import case_parser, picked
 from benchmarks.subject import PLAIN_ORT
+from reducer.api import run_check
 from reducer.backends.adapters import ort
+from reducer.backends.pool import WorkerPool
+from reducer.backends.process import Host
+from reducer.backends.scratch import Scratch
+from reducer.errors import InputError
 from reducer.graph.walk import fed_inputs
+from reducer.run.settings import Settings
 
 
 def node_tests() -> dict[str, TestCase]:
@@ -58,14 +62,20 @@ def runs_on_onnxruntime(test: TestCase) -> bool:
     return True
 
 
-def outcome(test: TestCase, backend: str, reference: str) -> tuple[str, str]:
+def outcome(test: TestCase, backend: str, reference: str, pool: WorkerPool) -> tuple[str, str]:
     """A word for how the check ended, and the details."""
     assert test.model is not None
+    settings = Settings(
+        model=test.model,
+        inputs=[feeds_of(test)],
+        backend=backend,
+        reference=reference,
+        repeat=1,
+        pool=pool,
+    )
     try:
-        found = reducer.check(
-            test.model, inputs=feeds_of(test), backend=backend, reference=reference, repeat=1
-        )
-    except reducer.InputError as refusal:
+        found = run_check(settings, lambda event: None)
+    except InputError as refusal:
         return "refused", str(refusal)
     except Exception:
         return "traceback", traceback.format_exc()
@@ -76,18 +86,16 @@ def main() -> int:
     parser = case_parser(__doc__)
     parser.add_argument("--backend", default="ort")
     parser.add_argument("--reference", default=PLAIN_ORT, help="such as onnx-reference")
-    parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options, tests, started = parser.parse_args(), node_tests(), time.monotonic()
     names = picked(tests, options.cases)
     runnable = [name for name in names if runs_on_onnxruntime(tests[name])]
     print_machine()
     print_header("test", "outcome", "details")
     counts: Counter[str] = Counter()
-    with ThreadPoolExecutor(options.jobs) as pool:
-        outcomes = pool.map(
-            lambda name: outcome(tests[name], options.backend, options.reference), runnable
-        )
-        for name, (word, details) in zip(runnable, outcomes, strict=True):
+    with contextlib.closing(Scratch()) as scratch:
+        pool = WorkerPool(Host(scratch, None))
+        for name in runnable:
+            word, details = outcome(tests[name], options.backend, options.reference, pool)
             counts[word] += 1
             if word != "agrees":
                 print_row(name, word, details)

@@ -118,7 +118,9 @@ class Recipe:
         if usage.code is None:
             raise _Stopped(f"out of time in {step}")
         if usage.code:
-            raise _Stopped(f"{step} dies: {usage.output.strip().splitlines()[-1][:160]}")
+            lines = usage.output.strip().splitlines()
+            reason = next((line[3:] for line in lines if line.startswith("[!]")), lines[-1])
+            raise _Stopped(f"{step} dies ({reason.strip()[:160]})")
 
     def _check(self, model: Path | str, values: str, *, live: bool) -> list[str]:
         """`live` runs the reference, where the recorded values cannot stand for it."""
