@@ -63,6 +63,8 @@ class JobProcesses:
         with self._lock:
             if self._closed:
                 raise JobFailed("The run was stopped.")
+            while self._idle and self._idle[-1].popen.poll() is not None:
+                _end(self._idle.pop())  # its death is not the next model's doing
             child = self._idle.pop() if self._idle else self._start()
         child.clear_output()
         try:
