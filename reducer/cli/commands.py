@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -67,8 +66,11 @@ def _backends(call: Invocation, options: argparse.Namespace) -> int:
     from reducer.run.availability import survey_backends
 
     found = survey_backends()
-    lines = [json.dumps(asdict(each)) for each in found] if options.json else tables.backends(found)
-    call.out.say(*lines)
+    if options.json:
+        for each in found:
+            call.out.emit(asdict(each))
+    else:
+        call.out.say(*tables.backends(found))
     return 0
 
 
@@ -78,9 +80,7 @@ def _check(call: Invocation, options: argparse.Namespace) -> int:
     with _display(call, options) as listener:
         comparison = api.run_check(settings, listener)
     if options.json:
-        from reducer.cli.json_lines import json_line
-
-        call.out.say(json_line("result", {"agrees": comparison.agrees, **asdict(comparison)}))
+        call.out.emit({"event": "result", "agrees": comparison.agrees, **asdict(comparison)})
     else:
         call.out.say(*tables.comparison(comparison))
     return 0 if comparison.agrees else 1
@@ -108,9 +108,7 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
         results = api.run_reduce(settings, listener, steer, each=options.all)
     for number, result in enumerate(results):
         if options.json:
-            from reducer.cli.json_lines import json_line
-
-            call.out.say(json_line("result", {"folder": str(result.folder), **result.record}))
+            call.out.emit({"event": "result", "folder": str(result.folder), **result.record})
         else:
             call.out.say(*[""] * bool(number), *summary.describe(result))
     return 0 if any(result.status == "reduced" for result in results) else 1

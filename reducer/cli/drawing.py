@@ -20,7 +20,7 @@ def wrong_nodes(flow: Dataflow, failure: Failure, focus: Sequence[str] = ()) -> 
         named = [name for name in focus if name in flow.nodes]
         blamed = [name for name in flow.operations if flow.nodes[name].op_type in failure.blamed]
         return dict.fromkeys(named or blamed, "blamed")
-    marks = {name: "wrong from here" for name in focus[:1] if name in flow.cone(failure.outputs)}
+    marks = {name: "seen wrong" for name in focus[:1] if name in flow.cone(failure.outputs)}
     ends = (flow.producer[name] for name in failure.outputs if name in flow.producer)
     return marks | dict.fromkeys(ends, "wrong output")
 

@@ -1,18 +1,11 @@
 """`--json`: an event per line. docs/usage.md describes them."""
 
-import json
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from reducer.cli.terminal import Screen
 from reducer.graph.case import Case
 from reducer.search.events import BackendOutput, Confirmed, Event, Note, Phase, Tried
-
-
-def json_line(event: str, details: Mapping[str, Any]) -> str:
-    return json.dumps({"event": event, **_finite(details)}, allow_nan=False)
 
 
 @dataclass(frozen=True)
@@ -25,7 +18,8 @@ class JsonLines:
         if isinstance(event, BackendOutput) and not self.verbose:
             return
         if not self.quiet or (isinstance(event, Note) and event.warning):
-            self.screen.say(json_line(*_described(event)))
+            name, details = _described(event)
+            self.screen.emit({"event": name, **details})
 
 
 def _described(event: Event) -> tuple[str, dict[str, Any]]:
@@ -52,12 +46,3 @@ def _described(event: Event) -> tuple[str, dict[str, Any]]:
 
 def _size(case: Case) -> dict[str, int]:
     return {"nodes": case.nodes, "bytes": case.bytes}
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become the strings "nan" and "inf"."""
-    if isinstance(value, Mapping):
-        return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(each) for each in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

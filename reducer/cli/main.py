@@ -1,7 +1,6 @@
 """The `onnx-reduce` command: picks the job, and turns however it ends into an exit code."""
 
 import errno
-import json
 import sys
 import tempfile
 import traceback
@@ -72,5 +71,5 @@ def _end(call: Invocation, code: int, event: str, message: str, *, goes_on: bool
         ending |= {"folder": None if nodes is None else str(call.folder), "resume": command}
     call.err.say(*lines)
     if call.json:
-        call.out.say(json.dumps(ending))
+        call.out.emit(ending)
     return code

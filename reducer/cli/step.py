@@ -13,6 +13,7 @@ from reducer.cli.prompt import editing_reader
 from reducer.cli.signals import Terminated
 from reducer.cli.terminal import Screen, Styled, columns, counted
 from reducer.errors import InputError
+from reducer.graph import walk
 from reducer.oracle.gate import Answer
 from reducer.run.reduction import Reduction, matching_nodes
 from reducer.search import user_edits
@@ -184,7 +185,7 @@ class Shell:
             self._announced = self._driver.state
             said = attempt and (
                 f"next: {attempt.pass_name}: {attempt.proposal.edit.summary} "
-                f"({counted(attempt.candidate.nodes, 'node')})"
+                f"(leaves {attempt.candidate.nodes:,})"
             )
             self._out.say(Styled(said or THE_END, "cyan"))
         return self._attempt
@@ -207,7 +208,7 @@ class Shell:
         if not tried.adopted:
             self._out.say(f"  refused: {_refusal(tried)}")
             return False
-        went = [node.name for node in tried.before.model.graph.node]
+        went = [n.name for n in walk.all_nodes(tried.before.model) if not walk.is_constant(n)]
         went = [name for name in went if name not in tried.best.node_names]
         sizes = f"{size_of(tried.before)} -> {size_of(tried.best)}"
         self._out.say(Styled(f"  reproduces: {sizes}", "green"))

@@ -7,6 +7,7 @@ from reducer.cli.terminal import Line, Styled, columns, counted, in_bytes, shell
 from reducer.run.result import Result
 
 MOST_NODES = 20
+WIDEST_LINE = 80
 MOST_OUTPUTS = 3
 MOST_MESSAGE_LINES = 5
 
@@ -56,18 +57,17 @@ def _size(record: Record) -> Iterator[Line]:
         "green",
     )
     nodes = record["nodes"]
-    yield from columns(
-        [
-            (node["name"], f"{', '.join(node['outputs'])} = {_call(node)}")
-            for node in nodes[:MOST_NODES]
-        ]
-    )
+    shown = nodes[:MOST_NODES]
+    lines = columns([(node["name"], _formula(node)) for node in shown])
+    if any(len(line) > WIDEST_LINE for line in lines):  # exporters' tensor names drown the rest
+        lines = columns([(node["op_type"], node["name"]) for node in shown])
+    yield from lines
     if nodes[MOST_NODES:]:
         yield f"  and {len(nodes) - MOST_NODES:,} more, which result.json lists"
 
 
-def _call(node: Record) -> str:
-    return f"{node['op_type']}({', '.join(node['inputs'])})"
+def _formula(node: Record) -> str:
+    return f"{', '.join(node['outputs'])} = {node['op_type']}({', '.join(node['inputs'])})"
 
 
 def _failure(record: Record) -> Iterator[Line]:
@@ -108,7 +108,7 @@ def _remarks(record: Record) -> Iterator[Line]:
     yield from record["notes"]
     if others := record["other_failures"]:
         yield "Other failures met on the way (--all reduces each distinct one in the model):"
-        yield from columns([(other["kind"], other["summary"]) for other in others])
+        yield from _indented([other["summary"] for other in others])
     if record["minimal"]:
         yield "The result is minimal: no single edit gives a smaller case that still fails."
     else:

@@ -34,15 +34,13 @@ def comparison(found: "Comparison") -> Iterator[Line]:
 
 
 def backends(found: Sequence["Availability"]) -> Iterator[Line]:
-    rows = [
-        (each.name, "yes" if each.usable else "no", each.version or "-", each.install)
-        for each in found
-    ]
-    heading, *lines = columns([("backend", "usable", "version", "how to get it"), *rows], "")
-    yield Styled(heading, "dim")
-    yield from lines
-    if problems := [each.problem for each in found if each.problem]:
-        yield from ("", *problems)
+    rows = [(each.name, "usable" if each.usable else "not usable", each.version) for each in found]
+    for line, backend in zip(columns(rows, ""), found, strict=True):
+        yield Styled(line, "green" if backend.usable else "yellow")
+        if backend.problem:
+            yield f"  {backend.problem}"
+        if backend.install not in backend.problem:
+            yield Styled(f"  to get it: {backend.install}", "dim")
 
 
 def _finding(found: "Comparison") -> str:

@@ -1,13 +1,17 @@
 """The one way out to the user's streams. Whatever a model or a backend says stays inert text."""
 
+import contextlib
 import io
+import json
+import math
 import os
 import shlex
 import sys
+import textwrap
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TextIO, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, TypeAlias
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -100,14 +104,37 @@ class Screen:
         return text.encode(self._stream.encoding or "utf-8", "ignore") == text.encode()
 
     def say(self, *lines: Line) -> None:
+        """A terminal gets sentences wrapped between words; indented lines stay whole, to copy."""
+        with self._writing():
+            for line in lines:
+                text, style = Styled(line, "") if isinstance(line, str) else line
+                text = self._wrapped(printable(text))
+                if self.is_plain:
+                    self._stream.write(text + "\n")
+                else:
+                    self.console.print(text, style=style, soft_wrap=True)
+
+    def emit(self, data: Mapping[str, Any]) -> None:
+        """A line of JSON, which is plain ASCII."""
+        with self._writing():
+            self._stream.write(json.dumps(_finite(data), allow_nan=False) + "\n")
+
+    def _wrapped(self, text: str) -> str:
+        if not self.is_terminal or text.startswith(" "):
+            return text
+        return textwrap.fill(
+            text,
+            self.console.width,
+            subsequent_indent="    ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
         with self._lock:
             try:
-                for line in lines:
-                    text, style = Styled(line, "") if isinstance(line, str) else line
-                    if self.is_plain:
-                        self._stream.write(printable(text) + "\n")
-                    else:
-                        self.console.print(printable(text), style=style, soft_wrap=True)
+                yield
                 self._stream.flush()
             except OSError:
                 self._silence()
@@ -120,3 +147,12 @@ class Screen:
 
 def standard_screens() -> tuple[Screen, Screen]:
     return Screen(sys.stdout), Screen(sys.stderr)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the strings "nan" and "inf"."""
+    if isinstance(value, Mapping):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

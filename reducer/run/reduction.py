@@ -81,7 +81,8 @@ class Reduction:
         except BaseException as error:
             stop = "it was interrupted" if isinstance(error, KeyboardInterrupt) else "of a fault"
             with contextlib.suppress(Exception):  # the first exception is the one to report
-                self.save(stop)
+                if self._journal.exists:  # else the finished result is already in place
+                    self.save(stop)
             raise
         finally:
             if self._lookahead:
