@@ -61,7 +61,7 @@ def _place(lab: Lab) -> Cause:
     if lab.target.failure.wrong:
         stale = lab.attempt(
             "stale_read",
-            "on the reference, let each node read other nodes' results, and compare",
+            "on the reference, let each node read the results of others, and compare",
             MOST_DRAWS + 4,
             partial(find_stale_read, lab),
         )

@@ -44,8 +44,8 @@ def find_neighbour(lab: Lab, culprit: str | None) -> tuple[Neighbour, str]:
         raise NotFound("the case is too large for one edit to say much")
     recording = lab.recording
     kinds = [_exposed(recording, culprit), _attributes(recording), _operands(recording)]
-    kinds += [_without_signs(recording), _grown(recording), _constants(recording)]
-    kinds += [_frozen(recording), _bypassed(recording)]
+    kinds += [_without_signs(recording), _bypassed(recording), _grown(recording)]
+    kinds += [_constants(recording), _frozen(recording)]
     opening = chain.from_iterable(islice(kind, OF_EACH_KIND) for kind in kinds)
     rest = filter(None, chain.from_iterable(zip_longest(*kinds)))
     tried = 0
@@ -54,7 +54,7 @@ def find_neighbour(lab: Lab, culprit: str | None) -> tuple[Neighbour, str]:
             tried += 1
             if _works(lab, neighbour):
                 return neighbour, f"it is right when {neighbour.edit}"
-    raise NotFound(f"none of {tried} edits made it right")
+    raise NotFound(f"no edit made it right ({tried} tried)")
 
 
 def _is_sound(lab: Lab, neighbour: Neighbour) -> bool:

@@ -50,7 +50,7 @@ def fails_alone(lab: Lab, node: str) -> tuple[bool, str]:
     if seen.obstacle:
         raise NotFound(seen.obstacle)
     if seen.failure is None:
-        return False, f"{node} is right alone, so it takes the nodes around it"
+        return False, f"{node} is right alone, so the failure needs the nodes around it"
     if seen.failure.symptom != lab.target.failure.symptom:
         raise NotFound(f"alone, {node} fails in another way ({seen.failure})")
     return True, f"{node} fails alone too"

@@ -62,7 +62,7 @@ def find_stale_read(lab: Lab) -> tuple[StaleRead, str]:
     tried = list(_misreadings(lab))
     left = _consistent(lab, case, tried, lab.got) if tried and lab.got else {}
     if not left:
-        raise NotFound(f"none of {len(tried)} substitutions gives the backend's values")
+        raise NotFound(f"no substitution gives the backend's values ({len(tried)} tried)")
     if lab.brief:
         raise NotFound("a substitution fits, but there are no runs left to confirm it")
     confirmed, draws = _confirmed(lab, list(left))
@@ -74,8 +74,8 @@ def find_stale_read(lab: Lab) -> tuple[StaleRead, str]:
     read = next((each for each in reads if each.instruction), reads[0])
     equal = len({(each.node, each.wanted, each.found) for each in reads})
     return read, (
-        f"of {len(tried)} substitutions, {read.found} for {read.wanted} in {read.node} gives the "
-        f"backend's values, on these inputs and on {draws} random ones"
+        f"{read.found} in place of {read.wanted} at {read.node} gives the backend's values, on "
+        f"these inputs and on {draws} random ones"
         + (f" ({equal - 1} more cannot be told from it by values)" if equal > 1 else "")
     )
 

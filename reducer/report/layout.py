@@ -9,6 +9,7 @@ import networkx as nx
 
 GAP = 26.0
 SWEEPS = 6
+FIRM = 1000.0  # the weight of a straight edge against a box
 
 Link = tuple[int, int]
 
@@ -37,7 +38,7 @@ def lay_out(widths: Sequence[float], edges: Sequence[Link], lanes: Sequence[floa
     graph.add_nodes_from(size)
     graph.add_edges_from(link for route in routes for link in pairwise(route))
     rows = [[v for v in size if layer[v] == at] for at in range(max(layer.values(), default=0) + 1)]
-    x = _positions(graph, _ordered(graph, rows), size)
+    x = _positions(graph, _ordered(graph, rows), size, routes)
     left = min((x[v] - size[v] / 2 for v in x), default=0.0)
     right = max((x[v] + size[v] / 2 for v in x), default=0.0)
     return Layout(layer, {v: at - left for v, at in x.items()}, routes, right - left)
@@ -78,26 +79,36 @@ def _ordered(graph: "nx.DiGraph[int]", rows: list[list[int]]) -> list[list[int]]
 
 
 def _positions(
-    graph: "nx.DiGraph[int]", rows: list[list[int]], size: dict[int, float]
+    graph: "nx.DiGraph[int]", rows: list[list[int]], size: dict[int, float], routes: list[list[int]]
 ) -> dict[int, float]:
+    """Each vertex is drawn towards its neighbours; then long edges are pulled straight."""
     x = dict.fromkeys(size, 0.0)
     near = {v: [*graph.pred[v], *graph.succ[v]] or [v] for v in size}
+    held: dict[int, float] = {}
     for sweep in range(6 * SWEEPS):
+        if sweep == 3 * SWEEPS:
+            held = {v: fmean([x[b] for b in route[1:-1]]) for route in routes for v in route[1:-1]}
         for row in reversed(rows) if sweep % 2 else rows:
-            wishes = [fmean([x[n] for n in near[v]]) for v in row]
+            wishes = [
+                (held[v], FIRM) if v in held else (fmean([x[n] for n in near[v]]), 1.0) for v in row
+            ]
             x |= zip(row, _spread(wishes, [size[v] for v in row]), strict=True)
     return x
 
 
-def _spread(wishes: Sequence[float], widths: Sequence[float]) -> list[float]:
-    """The nearest places that keep the order and the gaps: an isotonic regression."""
+def _spread(wishes: Sequence[tuple[float, float]], widths: Sequence[float]) -> list[float]:
+    """The places nearest to (place, weight) that keep order and gaps: an isotonic regression."""
+
+    def centre(pool: list[tuple[float, float]]) -> float:
+        return fmean([place for place, _ in pool], [weight for _, weight in pool])
+
     offsets = [0.0]
     for left, right in pairwise(widths):
         offsets.append(offsets[-1] + (left + right) / 2 + GAP)
-    pools: list[list[float]] = []
-    for wish, offset in zip(wishes, offsets, strict=False):
-        pools.append([wish - offset])
-        while len(pools) > 1 and fmean(pools[-2]) > fmean(pools[-1]):
+    pools: list[list[tuple[float, float]]] = []
+    for (place, weight), offset in zip(wishes, offsets, strict=False):
+        pools.append([(place - offset, weight)])
+        while len(pools) > 1 and centre(pools[-2]) > centre(pools[-1]):
             pools[-2:] = [pools[-2] + pools[-1]]
-    shifts = [fmean(pool) for pool in pools for _ in pool]
+    shifts = [centre(pool) for pool in pools for _ in pool]
     return [shift + offset for shift, offset in zip(shifts, offsets, strict=False)]

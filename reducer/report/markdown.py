@@ -117,7 +117,10 @@ def _behaviour(dossier: Dossier) -> Iterator[str]:
 def _cause(dossier: Dossier) -> Iterator[str]:
     record, cause = dossier.record, dossier.record["cause"]
     yield "## Cause"
-    yield prose(cause["finding"])
+    if cause["passes"] and cause["on_original"] == "cured":
+        yield prose(f"{cause['finding']} The same goes for the original model.")
+    else:
+        yield prose(cause["finding"])
     if (stale := cause["stale_read"]) and stale["instruction"]:
         since = f", first after the pass {code(stale['pass'])}" if stale["pass"] else ""
         yield f"This instruction overwrites the buffer of {code(stale['wanted'])}{since}:"
@@ -133,9 +136,8 @@ def _cause(dossier: Dossier) -> Iterator[str]:
     if dossier.dumps:
         name, text = list(dossier.dumps.items())[-1]
         files = ", ".join(code(f"backend/{each}") for each in dossier.dumps)
-        body = (
-            f"The zip has {files}. This is {code(name)}:\n\n{fenced(clipped(text, LONGEST_DUMP))}"
-        )
+        said = f"The zip has {files}" + f". This is {code(name)}" * (len(dossier.dumps) > 1)
+        body = f"{said}:\n\n{fenced(clipped(text, LONGEST_DUMP))}"
         yield _folded("What the backend made of the model", body)
 
 

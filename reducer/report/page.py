@@ -98,7 +98,7 @@ def _behaviour(dossier: Dossier) -> Iterator[Markup]:
             sides = dossier.expected[name], dossier.got[name]
             rows = rows or [("all", value_text(sides[0]), value_text(sides[1]))]
             difference = compare(*sides, dossier.tolerances[name])
-            if difference and difference.wrong is not None:
+            if difference and difference.wrong is not None and difference.wrong.size > 1:
                 picture = charts.error_map(difference.wrong)
         yield tag(
             "div.card.padded",
@@ -144,7 +144,7 @@ def _reproduce(record: Record) -> Iterator[Markup]:
     if command:
         yield _listing("With the script", command)
     if commands := wording.own_commands(record):
-        yield _listing("With the backend's own tools", f"cd backend\n{commands}", "wrapped")
+        yield _listing("With the backend's own tools", f"cd backend\n{commands}")
 
 
 def _reduction(dossier: Dossier) -> Iterator[Markup]:

@@ -47,7 +47,11 @@ def title(record: Record) -> str:
     cause, fault = record["cause"], record["fault"]
     needed = [node for node in record["nodes"] if node["name"] not in cause["bystanders"]]
     operators = list(dict.fromkeys(node["op_type"] for node in needed))
-    subject = " + ".join(operators) if 0 < len(operators) <= 4 else counted(len(needed), "node")
+    subject = (
+        " + ".join(operators)
+        if 0 < len(operators) <= 4
+        else f"a pattern of {counted(len(needed), 'node')}"
+    )
     if stale := cause["stale_read"]:
         reader = next(node for node in record["nodes"] if node["name"] == stale["node"])
         what = f"{reader['op_type']} reads a buffer that was overwritten"
@@ -62,7 +66,7 @@ def title(record: Record) -> str:
         }.get(record["kind"], record["kind"])
         what = f"{symptom} for {subject}"
         switches = [name for name in cause["passes"] if not name.startswith("-")]
-        what += f" with {', '.join(switches)}" if switches else ""
+        what += f" ({', '.join(switches)})" if switches else ""
     judged = record["backend"] in ("the check command", "a run by hand")
     return what[0].upper() + what[1:] if judged else f"{project_name(record)}: {what}"
 
@@ -105,7 +109,7 @@ def how_to_reproduce(record: Record) -> tuple[str, str | None]:
     needs = record["reader_must_supply"] or ""
     if "adapter.py" not in record["files"]:
         return f"Unpack the attached zip. {needs}", None
-    install = f" ({record['install']})" if record["install"] else ""
+    install = f": {record['install'].rstrip('.')}" if record["install"] else ""
     return (
         f"Unpack the attached zip. The script needs numpy, onnx and the backend{install}. It exits "
         f"with 1 while the bug is there, and with 0 once it is fixed. {needs}".strip(),

@@ -1,0 +1,70 @@
+"""Makes results, and reads them as their reader would."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import reducer
+from reducer.explain.lab import OWN_FAULT
+from tests.graphs import make_model
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+HOSTILE = (
+    "</script><img src=x onerror=window.injected=1>",
+    '"]; click n0 call alert() %% `**b**` $$x$$ fa:fa-car',
+    "```\n# heading @someone #1 [link](https://example.invalid) | \\| www.example.invalid",
+    "'''\"\"\"; import os; os._exit(7) # \x1b[31m \u202e $(touch x) ${title} &amp; #35;",
+    "/encoder/layer.0/Add _under_ 模型",
+    "1. direction LR end",
+)
+X = np.arange(-3, 5, dtype="f").reshape(2, 4)
+
+
+def hostile_model():
+    """Relu feeding Sin, with the worst names for its nodes and tensors."""
+    x, a, y, relu, sin, graph = HOSTILE
+    nodes = [helper.make_node("Relu", [x], [a], relu), helper.make_node("Sin", [a], [y], sin)]
+    model = make_model(nodes, [x], [y])
+    model.graph.name = graph
+    return model, {x: X}
+
+
+def reduce(model, folder, **options):
+    result = reducer.reduce(model, output=folder, **{"jobs": 1, **options})
+    assert OWN_FAULT not in repr(result.record)
+    return result
+
+
+def reduce_sample(name, folder, **options):
+    sample = SAMPLES / name
+    result = reduce(sample / "model.onnx", folder, inputs=sample / "inputs.npz", **options)
+    if result.status != "reduced":
+        pytest.skip(f"{name} no longer fails on {result.record['versions']['backend']}")
+    return result
+
+
+def run_script(folder, *arguments, cwd=None):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    argv = [sys.executable, str(folder / "repro.py"), *arguments]
+    return subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+
+def zipped(result):
+    with zipfile.ZipFile(result.zip_path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def files_holding(words, files):
+    """Which of the files, by their name or content, hold which of the words."""
+    return [
+        (name, word)
+        for name, data in files.items()
+        for word in words
+        if word in name or word.encode() in data
+    ]
