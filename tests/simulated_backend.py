@@ -41,7 +41,10 @@ def switch_off(options, names):
 
 
 def compile(model, options):
-    proto = onnx.load(model)
+    return compile_proto(onnx.load(model), options)
+
+
+def compile_proto(proto, options):
     if "log" in options:
         with open(options["log"], "a") as log:
             print(hashlib.sha256(proto.SerializeToString()).hexdigest(), file=log)

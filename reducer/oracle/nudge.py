@@ -1,5 +1,6 @@
 """Builds a twin of a case whose arithmetic rounds differently on every run."""
 
+import random
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -42,7 +43,11 @@ SUMMING = frozenset(
 """Operators whose error follows the size of their terms, not of their result."""
 
 
-def nudged(recording: Recording, outputs: Sequence[str]) -> Case:
+ADDING = frozenset({"Add", "CumSum", "ReduceSum", "Sub", "Sum"})
+"""Operators that are exact, in any order, on small whole numbers."""
+
+
+def nudged(recording: Recording, outputs: Sequence[str], seed: int = 0) -> Case:
     """Each inexact result, and each term of a sum, is multiplied by a random factor near 1.
 
     Exact values stay exact: a fault in how Round treats 2.5 is no matter of rounding.
@@ -60,12 +65,29 @@ def nudged(recording: Recording, outputs: Sequence[str]) -> Case:
         for info in (*graph.input, *graph.value_info, *graph.output):
             types.setdefault(info.name, info.type.tensor_type.elem_type)
         types.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
-    _Nudger(types, walk.tensor_names(model)).rewrite(model.graph)
+    _Nudger(types, _whole_sums(recording), walk.tensor_names(model), seed).rewrite(model.graph)
     del model.graph.output[:]
     del model.graph.value_info[:]
     for name in outputs:
         model.graph.output.add(name=name)
     return case.with_model(model)
+
+
+def _whole_sums(recording: Recording) -> set[str]:
+    """Sums of counts that are held in floats, such as durations. Nudged, they would lose one."""
+
+    def counts(name: str) -> bool:
+        value = recording.value(name) if recording.has(name) else None
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fi":
+            return False
+        # Most tensors are ruled out by their first elements.
+        if not all(np.array_equal(part, np.round(part)) for part in (value.flat[:16], value)):
+            return False
+        exact_below = 2.0 ** np.finfo(value.dtype).nmant if value.dtype.kind == "f" else np.inf
+        return bool(np.abs(value).sum(dtype=np.float64) < exact_below)
+
+    adding = (node for node in recording.flow.nodes.values() if node.op_type in ADDING)
+    return {node.output[0] for node in adding if all(map(counts, walk.reads(node)))}
 
 
 def _with_inner_types(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -78,8 +100,11 @@ def _with_inner_types(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 class _Nudger:
-    def __init__(self, types: Mapping[str, int], taken: set[str]) -> None:
-        self._types, self._taken = types, taken
+    def __init__(
+        self, types: Mapping[str, int], whole: set[str], taken: set[str], seed: int
+    ) -> None:
+        self._whole = whole
+        self._types, self._taken, self._seeds = types, taken, random.Random(seed)
 
     def rewrite(self, graph: GraphProto) -> None:
         nodes: list[NodeProto] = []
@@ -87,6 +112,9 @@ class _Nudger:
         for node in graph.node:
             for body in walk.bodies(node):
                 self.rewrite(body)
+            if self._whole.intersection(node.output):
+                nodes.append(node)
+                continue
             if node.op_type in SUMMING and self._types.get(node.input[0]) in NUDGES:
                 term, node.input[0] = node.input[0], self._name()
                 nodes += self._nudge(term, node.input[0], self._types[term])
@@ -119,7 +147,7 @@ class _Nudger:
 
     def _scale(self, source: str, target: str, size: float) -> list[NodeProto]:
         factor = self._name()
-        seed = float(len(self._taken) * 7919 % 2**23)
+        seed = float(self._seeds.randrange(1, 2**23))
         return [
             helper.make_node(
                 "RandomUniformLike", [source], [factor], low=1 - size, high=1 + size, seed=seed

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from reducer.backends.runner import Outputs
+from reducer.backends.spec import Spec
 from reducer.graph import walk
 from reducer.graph.recording import Recording
-from reducer.graph.store import Array, Value
+from reducer.graph.store import Array, Value, arrays_in
 from reducer.oracle.compare import Tolerance, compare, flattened, widened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.rig import Rig
@@ -16,6 +17,8 @@ from reducer.oracle.rig import Rig
 DRAWS = 10  # a value on an edge stays on its side in all of them one time in a thousand
 MORE_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
 SLACK = 4.0  # how many times the reference's own movement is still rounding
+WATCHED_BYTES = 2**29  # of all draws together, when every tensor is looked at
+MEDIAN_SAMPLE = 10_000
 STEP_UP = 30.0  # how much a node must magnify relative movement to be called an amplifier
 
 DISCONTINUOUS = frozenset(
@@ -78,8 +81,14 @@ def find_amplifiers(rig: Rig, recording: Recording, outputs: Sequence[str]) -> l
     flow = recording.flow
     nodes = flow.in_order(flow.cone(outputs))
     tensors = [name for node in nodes for name in flow.writes[node]]
+    # Large tensors need fewer draws: among so many values, some flip in each.
+    each = sum(
+        array.nbytes for name in tensors for array in arrays_in(recording.computed.get(name))
+    )
+    draws = _draws(rig, recording, tensors, min(DRAWS, 1 + WATCHED_BYTES // (1 + each)))
     moved = dict.fromkeys(tensors, 0.0)
-    for draw in _draws(rig, recording, tensors, DRAWS):
+    while draws:
+        draw = draws.pop()  # so that only one is resident at a time
         for name in tensors:
             moved[name] = max(moved[name], relative_distance(recording.value(name), draw[name]))
     found = []
@@ -112,8 +121,17 @@ def _draws(
     recorder = rig.setup.recorder
     if recorder is None or recording.made_up or not all(map(recording.has, outputs)):
         return []
-    outcome = rig.run_helper(recorder, nudged(recording, outputs), count)
-    return outcome.runs if isinstance(outcome, Outputs) else []
+    # ONNX Runtime draws anew on each run; others may repeat a seed's numbers.
+    advances = isinstance(recorder, Spec) and recorder.name == "ort"
+    draws: list[dict[str, Value]] = []
+    for seed in range(1 if advances else count):
+        outcome = rig.run_helper(
+            recorder, nudged(recording, outputs, seed), count if advances else 1
+        )
+        if not isinstance(outcome, Outputs):
+            return []
+        draws += outcome.runs
+    return draws
 
 
 def _within_movement(
@@ -161,6 +179,17 @@ def relative_distance(center: Value, moved: Value) -> float:
         return 0.0
     if not isinstance(moved, np.ndarray) or moved.shape != center.shape:
         return float("inf")
+    if center.dtype == moved.dtype == np.float32:  # most tensors, and at times gigabytes of them
+        with np.errstate(all="ignore"):
+            size = np.abs(center)
+            size += _typical(size)
+            worst = float((np.abs(center - moved) / size).max())
+        if np.isfinite(worst) and np.isfinite(size.max()):
+            return worst
     size = np.nan_to_num(np.abs(widened(center)), nan=0.0, posinf=0.0)
-    typical = np.median(size[size > 0]) if size.any() else 1.0
-    return float((distance(center, moved) / (size + typical)).max())
+    return float((distance(center, moved) / (size + _typical(size))).max())
+
+
+def _typical(sizes: Array) -> float:
+    nonzero = sizes[sizes > 0]
+    return float(np.median(nonzero[:: 1 + nonzero.size // MEDIAN_SAMPLE])) if nonzero.size else 1.0

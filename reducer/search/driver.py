@@ -193,6 +193,10 @@ class Driver:
             self._lookahead.collect(candidate)
         best, target = self.scene.recording, self.state.target
         verdict = judge(self.observer, best, target, candidate, exact=edit.exact)
+        # New neighbours can bring new bugs, so a cure is pinned before any rewrite is adopted.
+        unguarded = verdict.target and not (edit.exact or target.settled or target.cure)
+        if unguarded and (cure := find_cure(self.observer, best.case, target)):
+            verdict = judge(self.observer, best, replace(target, cure=cure), candidate, exact=False)
         if other := verdict.other:
             classes = sorted({each.category for each in other.wrong})
             self.other_failures.setdefault((other.kind, other.pattern, *classes), other)
@@ -247,7 +251,7 @@ class Driver:
                 flaky = flaky_target(observer, state.case, seen or target.failure)
                 self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
                 return replace(state, target=flaky).restarted()
-        cure = find_cure(observer, state.case, target)
+        cure = target.cure or find_cure(observer, state.case, target)
         state = replace(state, target=replace(target, suspects=(), settled=True, cure=cure))
         # Settling admits what was refused before: an error's cause, or a cut without the suspects.
         self._refused.clear()

@@ -17,7 +17,7 @@ from reducer.search.chunks import listed, sweep_chunks
 from reducer.search.passes.delete import removable
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
-LARGEST_PATTERN = 100
+LARGEST_PATTERN = 48
 MOST_MERGED = 12  # pairs of inputs grow quadratically
 _Option = OpSchema.FormalParameterOption
 
@@ -55,11 +55,7 @@ def bypass_runs(scene: Scene, cursor: Cursor, *, coarse: bool = False) -> Propos
 
 
 def thin(scene: Scene, cursor: Cursor) -> Proposal | None:
-    """For a case that stays large because deleting any big part of it loses the failure.
-
-    It runs before a cure is pinned, and new neighbours can bring new bugs, so it stays away from
-    sizes that one fused pattern could explain.
-    """
+    """For a case that stays larger than any fused pattern, as every big deletion loses the bug."""
     stuck = scene.order_sensitive or scene.case.nodes > LARGEST_PATTERN
     return bypass_runs(scene, cursor, coarse=True) if stuck else None
 

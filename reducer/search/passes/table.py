@@ -15,7 +15,7 @@ class Stage(enum.IntEnum):
     OPENING = 0
     """Runs once, on the user's model."""
     NODES = 1
-    """Removes nodes in bulk. When these have nothing left to offer, the failure's cure is pinned."""
+    """Removes nodes in bulk. When these have nothing left, the failure is settled."""
     REWRITE = 2
     ESCAPE = 3
     """Dear: runs only when no other pass has anything left."""

@@ -1,0 +1,105 @@
+"""Rounding is no finding, and hides none."""
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+from tests.graphs import make_case, parse
+from tests.search.in_process import diagnose, healthy, observing, search, simulated
+
+
+def last_bit_off(node_name, then=healthy):
+    """A simulated backend that is right, but rounds one node's result the other way."""
+
+    def backend(model, feeds):
+        for at, node in enumerate(model.graph.node):
+            if node.name == node_name:
+                result, node.output[0] = node.output[0], "exact"
+                model.graph.initializer.append(
+                    numpy_helper.from_array(np.float32(1 - 2**-23), "ulp")
+                )
+                model.graph.node.insert(at + 1, helper.make_node("Mul", ["exact", "ulp"], [result]))
+                break
+        return then(model, feeds)
+
+    return backend
+
+
+STEP = """g (float[4] x) => (float[4] y) <float k = {3}> {
+    a = Mul(x, k)\n b = Floor(a)\n c = Sin(b)\n y = Neg(c) }"""
+ON_AN_EDGE = {"x": np.array([1, 0.4, 0.5, 2], "f")}
+
+
+def diagnosed(text, backend, feeds, folder, **settings):
+    with observing(backend, **settings) as observer:
+        return diagnose(observer, make_case(parse(text), folder, feeds))
+
+
+@pytest.mark.parametrize(
+    ("text", "feeds", "amplifier"),
+    [
+        (STEP, ON_AN_EDGE, "Floor_b"),
+        (
+            """g (float[2] x, float[2] big) => (float[2] y) {
+                a = Add(x, big)\n b = Sub(a, big)\n y = Tanh(b) }""",
+            {"x": np.array([0.5, 0.25], "f"), "big": np.array([1e6, 2e6], "f")},
+            "Sub_b",
+        ),
+        (
+            """g (float[2] x) => (int64 y) <float[2] k = {2, 1}> {
+                a = Mul(x, k)\n y = ArgMax<keepdims=0>(a) }""",
+            {"x": np.array([1, 2], "f")},
+            "ArgMax_y",
+        ),
+    ],
+)
+def test_amplified_rounding_is_named(tmp_path, text, feeds, amplifier):
+    def backend(model, given):
+        if amplifier == "ArgMax_y" and "a" not in [info.name for info in model.graph.output]:
+            return [np.array(1)]  # the tie, broken the other way
+        return last_bit_off("Mul_a", last_bit_off("Add_a"))(model, given)
+
+    found = diagnosed(text, backend, feeds, tmp_path)
+    assert (found.status, found.amplifier.node) == ("rounding", amplifier)
+
+
+def test_rounding_is_reduced_on_request(tmp_path):
+    found = diagnosed(STEP, last_bit_off("Mul_a"), ON_AN_EDGE, tmp_path, accept_rounding=True)
+    assert found.status == "fails"
+
+
+def test_a_step_that_is_wrong_away_from_its_edge_is_a_bug(tmp_path):
+    feeds = {"x": np.array([0.1, 0.4, 0.5, 0.9], "f")}
+    assert search(parse(STEP), simulated(when="Floor"), tmp_path, feeds).names == ["Floor_b"]
+
+
+def test_a_step_that_is_wrong_exactly_on_its_edge_is_a_bug(tmp_path):
+    def rounds_down_first(model, feeds):
+        for at, node in enumerate(model.graph.node):
+            if node.op_type == "Floor":
+                model.graph.initializer.append(numpy_helper.from_array(np.float32(1e-3), "slip"))
+                operand, node.input[0] = node.input[0], "lowered"
+                model.graph.node.insert(at, helper.make_node("Sub", [operand, "slip"], ["lowered"]))
+                break
+        return healthy(model, feeds)
+
+    assert search(parse(STEP), rounds_down_first, tmp_path, ON_AN_EDGE).names == ["Floor_b"]
+
+
+@pytest.mark.parametrize("culprit", ["Sin_c", "Neg_y"])
+def test_rounding_upstream_neither_hides_a_bug_nor_becomes_the_result(tmp_path, culprit):
+    backend = last_bit_off("Mul_a", simulated(when=culprit))
+    every_element_flips = {"x": np.array([1, 2, 3, 4], "f")}
+    assert search(parse(STEP), backend, tmp_path, every_element_flips).names == [culprit]
+
+
+def test_rounding_inside_a_branch_is_rounding(tmp_path):
+    text = """g (bool c, float[2] x) => (float[2] y) <float k = {3}> {
+        y = If(c) <then_branch = t () => (float[2] b) { a = Mul(x, k)\n b = Floor(a) },
+                   else_branch = e () => (float[2] n) { n = Neg(x) }> }"""
+
+    def backend(model, feeds):
+        return [each - np.float32(1) for each in healthy(model, feeds)]
+
+    feeds = {"c": np.array(True), "x": np.array([1, 2], "f")}
+    assert diagnosed(text, backend, feeds, tmp_path).status == "rounding"

@@ -1,0 +1,125 @@
+"""Each way to fail, from the model to the verified folder, through real worker processes."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import reducer
+from tests import simulated_backend
+from tests.graphs import chain, parse
+
+pytestmark = pytest.mark.slow
+
+
+def names(result):
+    return [node["name"] for node in result.record["nodes"]]
+
+
+def repro(result):
+    return subprocess.run(
+        [sys.executable, result.folder / "repro.py"], capture_output=True
+    ).returncode
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [("nan", "mismatch"), ("error", "error"), ("crash", "crash"), ("hang", "hang")],
+)
+def test_the_kind_is_found_and_kept(reduce, fault, kind):
+    timeout = 1.5 if fault == "hang" else None
+    result = reduce(chain(12), f"when=n7,fault={fault}", timeout=timeout, passes=["delete"])
+    assert (result.kind, result.record["original_kind"], names(result)) == (kind, kind, ["n7"])
+    assert repro(result) == 1
+
+
+def test_a_slow_compile_is_no_hang(reduce):
+    assert reduce(chain(4), "delay=11", repeat=1).status == "agrees"
+
+
+@pytest.mark.parametrize("per", ["run", "compile", "process"])
+def test_a_fault_that_shows_in_30_percent_ends_minimal(reduce, per):
+    result = reduce(chain(40), f"when=n20>n21,rate=0.3,per={per},seed=1", passes=["grow", "delete"])
+    assert (result.kind, result.record["original_kind"]) == ("flaky", "flaky")
+    assert names(result) == ["n20", "n21"]
+    flaky = result.record["flaky"]
+    assert 0 < flaky["failing_runs"] < flaky["runs"]
+
+
+def test_a_failure_that_never_shows_again_gives_no_reproducer(reduce):
+    calls = []
+
+    def fails_only_at_first(model, feeds):
+        calls.append(model)
+        options = {"when": "n0"} if len(calls) == 1 else {}
+        return simulated_backend.run(simulated_backend.compile_proto(model, options), feeds)
+
+    result = reduce(chain(2), backend=fails_only_at_first, repeat=2, passes=["delete"])
+    assert (result.status, result.model_path) == ("unconfirmed", None)
+    assert [path.name for path in result.folder.iterdir()] == ["result.json"]
+
+
+def test_a_fault_is_reduced_where_nothing_can_run_the_model(reduce):
+    model = chain(20)
+    model.graph.node[9].op_type, model.graph.node[9].domain = "Secret", "vendor"
+    model.opset_import.append(helper.make_opsetid("vendor", 1))
+    result = reduce(model)
+    assert (result.kind, names(result)) == ("error", ["n9"])
+    assert [path.name for path in (result.folder / "test_data_set_0").iterdir()] == ["input_0.pb"]
+    assert any("No expected outputs" in note for note in result.record["notes"])
+    assert repro(result) == 1
+
+
+def test_a_model_that_the_checker_rejects_is_reduced_with_a_warning(reduce):
+    model = chain(10)
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 5
+    result = reduce(model, "when=n4", passes=["delete"])
+    assert names(result) == ["n4"]
+    assert "onnx.checker rejects" in result.record["warnings"][0]
+
+
+def test_a_shared_nan_is_agreement_and_its_origin_is_named():
+    model = parse("g (float[2] x) => (float[2] y) { a = Neg(x)\n b = Sqrt(a)\n y = Sin(b) }")
+    comparison = reducer.check(model, inputs={"x": np.float32([4, -1])}, repeat=1)
+    assert comparison.agrees
+    assert "Sqrt_b (Sqrt) first made it, from a in [-4, 1]" in comparison.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("offset", "side"), [(0, "the reference"), (1, "the backend"), (7, "neither side")]
+)
+def test_expected_outputs_say_which_side_they_support(offset, side):
+    x = np.float32([1, 2])
+    comparison = reducer.check(
+        parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"),
+        backend=f"{simulated_backend.__file__}:when=Neg",
+        inputs={"x": x},
+        expected={"y": offset - x},
+    )
+    assert comparison.notes[0].startswith(f"Your expected outputs match {side}")
+
+
+def test_layers_tell_a_nodes_own_error_from_what_it_inherits():
+    backend = f"{simulated_backend.__file__}:when=n2"
+    layers = reducer.check(chain(5), backend=backend, layers=True).layers
+    assert [layer.own > 0.1 for layer in layers] == [False, False, True, False, False]
+    assert [layer.accumulated > 0.1 for layer in layers] == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize("limit", [{"max_checks": 6}, {"time_limit": 0.001}])
+def test_a_limit_stops_early_with_a_verified_result(reduce, limit):
+    result = reduce(chain(200), "when=n20+n180", **limit)
+    assert (result.status, result.record["minimal"]) == ("reduced", False)
+    assert result.checks <= 6
+    assert repro(result) == 1
+
+
+def test_parallel_checks_end_at_the_same_bytes(reduce):
+    results = [
+        reduce(chain(40), "when=n10+n30,delay=0.05", jobs=jobs, output=f"j{jobs}")
+        for jobs in (1, 3)
+    ]
+    assert results[0].model_path.read_bytes() == results[1].model_path.read_bytes()
+    assert results[1].checks > results[0].checks  # some were made ahead, in vain
