@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reducer.report import archive
 from reducer.report.dossier import Dossier
-from reducer.report.folder import STAGED_ARCHIVE, ResultFolder, files_in
+from reducer.report.folder import STAGED_ARCHIVE, files_in
 from reducer.report.markdown import markdown
 from reducer.report.page import page
 from reducer.report.privacy import Privacy
@@ -19,28 +19,28 @@ NEUTRAL_TOP = "reproducer"
 def write_bundle(
     stage: Path,
     dossier: Dossier,
-    folder: ResultFolder,
+    target: Path,
     privacy: Privacy,
     warn: Callable[[str], None],
 ) -> Record:
-    """Returns the record as written. Warnings about the zip are not in the zip's own copy."""
+    """`target` is where the zip will go. Its own copy of the record lacks the warnings about it."""
     dossier = replace(dossier, record={**dossier.record, "files": files_in(stage)})
     for name, render in (("report.md", markdown), ("report.html", page)):
         (stage / name).write_bytes(render(dossier).encode(errors="backslashreplace"))
     record = write_record(stage, dict(dossier.record))
-    if warnings := _pack(stage, record, folder, privacy):
+    if warnings := _pack(stage, record, target, privacy):
         for text in warnings:
             warn(text)
         record = write_record(stage, record | {"warnings": [*record["warnings"], *warnings]})
     return record
 
 
-def _pack(stage: Path, record: Record, folder: ResultFolder, privacy: Privacy) -> list[str]:
-    if archive.is_foreign(folder.archive):
+def _pack(stage: Path, record: Record, target: Path, privacy: Privacy) -> list[str]:
+    if archive.is_foreign(target):
         return ["No zip is written: a file that is not ours has taken its place."]
-    if not os.access(folder.archive.parent, os.W_OK):
+    if not os.access(target.parent, os.W_OK):
         return ["No zip is written: its place, beside the result folder, is not writable."]
-    top = folder.archive.stem
+    top = target.stem
     # By default the folder is named after the model's file.
     if record["anonymized"] or privacy.scrub(top) != top or not top.isprintable() or "\\" in top:
         top = NEUTRAL_TOP
@@ -53,6 +53,6 @@ def _pack(stage: Path, record: Record, folder: ResultFolder, privacy: Privacy) -
         )
     if "adapter.py" in record["files"] and ".py" in record["backend"]:
         source = (stage / "adapter.py").read_text(encoding="utf-8", errors="replace")
-        if "<path>" in privacy.scrub(source.replace("#!/", "#! ", 1).replace("<path>", "")):
+        if "<path>" in privacy.scrub(source.removeprefix("#!/")):
             warnings.append("The zip holds your adapter as it is, and that names a local path.")
     return warnings

@@ -1,6 +1,6 @@
 """The case as boxes and arrows, for Mermaid and SVG alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -66,7 +66,7 @@ def diagram_of(dossier: Dossier) -> Diagram:
     for tensor in dossier.recording.case.output_names:
         if tensor in holder and len(boxes) < MOST_BOXES + MOST_NODES:
             box = Box("output", tensor, _label(tensor), _type(dossier, tensor))
-            connect(tensor, add(Box(**{**vars(box), "mark": "wrong"}) if tensor in wrong else box))
+            connect(tensor, add(replace(box, mark="wrong") if tensor in wrong else box))
     if stale and stale["found"] in holder and stale["node"] in places:
         arrows.append(Arrow(holder[stale["found"]], places[stale["node"]], "read instead", True))
     return Diagram(tuple(boxes), tuple(arrows), len(flow.operations) - len(shown))

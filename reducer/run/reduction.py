@@ -15,7 +15,8 @@ from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.oracle.flakiness import flaky_target, measure
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.limits import HANG_SEARCH_SHARE
-from reducer.run.publishing import Ending, Publisher
+from reducer.run.publishing import Publisher
+from reducer.run.records import Ending
 from reducer.run.result import Result
 from reducer.run.resume import Journal
 from reducer.run.session import Session

@@ -9,8 +9,11 @@ import numpy as np
 import onnx
 import pytest
 
+from reducer.api import run_reduce
 from reducer.report import archive
+from reducer.report.folder import stored_result
 from reducer.report.privacy import Privacy
+from reducer.run.settings import Settings
 from tests.explain.simulated import SIMULATED, planted
 from tests.graphs import parse
 from tests.report.results import X, files_holding, reduce, run_script, zipped
@@ -134,10 +137,6 @@ def test_a_failure_that_needs_a_name_is_not_zipped(tmp_path):
 
 @pytest.mark.slow
 def test_a_checkpoint_says_that_it_is_not_anonymized(tmp_path):
-    from reducer.api import run_reduce
-    from reducer.report.folder import stored_result
-    from reducer.run.settings import Settings
-
     def interrupt(reduction):
         raise KeyboardInterrupt
 

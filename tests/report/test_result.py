@@ -43,8 +43,7 @@ def test_every_key_is_documented(relu_clip):
     def keys(item):
         if isinstance(item, list):
             return {key for each in item for key in keys(each)}
-        inner = [value for key, value in item.items()] if isinstance(item, dict) else None
-        return set() if inner is None else {*item, *keys(inner)}
+        return {*item, *keys(list(item.values()))} if isinstance(item, dict) else set()
 
     page = (Path(__file__).parents[2] / "docs/results.md").read_text(encoding="utf-8")
     record = {**relu_clip.record, "fingerprint": None}
