@@ -43,9 +43,9 @@ def _sentence(rng: Generator, tokens: int = 16) -> Inputs:
 
 def _styled_phonemes(rng: Generator) -> Inputs:
     return {
-        "input_ids": np.array([[0, *rng.integers(43, 69, 14), 0]]),  # padded a to z
+        "input_ids": np.array([[0, *rng.integers(43, 69, 6), 0]]),  # padded a to z
         "style": rng.normal(0, 0.1, (1, 256)).astype(np.float32),
-        "speed": np.ones(1, np.float32),
+        "speed": np.array([2], np.float32),  # the cost of a run follows the length of the sound
     }
 
 

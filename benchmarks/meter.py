@@ -72,7 +72,7 @@ def measure(
             watcher.join()
             os.killpg(process.pid, signal.SIGKILL)
             code = process.wait()
-        usage.code = None if limit is not None and usage.seconds > limit else int(code)
+        usage.code = None if limit is not None and usage.seconds > limit else code
         log.seek(0)
         usage.output = log.read().decode(errors="replace")
     return usage

@@ -1,7 +1,10 @@
 """Polygraphy at its best: sanitize, record, merge, reduce by bisection, reduce linearly."""
 
+import base64
+import json
 import sys
 import sysconfig
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,12 +50,8 @@ class Recipe:
 
     def run(self) -> Outcome:
         """Time Polygraphy's own commands. What is done here to prepare and verify is free."""
-        from polygraphy.json import save_json
-        from polygraphy.logger import G_LOGGER
-
         (self.folder / "checked").mkdir(parents=True)
-        with G_LOGGER.verbosity(G_LOGGER.ERROR):
-            save_json([dict(np.load(self.subject.inputs))], str(self.folder / "in.json"))
+        (self.folder / "in.json").write_text(_as_json(self.subject.inputs))
         if not self._shows(self.subject.model, "in.json"):
             raise SystemExit(f"{self.case.name} does not fail under the lean check.")
         result = None
@@ -138,3 +137,16 @@ class Recipe:
         recorded = lean_check.recorded_values(str(self.folder / VALUES))
         inputs = (recorded(info.name) for info in fed_inputs(onnx.load(model).graph))
         return model.stat().st_size + sum(int(value.nbytes) for value in inputs)
+
+
+def _as_json(inputs: Path) -> str:
+    """An .npz in Polygraphy's format, which wraps the same .npy files."""
+    with zipfile.ZipFile(inputs) as archive:
+        arrays = {
+            name.removesuffix(".npy"): {
+                "array": base64.b64encode(archive.read(name)).decode(),
+                "polygraphy_class": "ndarray",
+            }
+            for name in archive.namelist()
+        }
+    return json.dumps([arrays])

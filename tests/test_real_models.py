@@ -1,0 +1,50 @@
+"""What real exports do to the reducer, each on a small model with the same trait."""
+
+import numpy as np
+import pytest
+
+from reducer.oracle import rounding
+from reducer.oracle.rig import Rig
+from tests.oracle.test_rounding import STEP, diagnosed, last_bit_off
+from tests.search.in_process import simulated
+
+
+def test_a_sum_of_durations_is_exact(tmp_path):
+    """Nudged, it was truncated to one frame less, and so seemed to explain a wrong length."""
+    model = """g (float[4] x) => (int64[1] frames) {
+        durations = Ceil(x)
+        total = ReduceSum(durations)
+        frames = Cast<to=7>(total)
+    }"""
+    feeds = {"x": np.array([1.5, 2.5, 0.5, 3.5], "f")}
+    backend = simulated(when="ReduceSum+Cast", at="ReduceSum")
+    found = diagnosed(model, backend, feeds, tmp_path)
+    assert (found.status, found.notes) == ("fails", ())
+
+
+def test_large_tensors_are_watched_in_fewer_draws(tmp_path, monkeypatch):
+    """Ten draws of every tensor of a speech model took 11 GB."""
+    watched, run_helper = [], Rig.run_helper
+
+    def counting(self, backend, case, runs=1):
+        nudged = any(node.op_type == "RandomUniformLike" for node in case.model.graph.node)
+        if nudged and len(case.output_names) > 1:
+            watched.append(runs)
+        return run_helper(self, backend, case, runs)
+
+    monkeypatch.setattr(Rig, "run_helper", counting)
+    monkeypatch.setattr(rounding, "WATCHED_BYTES", 1000)
+    feeds = {"x": np.ones(100, "f")}
+    found = diagnosed(STEP.replace("[4]", "[100]"), last_bit_off("Mul_a"), feeds, tmp_path)
+    assert (found.status, found.amplifier.node) == ("rounding", "Floor_b")
+    assert watched == [1]
+
+
+@pytest.mark.parametrize(
+    "moved", [[1, 0, 3.5], [1, 1e-3, 3], [np.nan, 0, 3], [np.inf, 0, 3], [-3e38, 0, 3]]
+)
+@pytest.mark.parametrize("first", [1, np.nan, np.inf, 3e38])
+def test_float32_movement_is_measured_as_in_float64(first, moved):
+    narrow = np.array([first, 0, 3], "f"), np.array(moved, "f")
+    wide = [each.astype(np.float64) for each in narrow]
+    assert rounding.relative_distance(*narrow) == pytest.approx(rounding.relative_distance(*wide))
