@@ -1,6 +1,7 @@
 """The reducer's side of a worker process, which is replaced whenever it dies or overruns."""
 
 import contextlib
+import errno
 import os
 import queue
 import shutil
@@ -82,6 +83,7 @@ class Worker:
                     runs.append(dict(zip(job.outputs, wire.unpack(packed, spill), strict=True)))
                     longest = max(longest, seconds)
         except _Failed as failed:
+            _require_room(failed.fields["message"])
             return Fault(stage=stage, **failed.fields)
         return Outputs(runs, longest)
 
@@ -196,6 +198,13 @@ class Worker:
         if not succeeded:
             raise _Failed(**payload)
         return payload
+
+
+def _require_room(message: str) -> None:
+    """A full disk says nothing of the model, so it must never be saved as a verdict."""
+    for code in (errno.ENOSPC, errno.EDQUOT):
+        if os.strerror(code) in message:
+            raise OSError(code, os.strerror(code))
 
 
 def _forward(stream: IO[bytes], replies: "queue.SimpleQueue[Any]") -> None:

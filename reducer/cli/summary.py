@@ -45,8 +45,7 @@ def _cause(record: Record) -> Iterator[Line]:
     if cause.get("summary"):
         yield Styled(cause["summary"], "bold")
     if workaround := cause.get("workaround"):
-        first, *rest = str(workaround).splitlines()
-        yield from ["Workaround:", *_indented([first, *rest])] if rest else [f"Workaround: {first}"]
+        yield from ["Workaround:", *_indented(workaround.splitlines())]
 
 
 def _size(record: Record) -> Iterator[Line]:

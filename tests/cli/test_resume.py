@@ -158,6 +158,16 @@ def test_a_disk_that_fills_loses_nothing_that_was_saved(place, unbroken):
     assert written_case(place.folder) == written_case(unbroken.folder)
 
 
+def test_a_backend_that_runs_out_of_disk_has_not_failed(place):
+    (place.path / "simulated.py").write_text(
+        "import errno, os\n"
+        "def compile(model, options): raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))\n"
+        "def run(compiled, feeds): pass\n"
+    )
+    done = place.reduce("--backend", "simulated.py")
+    assert done.returncode == 2 and "Make room" in done.stderr
+
+
 def test_resuming_a_finished_run_checks_nothing(unbroken):
     before = len(unbroken.compiled)
     again = unbroken.reduce("--resume")
