@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from reducer.graph.case import Case
+from reducer.graph.store import Store
 from reducer.oracle import rounding
 from reducer.oracle.rig import Rig
+from tests.graphs import parse
 from tests.oracle.test_rounding import STEP, diagnosed, last_bit_off
 from tests.search.in_process import simulated
 
@@ -48,3 +51,19 @@ def test_float32_movement_is_measured_as_in_float64(first, moved):
     narrow = np.array([first, 0, 3], "f"), np.array(moved, "f")
     wide = [each.astype(np.float64) for each in narrow]
     assert rounding.relative_distance(*narrow) == pytest.approx(rounding.relative_distance(*wide))
+
+
+def test_weights_that_two_cases_share_are_not_read_to_order_them(tmp_path):
+    store, model = (
+        Store(tmp_path),
+        parse("g (float[N] x, float[N] w) => (float[N] y) {y = Mul(x, w)}"),
+    )
+    weights = store.put(np.full(10_000, 0.123, "f"))
+    plain, odd = (
+        Case(model, {"x": store.put(np.full(10_000, value, "f")), "w": weights}, store)
+        for value in (1, 0.456)
+    )
+    store.path(weights).unlink()
+    assert plain.smaller_than(odd)
+    assert not odd.smaller_than(plain)
+    assert not odd.smaller_than(odd)

@@ -2,9 +2,10 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 
 import numpy as np
 from onnx import ModelProto, TensorProto
@@ -86,7 +87,7 @@ class Case:
     @cached_property
     def intricacy(self) -> int:
         """How far the values are from simple ones; see `intricacy_of`."""
-        return sum(intricacy_of(self.store.get(tensor)) for tensor in self._tensors())
+        return self._intricacy_of(self._tensors())
 
     @cached_property
     def trips(self) -> int:
@@ -118,11 +119,38 @@ class Case:
 
     def smaller_than(self, other: "Case") -> bool:
         """Compares lazily, so that weights are read only where nodes and elements tie."""
-        for measure in ("nodes", "elements", "intricacy", "trips", "bytes"):
-            ours, theirs = getattr(self, measure), getattr(other, measure)
-            if ours != theirs:
-                return bool(ours < theirs)
-        return False
+        return next(filter(None, self._excess_over(other)), 0) < 0
+
+    def _excess_over(self, other: "Case") -> Iterator[int]:
+        yield self.nodes - other.nodes
+        yield self.elements - other.elements
+        yield self._intricacy_beside(other) - other._intricacy_beside(self)
+        yield self.trips - other.trips
+        yield self.bytes - other.bytes
+
+    def _intricacy_beside(self, other: "Case") -> int:
+        """Less the stored tensors that both hold, which cancel out and may be gigabytes."""
+        unshared = (
+            tensor
+            for key, copies in self._stored.items()
+            for tensor in copies[len(other._stored.get(key, ())) :]
+        )
+        return self._inline_intricacy + self._intricacy_of(unshared)
+
+    @cached_property
+    def _inline_intricacy(self) -> int:
+        return self._intricacy_of(filterfalse(is_stored, self._tensors()))
+
+    @cached_property
+    def _stored(self) -> dict[tuple[str, int], list[TensorProto]]:
+        """The stored tensors, by content and type."""
+        groups: dict[tuple[str, int], list[TensorProto]] = {}
+        for tensor in filter(is_stored, self._tensors()):
+            groups.setdefault((self.store.path(tensor).name, tensor.data_type), []).append(tensor)
+        return groups
+
+    def _intricacy_of(self, tensors: Iterable[TensorProto]) -> int:
+        return sum(intricacy_of(self.store.get(tensor)) for tensor in tensors)
 
     def _tensors(self) -> Iterator[TensorProto]:
         yield from walk.all_tensors(self.model)
