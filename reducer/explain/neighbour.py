@@ -1,6 +1,6 @@
 """Finds a model, one edit from the failing one, that the backend gets right."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 
@@ -43,9 +43,10 @@ def find_neighbour(lab: Lab, culprit: str | None) -> tuple[Neighbour, str]:
     if lab.case.nodes > MOST_NODES or lab.case.bytes > MOST_BYTES:
         raise NotFound("the case is too large for one edit to say much")
     recording = lab.recording
-    kinds = [_exposed(recording, culprit), _attributes(recording), _operands(recording)]
-    kinds += [_without_signs(recording), _bypassed(recording), _grown(recording)]
-    kinds += [_constants(recording), _frozen(recording)]
+    others = [name for name in recording.flow.operations if name != culprit]
+    kinds = [_exposed(recording, culprit), _attributes(recording), _without_signs(recording)]
+    kinds += [_operands(recording), _bypassed(recording, others), _grown(recording)]
+    kinds += [_constants(recording), _frozen(recording), _bypassed(recording, [culprit])]
     opening = chain.from_iterable(islice(kind, OF_EACH_KIND) for kind in kinds)
     rest = filter(None, chain.from_iterable(zip_longest(*kinds)))
     tried = 0
@@ -170,9 +171,9 @@ def _frozen(recording: Recording) -> Edits:
             yield from _edited(recording, model, f"the input {info.name} is made a constant")
 
 
-def _bypassed(recording: Recording) -> Edits:
+def _bypassed(recording: Recording, names: Iterable[str | None]) -> Edits:
     flow = recording.flow
-    for name in flow.operations if len(flow.operations) > 1 else ():
+    for name in filter(None, names) if len(flow.operations) > 1 else ():
         node = flow.nodes[name]
         if operands := [each for each in node.input if each and len(node.output) == 1]:
             alike = _layout(recording, node.output[0])

@@ -63,17 +63,19 @@ def find_bystanders(lab: Lab) -> tuple[tuple[str, ...], str]:
         raise NotFound("it would take too many dear runs")
     if len(flow.operations) > MOST_NODES:
         raise NotFound(f"the case has more than {MOST_NODES} nodes")
-    found = []
+    found, tried = [], 0
     for name in flow.operations:
         if stand_in := _stand_in(lab, flow.nodes[name]):
-            model = lab.case.copy_model()
+            model, tried = lab.case.copy_model(), tried + 1
             model.graph.node[flow.position[name]].CopyFrom(stand_in)
             swapped = lab.case.with_model(model)
             seen = lab.observe(swapped).failure
             if seen and same_failure(lab.target, flow, swapped, seen, exact=False):
                 found.append(name)
-    if not found or len(found) == len(flow.operations):
-        raise NotFound("any operator will do" if found else "the failure survived no such swap")
+    if not found:
+        raise NotFound(f"the failure survived no such swap ({tried} tried)")
+    if len(found) == len(flow.operations):
+        raise NotFound("the failure survived every swap, so no node stands out")
     return tuple(found), f"it still fails with another operator in place of {', '.join(found)}"
 
 
