@@ -42,11 +42,15 @@ class Invocation:
 
         return listen
 
-    def best_nodes(self) -> int | None:
+    def saved_cases(self) -> dict[Path, int]:
+        """How many nodes the best case has, by folder: --all makes several."""
+        if not (self.folder and self.confirmed):
+            return {}
         from reducer.report.folder import stored_result
 
-        record = stored_result(self.folder) if self.folder and self.confirmed else None
-        return record["nodes_after"] if record and record["status"] == "reduced" else None
+        folders = [self.folder, *sorted(self.folder.glob("failure-*"))]
+        records = {folder: stored_result(folder) or {} for folder in folders}
+        return {at: each["nodes_after"] for at, each in records.items() if each.get("kind")}
 
 
 def run_command(call: Invocation) -> int:

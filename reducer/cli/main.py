@@ -59,16 +59,16 @@ def _end(call: Invocation, code: int, event: str, message: str, *, goes_on: bool
     lines += rest
     ending: dict[str, Any] = {"event": event, "exit_code": code, "message": message}
     if call.folder and (goes_on or code != BAD_INPUT):
-        nodes = call.best_nodes()
+        saved = call.saved_cases()
         command = shell_line(
             [PROGRAM, *(arguments.resuming(call.argv) if call.begun else call.argv)]
         )
-        if nodes is not None:
-            lines.append(f"The best case so far ({counted(nodes, 'node')}) is in {call.folder}")
-        else:
-            lines.append("No case had been saved yet.")
+        lines += [
+            f"The best case so far ({counted(nodes, 'node')}) is in {folder}"
+            for folder, nodes in saved.items()
+        ] or ["No case had been saved yet."]
         lines += ["To go on:", f"  {command}"]
-        ending |= {"folder": None if nodes is None else str(call.folder), "resume": command}
+        ending |= {"folder": str(call.folder) if saved else None, "resume": command}
     call.err.say(*lines)
     if call.json:
         call.out.emit(ending)

@@ -177,7 +177,8 @@ def test_resuming_a_finished_run_checks_nothing(unbroken):
 
 def test_all_is_resumed_without_asking_again(tmp_path):
     place = Place(tmp_path).holding(graphs.chain(12, {3: "Sin", 9: "Tanh"}), "when=Sin,when2=Tanh")
-    assert stop_at(place, "verify", signal.SIGTERM, more=("--all",)).returncode == 143
+    stopped = stop_at(place, "verify", signal.SIGTERM, more=("--all",))
+    assert stopped.returncode == 143 and "(1 node) is in m-reduced/failure-1" in stopped.stderr
     first = place.compiled[0]
     results = events(place.reduce("--all", "--resume", "--json", "--quiet").stdout)
     assert sorted(each["nodes"][0]["op_type"] for each in results) == ["Sin", "Tanh"]
