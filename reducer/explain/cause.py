@@ -117,7 +117,7 @@ def _summary(lab: Lab, cause: Cause) -> str:
             "another failure": "this case, but the original model has another failure too",
             "not cured": "this case, but not the original model",
         }.get(cause.on_original or "", "it")
-    return sentence + "."
+    return sentence if sentence.endswith("...") else f"{sentence}."
 
 
 def _finding(lab: Lab, cause: Cause) -> str:

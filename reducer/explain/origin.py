@@ -16,6 +16,8 @@ MOST_NODES = 12  # to be swapped, one run each
 def find_origin(lab: Lab) -> tuple[tuple[str, str | None], str]:
     """The node, and its wrong tensor where the failure is one of values."""
     flow, failure = lab.recording.flow, lab.target.failure
+    if failure.wrong and flow.producer.keys().isdisjoint(failure.outputs):
+        raise NotFound("no node makes the wrong output")
     if len(flow.operations) == 1:
         (node,) = flow.operations
         tensor = next((name for name in failure.outputs if name in flow.producer), None)

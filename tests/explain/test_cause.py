@@ -109,6 +109,12 @@ def test_a_neighbour_that_needs_other_inputs_brings_them():
     assert not cause.good.same_inputs and cause.good.case.feeds()["x"].shape == (2,)
 
 
+def test_no_node_is_blamed_for_an_input_that_comes_back_wrong():
+    model = parse("g (float[3] x) => (float[3] x, float[3] y) {y = Neg(x)}")
+    cause, _ = cause_of(model, X, backend=lambda _, feeds: [feeds["x"] + 1, -feeds["x"]])
+    assert cause.first_wrong_node is None and "was not found" in cause.summary
+
+
 def test_an_error_is_laid_at_the_node_that_it_blames():
     cause, _ = cause_of(PAIR, X, backend=planted(when="Relu>Sin", fault="error"))
     assert (cause.first_wrong_node, cause.first_wrong_tensor) == ("Sin_y", None)

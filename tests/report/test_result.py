@@ -11,9 +11,11 @@ import onnx
 import pytest
 
 import reducer
+from reducer.api import run_reduce
 from reducer.errors import InputError
 from reducer.report import archive
 from reducer.report.record import bug_identity
+from reducer.run.settings import Settings
 from tests.adapters.hosted import require
 from tests.explain.simulated import planted, rewriting
 from tests.graphs import chain, parse, random_feeds
@@ -99,6 +101,20 @@ def test_sequences_strings_and_bodies_are_reported_without_a_reference(tmp_path)
     assert result.record["third_opinion"]["supports"] == "unavailable"
     assert "No other runtime" in (result.folder / "report.md").read_text("utf-8")
     assert "&lt;b&gt;" in (result.folder / "report.html").read_text("utf-8")
+
+
+def test_each_of_several_failures_has_its_zip_and_loses_it_with_its_folder(tmp_path):
+    model = chain(8, {2: "Tanh", 6: "Cos"})
+
+    def reduce_each(backend):
+        given = {"inputs": [random_feeds(model)], "passes": ["delete"], "overwrite": True}
+        settings = Settings(model=model, backend=backend, output=tmp_path, jobs=1, **given)
+        run_reduce(settings, lambda event: None, each=True)
+        return sorted(os.listdir(tmp_path))
+
+    first, second = ["failure-1", "failure-1.zip"], ["failure-2", "failure-2.zip"]
+    assert reduce_each(planted(when="Tanh", when2="Cos")) == first + second
+    assert reduce_each(planted(when="Tanh")) == first
 
 
 def test_a_foreign_zip_is_found_before_the_first_check(tmp_path):
