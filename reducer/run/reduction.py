@@ -70,8 +70,8 @@ class Reduction:
     def run(self, steer: Steer | None = None) -> Result:
         """Whatever ends it, the folder is left with the best case so far."""
         session, state = self.session, self.driver.state
-        session.listener(Confirmed(state.case, state.target.failure))
         try:
+            session.listener(Confirmed(state.case, state.target.failure))
             session.observer.rig.warm(1)  # it confirms the first success
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
                 self.save()
