@@ -1,5 +1,6 @@
 """A model to reduce, and a measured run of the whole onnx-reduce command on it."""
 
+import compileall
 import json
 import sys
 import tempfile
@@ -57,6 +58,7 @@ class Reduced:
 
 def run_reducer(subject: Subject, scratch: Path, *, watch_disk: bool = False) -> Reduced:
     """With the command's defaults. Its temporary files and its result go under `scratch`."""
+    compileall.compile_dir(ROOT / "reducer", quiet=2)  # as an installed package is
     home = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
     folder = home / "result"
     sides = ("--backend", subject.backend, "--reference", subject.reference)

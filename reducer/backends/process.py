@@ -15,7 +15,7 @@ from reducer.backends.janitor_main import end_group
 from reducer.backends.scratch import Scratch
 
 TAIL_BYTES = 256 * 1024
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.2  # each poll walks the machine's process table
 
 
 @dataclass(frozen=True)

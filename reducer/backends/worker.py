@@ -35,7 +35,9 @@ class _Failed(Exception):
 
 def backend_environment(spec: Spec) -> dict[str, str]:
     """The environment in which a backend runs, whatever its working directory."""
-    env = {**os.environ, **spec.env, **TELEMETRY_OFF}
+    # Our adapters have no use for numpy's thread pool, which spins a while in each new process.
+    quiet = {"OPENBLAS_NUM_THREADS": "1"} if spec.built_in else {}
+    env = {**quiet, **os.environ, **spec.env, **TELEMETRY_OFF}
     if (variable := BINARY_VARIABLES.get(spec.name)) and env.get(variable):
         env[variable] = anchored(env[variable])
     if env.get("PYTHONPATH"):

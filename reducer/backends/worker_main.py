@@ -43,11 +43,12 @@ class Server:
         self.adapter: Any = None
 
     def load(self, path: str, options: dict[str, str]) -> Iterator[Any]:
-        sys.dont_write_bytecode = True  # no __pycache__ beside a user's adapter
+        # No __pycache__ is left beside a user's adapter.
+        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             adapter = self.adapter = load("onnx_reduce_adapter", path)
         finally:
-            sys.dont_write_bytecode = False
+            sys.dont_write_bytecode = before
         for name in ("compile", "run"):
             if not callable(getattr(adapter, name, None)):
                 raise RuntimeError(f"the adapter defines no function `{name}`")

@@ -1,6 +1,7 @@
 """The `onnx-reduce` command: picks the job, and turns however it ends into an exit code."""
 
 import errno
+import gc
 import sys
 import tempfile
 import traceback
@@ -18,6 +19,15 @@ BAD_INPUT = 2
 OWN_FAULT = 70
 SIGNALLED = 128
 FRAMES_SHOWN = 6
+
+
+def program() -> int:
+    """The entry point of a process that is ours alone, and so can be tuned for a quick start."""
+    gc.set_threshold(50_000)  # imports and graphs make many objects, and few cycles
+    try:
+        return main()
+    finally:
+        gc.freeze()  # nothing is gained by collecting on the way out
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -97,6 +97,11 @@ class Observer:
         outcome = self.rig.expected(case)
         return outcome.runs[0] if isinstance(outcome, Outputs) else {}
 
+    def forget_runs(self) -> None:
+        """Have the next look at a recent case run it again."""
+        self._first_trial.cache_clear()
+        self.rig.expected.cache_clear()
+
     def options_without(self, off: Sequence[str]) -> dict[str, str] | None:
         backend = self.setup.backend
         if not off or not isinstance(backend, Spec):

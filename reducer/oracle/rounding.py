@@ -121,16 +121,19 @@ def _draws(
     recorder = rig.setup.recorder
     if recorder is None or recording.made_up or not all(map(recording.has, outputs)):
         return []
-    # ONNX Runtime draws anew on each run; others may repeat a seed's numbers.
-    advances = isinstance(recorder, Spec) and recorder.name == "ort"
+    if isinstance(recorder, Spec) and recorder.name == "ort":  # it draws anew on each run
+        outcome = rig.run_helper(recorder, nudged(recording, outputs), count)
+        if isinstance(outcome, Outputs):
+            return outcome.runs
+    # Others may repeat a seed's numbers. And a flip that changes a size can spoil a run, which
+    # must not cost the other draws.
     draws: list[dict[str, Value]] = []
-    for seed in range(1 if advances else count):
-        outcome = rig.run_helper(
-            recorder, nudged(recording, outputs, seed), count if advances else 1
-        )
-        if not isinstance(outcome, Outputs):
-            return []
-        draws += outcome.runs
+    for seed in range(count):
+        outcome = rig.run_helper(recorder, nudged(recording, outputs, seed))
+        if isinstance(outcome, Outputs):
+            draws += outcome.runs
+        elif outcome.stage == "compile" or outcome.kind != "error":
+            break
     return draws
 
 

@@ -15,6 +15,7 @@ from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.oracle.flakiness import flaky_target, measure
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.limits import HANG_SEARCH_SHARE
+from reducer.oracle.rig import WARM_WORKERS
 from reducer.run.publishing import Publisher
 from reducer.run.records import Ending
 from reducer.run.result import Result
@@ -60,7 +61,7 @@ class Reduction:
             pinned = matching_nodes(diagnosis.case, settings.keep)
             state = State(diagnosis.case, diagnosis.target, frozenset(pinned))
         jobs = _jobs(self.session, state.case)
-        self._lookahead = Lookahead(observer.setup, jobs) if jobs > 1 else None
+        self._lookahead = Lookahead(observer.setup, jobs - 1) if jobs > 1 else None
         passes = choose_passes(observer.rig.traits, settings.passes, settings.skip)
         self.driver = Driver(observer, state, passes, self._hear, self._lookahead)
         self._stopped: str | None = "the user stopped it"
@@ -72,7 +73,8 @@ class Reduction:
         session, state = self.session, self.driver.state
         try:
             session.listener(Confirmed(state.case, state.target.failure))
-            session.observer.rig.warm(1)  # it confirms the first success
+            for turn in range(1, WARM_WORKERS):  # they confirm the first successes
+                session.observer.rig.warm(turn)
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
                 self.save()
             session.listener(Phase("reduce"))

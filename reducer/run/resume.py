@@ -8,6 +8,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ class Journal:
     def save(self, state: State, original: Case) -> None:
         """The original's weights are not copied: a resumed run has read them again."""
         case = state.case
-        needed = set(_stored_files(case)) - set(_stored_files(original))
+        needed = _stored_files(case) - _stored_files(original)
         for path in needed:
             if not (self._tensors / path.name).exists():
                 partial = shutil.copyfile(path, self._tensors / "partial")
@@ -200,11 +201,11 @@ def _identity(backend: Backend, version: str) -> tuple[object, ...]:
     return (backend if isinstance(backend, CheckCommand) else label(backend),)
 
 
-def _stored_files(case: Case) -> Iterator[Path]:
+@lru_cache(maxsize=2)
+def _stored_files(case: Case) -> frozenset[Path]:
     fed = (tensor for handle in case.inputs.values() for tensor in tensors_in(handle))
-    for tensor in (*walk.all_tensors(case.model), *fed):
-        if is_stored(tensor):
-            yield case.store.path(tensor)
+    held = walk.all_tensors(case.model) if case.stored_bytes else ()
+    return frozenset(map(case.store.path, filter(is_stored, (*held, *fed))))
 
 
 def _encode(item: "Handle | ModelProto") -> Any:

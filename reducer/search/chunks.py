@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from reducer.search.proposal import Cursor, Edit, Proposal
 
-LONG = 24
+SHORT, LONG = 12, 24
 
 
 def sweep_chunks(
@@ -13,14 +13,16 @@ def sweep_chunks(
     remove: Callable[[Sequence[str]], Edit],
     *,
     coarse: bool = False,
+    singly: bool = False,
 ) -> Proposal | None:
     """The next chunk to remove. The cursor is (chunk size, start); a taken chunk's items go.
 
-    A `coarse` sweep is for long lists only, and ends at eighths.
+    A `coarse` sweep is for long lists only, and ends at eighths. With `singly`, a short list is
+    tried item by item alone.
     """
     if coarse and len(items) <= LONG:
         return None
-    half = (len(items) + 1) // 2
+    half = 1 if singly and len(items) <= SHORT else (len(items) + 1) // 2
     size, start = cursor or (half, 0)
     if size > half:
         size, start = half, 0

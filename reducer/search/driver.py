@@ -70,6 +70,7 @@ class Driver:
             "wrong_outputs": state.target.failure.outputs,
             "focus": state.focus or (),
             "pinned": state.pinned,
+            "settled": state.target.settled,
         }
         # Passes cache what they list by the scene, so it is replaced only when it has changed.
         unchanged = all(getattr(scene, name) == value for name, value in known.items())
@@ -103,9 +104,10 @@ class Driver:
         if attempt is None:
             return None
         proposal, started = attempt.proposal, time.monotonic()
+        ahead = self._lookahead and self._lookahead.has(attempt.candidate)
         self._look_ahead(attempt)
         candidate, verdict = self._ask(proposal.edit, attempt.candidate)
-        if self._lookahead:
+        if self._lookahead and not (verdict.target or ahead):
             self._lookahead.note_check(time.monotonic() - started)
         before = self.state
         if verdict.target:
@@ -190,7 +192,7 @@ class Driver:
 
     def _judge(self, edit: Edit, candidate: Case) -> Verdict:
         if self._lookahead:
-            self._lookahead.collect(candidate)
+            self._lookahead.collect(candidate, self.observer)
         best, target = self.scene.recording, self.state.target
         verdict = judge(self.observer, best, target, candidate, exact=edit.exact)
         # New neighbours can bring new bugs, so a cure is pinned before any rewrite is adopted.
@@ -224,8 +226,8 @@ class Driver:
         steady = target.plan == ONCE and target.failure.symptom != "hang"
         if lookahead and lookahead.worthwhile and steady:
             following = self._attempts(attempt.pass_name, attempt.proposal.if_refused)
-            ahead = [attempt, *islice(following, lookahead.lanes)]
-            lookahead.start(each.candidate for each in ahead)
+            if not lookahead.has(attempt.candidate):  # else this round is already under way
+                lookahead.start(each.candidate for each in islice(following, lookahead.lanes))
 
     def _locate(self) -> None:
         """Find a focus to grow from, and hold the failure to that place while it is large."""

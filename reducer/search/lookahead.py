@@ -10,7 +10,7 @@ from reducer.oracle.observer import Observer, observation_key
 from reducer.oracle.repeats import ONCE
 from reducer.oracle.rig import Setup
 
-WORTHWHILE_SECONDS = 0.04  # a quicker check is over before more workers have started
+WORTHWHILE_SECONDS = 0.03  # a quicker check is over before more workers have started
 
 
 class Lookahead:
@@ -27,36 +27,43 @@ class Lookahead:
 
     @property
     def worthwhile(self) -> bool:
-        return self._slow_checks >= 4
+        return self._slow_checks >= 6
 
     def note_check(self, seconds: float) -> None:
         slow = seconds >= WORTHWHILE_SECONDS
-        self._slow_checks = min(self._slow_checks + 1, 8) if slow else max(self._slow_checks - 1, 0)
+        self._slow_checks = (
+            min(self._slow_checks + 1, 12) if slow else max(self._slow_checks - 1, 0)
+        )
+
+    def has(self, case: Case) -> bool:
+        """Whether the case was started or seen already."""
+        key = observation_key(case, ONCE)
+        return key in self._pending or key in self._setup.ledger.observations
 
     def start(self, cases: Iterable[Case]) -> None:
         for case in cases:
-            key = observation_key(case, ONCE)
-            if key not in self._pending and key not in self._setup.ledger.observations:
-                self._pending[key] = self._pool.submit(self._look, case)
+            if not self.has(case):
+                self._pending[observation_key(case, ONCE)] = self._pool.submit(self._look, case)
 
-    def collect(self, case: Case) -> None:
-        """If the case was started, wait for it and put what was seen in the ledger."""
-        key = observation_key(case, ONCE)
-        if future := self._pending.pop(key, None):
-            seen = future.result()
-            # A loaded machine must not make a hang: such a case is run again, alone.
-            if seen.obstacle or (seen.failure and seen.failure.symptom == "hang"):
-                self.drain()
-            else:
-                self._setup.ledger.remember(key, seen)
-
-    def drain(self) -> bool:
-        """Wait until no lane is at work. Says whether any was."""
-        return bool(wait(self._pending.values(), 0).not_done and wait(self._pending.values()))
+    def collect(self, case: Case, observer: Observer) -> None:
+        """Put in the ledger what a lane saw of the case, or what `observer` sees beside them."""
+        key, ledger = observation_key(case, ONCE), self._setup.ledger
+        future = self._pending.pop(key, None)
+        if key in ledger.observations or not (future or self._pending):
+            return
+        seen = future.result() if future else observer.look(case)
+        # A loaded machine must not make a hang: such a case is run again, alone.
+        if "no answer" in seen.obstacle or (seen.failure and seen.failure.symptom == "hang"):
+            wait(self._pending.values())
+            observer.forget_runs()
+        else:
+            ledger.remember(key, seen)
 
     def abandon(self) -> None:
         """The best case has changed, so what was started from the old one is of no use."""
-        self._pending = {key: each for key, each in self._pending.items() if not each.cancel()}
+        self._pending = {
+            key: each for key, each in self._pending.items() if not (each.cancel() or each.done())
+        }
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

@@ -29,6 +29,8 @@ class Scene:
     focus: tuple[str, ...] = ()
     """The nodes where the failure was seen to begin: a hint, never a result."""
     pinned: frozenset[str] = frozenset()
+    settled: bool = False
+    """Deleting nodes has already gone as far as it could, once."""
     constant_shapes: bool = False
     """The backend takes shapes and axes only as constants."""
     order_sensitive: bool = False

@@ -103,3 +103,12 @@ def test_rounding_inside_a_branch_is_rounding(tmp_path):
 
     feeds = {"c": np.array(True), "x": np.array([1, 2], "f")}
     assert diagnosed(text, backend, feeds, tmp_path).status == "rounding"
+
+
+def test_a_nudge_that_breaks_some_runs_leaves_the_others_to_tell(tmp_path):
+    text = """g (float[2] x, float[1] one) => (float[2] y, float[1] z)
+        <float k = {3}, float[2] w = {5, 6}> {
+        a = Mul(x, k)\n y = Floor(a)
+        edge = Mul(one, one)\n up = Ceil(edge)\n i = Cast<to=7>(up)\n z = Gather(w, i) }"""
+    feeds = {"x": np.array([1, 0.4], "f"), "one": np.ones(1, "f")}
+    assert diagnosed(text, last_bit_off("Mul_a"), feeds, tmp_path).status == "rounding"

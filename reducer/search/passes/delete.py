@@ -31,7 +31,9 @@ def removable(scene: Scene) -> list[str]:
 
 
 def delete(scene: Scene, cursor: Cursor, *, coarse: bool = False) -> Proposal | None:
-    return sweep_chunks(removable(scene), cursor, partial(deletion, scene), coarse=coarse)
+    return sweep_chunks(
+        removable(scene), cursor, partial(deletion, scene), coarse=coarse, singly=scene.settled
+    )
 
 
 halve = partial(delete, coarse=True)
@@ -47,7 +49,9 @@ def recut(scene: Scene, cursor: Cursor) -> Proposal | None:
         def remove(nodes: Sequence[str], style: CutStyle = style, manner: str = manner) -> Edit:
             return replace(deletion(scene, nodes, style, manner), otherwise=None)
 
-        found = sweep_chunks(removable(scene), tuple(inner) if index == first else (), remove)
+        found = sweep_chunks(
+            removable(scene), tuple(inner) if index == first else (), remove, singly=True
+        )
         if found:
             return Proposal(found.edit, (index, *found.if_refused), (index, *found.if_taken))
     return None

@@ -51,7 +51,7 @@ def bypass_runs(scene: Scene, cursor: Cursor, *, coarse: bool = False) -> Propos
         build = partial(bypassed, scene.recording, [twins[name] for name in nodes])
         return Edit(f"bypass {listed(nodes)}", build)
 
-    return sweep_chunks(list(twins), cursor, remove, coarse=coarse)
+    return sweep_chunks(list(twins), cursor, remove, coarse=coarse, singly=True)
 
 
 def thin(scene: Scene, cursor: Cursor) -> Proposal | None:
