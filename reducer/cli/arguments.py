@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, NoReturn
 
-from reducer.cli.terminal import printable
 from reducer.errors import InputError
 from reducer.files.notation import parse_range, parse_shape
+from reducer.report.spelling import printable
 from reducer.run.settings import Settings
 from reducer.version import __version__
 

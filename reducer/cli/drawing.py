@@ -6,9 +6,10 @@ from itertools import chain, islice
 from onnx import NodeProto
 from rich.cells import cell_len
 
-from reducer.cli.terminal import Line, Styled, counted, printable
+from reducer.cli.terminal import Line, Styled
 from reducer.graph.dataflow import Dataflow
 from reducer.oracle.failure import Failure
+from reducer.report.spelling import counted, printable
 
 GLYPHS = "●✗│─├┤┼╰╯┴…←"
 _ASCII = str.maketrans(GLYPHS, "oX|-+++`'+~<")

@@ -7,11 +7,12 @@ import numpy as np
 
 from reducer.cli.drawing import formula
 from reducer.cli.progress import size_of
-from reducer.cli.terminal import Line, Styled, columns, counted, in_bytes
+from reducer.cli.terminal import Line, Styled, columns
 from reducer.graph import walk
 from reducer.graph.store import Value
 from reducer.oracle.probe import sight
-from reducer.run.checking import spell_type
+from reducer.report.spelling import counted, in_bytes
+from reducer.report.wording import type_text
 from reducer.search.chunks import listed
 from reducer.search.driver import Driver
 
@@ -71,11 +72,11 @@ def show(driver: Driver, tensor: str) -> Iterator[Line]:
             return
         value = recording.value(tensor)
         source = "given to both sides" if given else "as recorded; a check command gives no values"
-        yield f"{tensor}: {spell_type(value)}, {source}"
+        yield f"{tensor}: {type_text(value)}, {source}"
         yield from _elements({"value": value})
         return
     seen = sight(observer, recording, driver.state.target, tensor)
-    heading, difference = f"{tensor}: {spell_type(seen.expected)}", seen.difference
+    heading, difference = f"{tensor}: {type_text(seen.expected)}", seen.difference
     if seen.fault:
         yield f"{heading}; the backend gives no value ({seen.fault})"
         yield from _elements({"expected": seen.expected})

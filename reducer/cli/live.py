@@ -10,10 +10,11 @@ from rich.text import Text
 
 from reducer.cli.drawing import GLYPHS, draw, wrong_nodes
 from reducer.cli.progress import PHASES, note_line
-from reducer.cli.terminal import Line, Screen, Styled, counted, in_bytes, printable
+from reducer.cli.terminal import Line, Screen, Styled
 from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.oracle.failure import Failure
+from reducer.report.spelling import counted, in_bytes, printable
 from reducer.search.events import Confirmed, Event, Listener, Note, Phase, Tried
 
 REDRAWS_PER_SECOND = 4

@@ -6,10 +6,11 @@ from pathlib import Path
 import onnx
 
 from reducer.cli.prompt import plain_reader
-from reducer.cli.terminal import Screen, Styled, counted
+from reducer.cli.terminal import Screen, Styled
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.store import Value
+from reducer.report.spelling import counted
 from reducer.run.candidate_folder import CandidateFolder
 from reducer.run.reduction import Bookmark, Reduction
 

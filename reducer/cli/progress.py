@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from reducer.cli.terminal import Line, Screen, Styled, counted, in_bytes
+from reducer.cli.terminal import Line, Screen, Styled
 from reducer.graph.case import Case
+from reducer.report.spelling import counted, in_bytes
 from reducer.search.events import BackendOutput, Confirmed, Event, Note, Phase, Tried
 
 PHASES = {

@@ -11,10 +11,11 @@ from reducer.cli.drawing import GLYPHS, draw, wrong_nodes
 from reducer.cli.progress import size_of
 from reducer.cli.prompt import editing_reader
 from reducer.cli.signals import Terminated
-from reducer.cli.terminal import Screen, Styled, columns, counted
+from reducer.cli.terminal import Screen, Styled, columns
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.oracle.gate import Answer
+from reducer.report.spelling import counted
 from reducer.run.reduction import Reduction, matching_nodes
 from reducer.search import user_edits
 from reducer.search.chunks import listed

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reducer.cli.terminal import Line, Styled, columns, counted, in_bytes, shell_line
+from reducer.cli.terminal import Line, Styled, columns, shell_line
+from reducer.report.spelling import counted, in_bytes
 from reducer.run.result import Result
 
 MOST_NODES = 20

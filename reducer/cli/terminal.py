@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, TypeAlias
 
+from reducer.report.spelling import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -26,13 +28,6 @@ class Styled(NamedTuple):
 
 
 Line: TypeAlias = str | Styled
-
-
-def printable(text: str) -> str:
-    """With control characters, line ends and changes of direction spelled out as escapes."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def shell_line(words: Iterable[str]) -> str:
@@ -62,18 +57,6 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
         )
 
     return [(indent + "  ".join(padded(row))).rstrip() for row in cells]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def in_bytes(size: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} GB"
 
 
 class Screen:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer.cli import arguments
-from reducer.cli.terminal import Line, Screen, Styled, columns, counted, standard_screens
+from reducer.cli.terminal import Line, Screen, Styled, columns, standard_screens
+from reducer.report.spelling import counted
 
 if TYPE_CHECKING:
     from reducer.triage.campaign import Event

@@ -7,7 +7,8 @@ import numpy as np
 
 from reducer.graph.store import Array
 from reducer.report.markup import Markup, tag
-from reducer.report.wording import Record, clipped, counted
+from reducer.report.spelling import clipped, counted
+from reducer.report.wording import Record
 
 MOST_COLUMNS, MOST_ROWS = 48, 24
 WIDTH = 1000.0

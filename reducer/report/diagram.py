@@ -7,7 +7,8 @@ import numpy as np
 
 from reducer.graph import walk
 from reducer.report.dossier import Dossier
-from reducer.report.wording import clipped, counted, printable, type_text, value_text
+from reducer.report.spelling import clipped, counted, printable
+from reducer.report.wording import type_text, value_text
 
 MOST_NODES, MOST_BOXES = 24, 80
 LONGEST_LABEL = 28

@@ -10,7 +10,8 @@ from reducer.graph.recording import Recording
 from reducer.graph.save import whole_model
 from reducer.graph.store import Value
 from reducer.oracle.compare import Tolerance
-from reducer.report.wording import Record, clipped
+from reducer.report.spelling import clipped
+from reducer.report.wording import Record
 
 PRINTED_BYTES, PRINTED_CHARACTERS = 32 * 1024, 12_000
 

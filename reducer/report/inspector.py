@@ -9,7 +9,8 @@ from reducer.graph.store import Value
 from reducer.report.diagram import Box
 from reducer.report.dossier import Dossier
 from reducer.report.markup import Markup, tag
-from reducer.report.wording import clipped, counted, type_text, value_text
+from reducer.report.spelling import clipped, counted
+from reducer.report.wording import type_text, value_text
 
 MOST_TENSORS = 12
 _PLAIN = (

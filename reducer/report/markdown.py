@@ -7,7 +7,8 @@ from reducer.report import wording
 from reducer.report.diagram import diagram_of
 from reducer.report.dossier import Dossier
 from reducer.report.mermaid import mermaid
-from reducer.report.wording import Record, clipped, printable, type_text, value_text
+from reducer.report.spelling import clipped, counted, printable
+from reducer.report.wording import Record, type_text, value_text
 
 # With these, the text stays under the 65,536 characters of an issue.
 MOST_ROWS, LONGEST_MESSAGE, LONGEST_DUMP, LONGEST_PARAGRAPH = 10, 4000, 5000, 1000
@@ -23,7 +24,7 @@ def markdown(dossier: Dossier) -> str:
     diagram = diagram_of(dossier)
     blocks.append(fenced(mermaid(diagram), "mermaid"))
     if diagram.left_out:
-        blocks.append(f"The graph leaves out {wording.counted(diagram.left_out, 'node')}.")
+        blocks.append(f"The graph leaves out {counted(diagram.left_out, 'node')}.")
     for section in (_model, _behaviour, _cause, _reproduce, _environment):
         blocks += section(dossier)
     return "\n\n".join(blocks) + "\n"

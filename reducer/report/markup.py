@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TypeAlias
 
-from reducer.report.wording import printable
+from reducer.report.spelling import printable
 
 
 class Markup(str):

@@ -13,7 +13,8 @@ from reducer.report.dossier import Dossier
 from reducer.report.drawing import drawing
 from reducer.report.inspector import panel
 from reducer.report.markup import Content, Markup, joined, table, tag
-from reducer.report.wording import Record, clipped, counted, value_text
+from reducer.report.spelling import clipped, counted, in_bytes
+from reducer.report.wording import Record, value_text
 
 ASSETS = Path(__file__).with_name("assets")
 MOST_OUTPUTS, MOST_STEPS, LONGEST_DUMP = 8, 300, 40_000
@@ -56,9 +57,10 @@ def _header(record: Record) -> Iterator[Markup]:
     if doubt := wording.doubt(record):
         yield tag("p.doubt", doubt)
     yield tag("p.lede", tag("strong", cause["finding"]), " ", wording.symptom(record))
+    before, after = in_bytes(record["bytes_before"]), in_bytes(record["bytes_after"])
     figures = {
         "Nodes": f"{record['nodes_before']:,} → {record['nodes_after']:,}",
-        "Model and inputs": f"{_size(record['bytes_before'])} → {_size(record['bytes_after'])}",
+        "Model and inputs": f"{before} → {after}",
         "Cured by": ", ".join(cause["passes"]) or "not found",
         "Third opinion": {
             "reference": "backs the reference",
@@ -152,7 +154,7 @@ def _reduction(dossier: Dossier) -> Iterator[Markup]:
     strip = charts.origin_strip(record, dossier.original_length)
     yield tag("div.card.padded", strip, charts.progress_chart(record))
     rows = [
-        (f"{s['checks']:,}", s["pass_name"], s["summary"], f"{s['nodes']:,}", _size(s["bytes"]))
+        (f"{s['checks']:,}", s["pass_name"], s["summary"], f"{s['nodes']:,}", in_bytes(s["bytes"]))
         for s in record["steps"][-MOST_STEPS:]
     ]
     if rows:
@@ -172,10 +174,3 @@ def _listing(caption: str, text: str, style: str = "") -> Markup:
 
 def _folded(summary: str, body: Content) -> Markup:
     return tag("details.card", tag("summary", summary), body)
-
-
-def _size(count: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= scale:
-            return f"{count / scale:.3g} {unit}"
-    return f"{count} B"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reducer.graph.store import Value
+from reducer.report.spelling import clipped, counted
 
 Record = Mapping[str, Any]
 SHOWN_ELEMENTS = 48
@@ -160,13 +161,9 @@ def provenance(record: Record) -> str:
     )
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def type_text(value: Value) -> str:
     if not isinstance(value, np.ndarray):
-        return "no value" if value is None else f"sequence of {len(value)}"
+        return "empty optional" if value is None else f"sequence of {len(value)}"
     name = "string" if value.dtype.kind in "OUS" else value.dtype.name
     return f"{name}[{','.join(map(str, value.shape))}]"
 
@@ -188,18 +185,6 @@ def value_text(value: Value, *, lines: bool = False) -> str:
         formatter={"all": _item},
     )
     return clipped(text if lines else " ".join(text.split()), 2000 if lines else 600)
-
-
-def printable(text: str, *, lines: bool = False) -> str:
-    """With escapes for what a reader could not see, such as control and direction marks."""
-    if text.isprintable():
-        return text
-    kept = "\n\t" if lines else ""
-    return "".join(c if c.isprintable() or c in kept else ascii(c)[1:-1] for c in text)
-
-
-def clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def _item(element: Any) -> str:

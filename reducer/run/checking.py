@@ -12,6 +12,7 @@ from reducer.oracle.observer import Run
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
 from reducer.oracle.rounding import distance
+from reducer.report.wording import type_text
 from reducer.run.remarks import remarks_on
 from reducer.run.session import Session, open_session
 from reducer.run.settings import Settings
@@ -93,7 +94,7 @@ def _compare_outputs(session: Session, diagnosis: Diagnosis) -> tuple[OutputComp
             verdict = "differs" if name in real else "rounding" if difference else "agrees"
             error = _max_error(expected, run.values.get(name))
             detail = difference.summary if difference else ""
-            rows.append(OutputComparison(name, spell_type(expected), verdict, error, detail))
+            rows.append(OutputComparison(name, type_text(expected), verdict, error, detail))
     return tuple(rows)
 
 
@@ -103,10 +104,3 @@ def _max_error(expected: Value, got: Value) -> float | None:
     if expected.shape != got.shape or "O" in (expected.dtype.kind, got.dtype.kind):
         return None
     return float(distance(expected, got).max(initial=0.0))
-
-
-def spell_type(value: Value) -> str:
-    if not isinstance(value, np.ndarray):
-        return "empty optional" if value is None else f"sequence of {len(value)}"
-    name = "string" if value.dtype == object else value.dtype.name
-    return f"{name}[{','.join(map(str, value.shape))}]"

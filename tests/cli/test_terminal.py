@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reducer.cli.terminal import Screen, in_bytes, printable, shell_line
+from reducer.cli.terminal import Screen, shell_line
+from reducer.report.spelling import in_bytes, printable
 
 
 @given(st.text(st.characters()))

@@ -7,7 +7,7 @@ import pytest
 
 from reducer.report.diagram import Arrow, Box, Diagram
 from reducer.report.mermaid import mermaid
-from reducer.report.wording import printable
+from reducer.report.spelling import printable
 from tests.report.results import HOSTILE
 
 pytestmark = pytest.mark.slow

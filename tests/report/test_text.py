@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from reducer.report.layout import GAP, lay_out
 from reducer.report.markdown import fenced, prose
-from reducer.report.wording import printable
+from reducer.report.spelling import printable
 from tests.report.results import HOSTILE
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
