@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from reducer.cli.terminal import Line, Styled, columns, shell_line
-from reducer.report.spelling import counted, in_bytes
+from reducer.report.spelling import JUDGES, clipped, counted, in_bytes
 from reducer.run.result import Result
 
 MOST_NODES = 20
 WIDEST_LINE = 80
 MOST_OUTPUTS = 3
 MOST_MESSAGE_LINES = 5
+LONGEST_OTHER_FAILURE = 96  # result.json has the whole line
 
 Record = Mapping[str, Any]
 
@@ -33,7 +34,7 @@ def _nothing_to_reduce(record: Record) -> Iterator[Line]:
         "agrees": f"{backend} agrees with {reference}",
         "rounding": f"{backend} differs from {reference} only by amplified rounding",
     }.get(record["status"], "the failure could not be confirmed")
-    if record["status"] == "agrees" and backend in ("the check command", "a run by hand"):
+    if record["status"] == "agrees" and backend in JUDGES:
         finding = f"{backend} shows no failure"
     yield Styled(f"Nothing to reduce: {finding}.", "bold")
     yield f"Inputs: {record['inputs']}."
@@ -102,13 +103,14 @@ def _fault(fault: Record, backend: str) -> Iterator[Line]:
 
 
 def _remarks(record: Record) -> Iterator[Line]:
-    for key in ("third_opinion", "anonymized"):
-        if said := (record.get(key) or {}).get("summary"):
-            yield said
+    if (opinion := record.get("third_opinion")) and record["backend"] not in JUDGES:
+        yield opinion["summary"]
+    if anonymized := record.get("anonymized"):
+        yield anonymized["summary"]
     yield from record["notes"]
     if others := record["other_failures"]:
         yield "Other failures met on the way (--all reduces each distinct one in the model):"
-        yield from _indented([other["summary"] for other in others])
+        yield from _indented([clipped(each["summary"], LONGEST_OTHER_FAILURE) for each in others])
     if record["minimal"]:
         yield "The result is minimal: no single edit gives a smaller case that still fails."
     else:

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from onnx import AttributeProto, TensorProto, TypeProto
 
-from reducer.backends.runner import Outputs
+from reducer.backends.backend import label
+from reducer.backends.runner import Fault, Outputs
 from reducer.backends.spec import Spec, parse_spec
 from reducer.errors import InputError
 from reducer.graph import walk
@@ -44,6 +45,25 @@ def third_opinion(observer: Observer, case: Case, failure: Failure, got: Values)
         objection = "the case is too large for onnx.reference"
     if objection or not expected:
         return _unavailable(objection or "the reference gave no outputs")
+    try:
+        if failure.fault:
+            return _on_fault(observer, case)
+        return _on_values(observer, case, failure, expected, got)
+    except InputError as error:  # the evaluator does not start
+        return _unavailable(str(error).rstrip("."))
+
+
+def _on_fault(observer: Observer, case: Case) -> Opinion:
+    """The backend gave no values, so all there is to ask is whether the model can be run."""
+    outcome = observer.rig.run_helper(parse_spec(EVALUATOR), case)
+    if isinstance(outcome, Outputs):
+        return Opinion("reference", "native", "onnx.reference runs the model.")
+    return _cannot_run(outcome)
+
+
+def _on_values(
+    observer: Observer, case: Case, failure: Failure, expected: Values, got: Values
+) -> Opinion:
     tolerances = observer.setup.tolerances.for_outputs(case)
     judged = failure.outputs or case.output_names
 
@@ -59,17 +79,14 @@ def third_opinion(observer: Observer, case: Case, failure: Failure, got: Values)
     for precision, twin in twins.items():
         if twin is None:
             continue
-        try:
-            outcome = observer.rig.run_helper(parse_spec(EVALUATOR), twin)
-        except InputError as error:
-            return _unavailable(str(error).rstrip("."))
+        outcome = observer.rig.run_helper(parse_spec(EVALUATOR), twin)
         if isinstance(outcome, Outputs):
             sides = matches(outcome.runs[0], expected), matches(outcome.runs[0], got)
             opinion = _verdict(precision, *sides, compared=bool(got))
             if any(sides):
                 break
         elif opinion.supports == "unavailable":
-            opinion = _unavailable(f"onnx.reference cannot run the case ({outcome})")
+            opinion = _cannot_run(outcome)
     return opinion
 
 
@@ -103,6 +120,8 @@ def in_float64(case: Case) -> Case | None:
 
 def _objection(observer: Observer) -> str:
     setup = observer.setup
+    if observer.rig.traits.judges:
+        return f"{label(setup.backend)} gives no values to compare"
     for role, side in (
         ("the backend under test", setup.backend),
         ("the reference", setup.reference),
@@ -124,6 +143,10 @@ def _verdict(
     sides = "both sides" if compared else "the reference"
     how = "is within the tolerance of both sides" if reference else f"differs from {sides}"
     return Opinion("neither", precision, f"{who} {how}.")
+
+
+def _cannot_run(fault: Fault) -> Opinion:
+    return _unavailable(f"onnx.reference cannot run the case ({fault})")
 
 
 def _unavailable(reason: str) -> Opinion:

@@ -63,7 +63,7 @@ def _header(record: Record) -> Iterator[Markup]:
         "Model and inputs": f"{before} → {after}",
         "Cured by": ", ".join(cause["passes"]) or "not found",
         "Third opinion": {
-            "reference": "backs the reference",
+            "reference": "runs the model" if record["fault"] else "backs the reference",
             "backend": "backs the backend",
             "neither": "backs neither",
             "unavailable": "none",

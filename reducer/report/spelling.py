@@ -1,5 +1,8 @@
 """Counts, sizes and foreign text, for the reports and the terminal. It imports nothing heavy."""
 
+JUDGES = ("the check command", "a run by hand")
+"""How a record spells the backends that give a verdict and no values."""
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

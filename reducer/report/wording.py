@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reducer.graph.store import Value
-from reducer.report.spelling import clipped, counted
+from reducer.report.spelling import JUDGES, clipped, counted
 
 Record = Mapping[str, Any]
 SHOWN_ELEMENTS = 48
@@ -68,7 +68,7 @@ def title(record: Record) -> str:
         what = f"{symptom} for {subject}"
         switches = [name for name in cause["passes"] if not name.startswith("-")]
         what += f" ({', '.join(switches)})" if switches else ""
-    judged = record["backend"] in ("the check command", "a run by hand")
+    judged = record["backend"] in JUDGES
     return what[0].upper() + what[1:] if judged else f"{project_name(record)}: {what}"
 
 

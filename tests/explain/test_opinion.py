@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from reducer.explain.opinion import in_float64, third_opinion
+from reducer.explain.opinion import Opinion, in_float64, third_opinion
 from tests.explain.simulated import bench, planted
 from tests.graphs import assert_valid, evaluate, make_case, parse
 
@@ -26,6 +26,20 @@ def test_which_side_it_supports(backend, reference, supports, precision, words):
         opinion = third_opinion(observer, found.case, found.target.failure, got)
     assert (opinion.supports, opinion.precision) == (supports, precision)
     assert words in opinion.summary
+
+
+@pytest.mark.slow
+def test_of_a_fault_it_says_only_that_it_runs_the_model():
+    with bench(MODEL, X, backend=planted(when="Sin", fault="unsupported")) as (observer, found):
+        opinion = third_opinion(observer, found.case, found.target.failure, {})
+    assert opinion == Opinion("reference", "native", "onnx.reference runs the model.")
+
+
+@pytest.mark.slow
+def test_it_has_no_opinion_on_a_persons_verdict():
+    with bench(MODEL, X, ask=lambda *question: True) as (observer, found):
+        opinion = third_opinion(observer, found.case, found.target.failure, {})
+    assert opinion.supports == "unavailable" and "no values to compare" in opinion.summary
 
 
 def test_every_float_is_widened(tmp_path):
