@@ -11,14 +11,12 @@ from typing import Any
 from reducer.cli import arguments
 from reducer.cli.arguments import PROGRAM
 from reducer.cli.commands import Invocation, run_command
+from reducer.cli.exit_codes import BAD_INPUT, OWN_FAULT, SIGNALLED
 from reducer.cli.signals import ignore_signals, signal_of, stopping_on_signals
 from reducer.cli.terminal import Line, Styled, shell_line, standard_screens
 from reducer.errors import InputError
 from reducer.report.spelling import counted
 
-BAD_INPUT = 2
-OWN_FAULT = 70
-SIGNALLED = 128
 FRAMES_SHOWN = 6
 
 

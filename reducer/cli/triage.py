@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer.cli import arguments
+from reducer.cli.exit_codes import OWN_FAULT
 from reducer.cli.terminal import Line, Screen, Styled, columns, standard_screens
 from reducer.report.spelling import counted
 
@@ -29,7 +30,6 @@ def main(argv: Sequence[str]) -> int:
     settings = arguments.settings_from(options)
     out, err = standard_screens()
 
-    from reducer.cli.main import OWN_FAULT
     from reducer.triage.campaign import Campaign
 
     campaign = Campaign(settings, options.scheduler, _Progress(err, quiet=options.quiet))
