@@ -11,7 +11,7 @@ from reducer.graph.cut import cut
 from reducer.oracle.diagnosis import Diagnosis
 from reducer.oracle.ledger import Ledger
 from reducer.report.folder import ResultFolder
-from reducer.report.record import bug_identity
+from reducer.report.sameness import bug_identity
 from reducer.run.publishing import Publisher
 from reducer.run.reduction import Reduction, Steer
 from reducer.run.remarks import remarks_on

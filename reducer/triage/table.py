@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from reducer.report.folder import TOOL
-from reducer.report.record import Record, bug_identity
+from reducer.report.record import Record
+from reducer.report.sameness import bug_identity
 from reducer.triage.job import Outcome, Status
 
 FORMAT = 1

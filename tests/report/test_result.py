@@ -14,7 +14,7 @@ import reducer
 from reducer.api import run_reduce
 from reducer.errors import InputError
 from reducer.report import archive
-from reducer.report.record import bug_identity
+from reducer.report.sameness import bug_identity
 from reducer.run.settings import Settings
 from tests.adapters.hosted import require
 from tests.explain.simulated import planted, rewriting
