@@ -65,25 +65,30 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def claiming(path: Path) -> Iterator[None]:
+    """Turns a lock that is held, or a folder that cannot be made, into advice."""
+    try:
+        yield
+    except Timeout:
+        raise InputError(f"{path} is in use by another run. Wait, or choose another -o.") from None
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Choose another -o."
+        ) from None
+
+
 class ResultFolder:
     def __init__(self, path: Path) -> None:
         """Claim the folder, so that a problem with it shows before any work is done."""
         self.path, self.private = path, path / PRIVATE
         self.archive = archive.archive_path(path)
         self._created = not path.exists()
-        try:
+        with claiming(path):
             self.private.mkdir(parents=True, exist_ok=True)
             # The system releases this lock when its process dies, so none is ever left to remove.
             self._lock = FileLock(self.private / "lock", thread_local=False)
             self._lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"{path} is in use by another run. Wait, or choose another -o."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"{path} cannot be written: {error.strerror}. Choose another -o."
-            ) from None
         self._finish_commit()
         self.earlier = stored_result(path)
 

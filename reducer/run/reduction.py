@@ -2,11 +2,8 @@
 
 import contextlib
 import fnmatch
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-
-import psutil
 
 from reducer.backends.spec import Spec, suggestion
 from reducer.errors import InputError
@@ -16,6 +13,7 @@ from reducer.oracle.flakiness import flaky_target, measure
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.limits import HANG_SEARCH_SHARE
 from reducer.oracle.rig import WARM_WORKERS
+from reducer.run.capacity import jobs_that_fit
 from reducer.run.publishing import Publisher
 from reducer.run.records import Ending
 from reducer.run.result import Result
@@ -153,7 +151,7 @@ class Reduction:
             outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
         objection = outcome
         history = driver.history
-        for state in (history[at] for at in _spread(len(history))):
+        for state in (history[at] for at in _fallbacks(len(history))):
             if isinstance(outcome, Result):
                 break
             self.session.warn(f"A smaller case did not hold up in a fresh process: {outcome}")
@@ -206,11 +204,10 @@ def matching_nodes(case: Case, patterns: Iterable[str]) -> set[str]:
     return found
 
 
-def _spread(count: int) -> list[int]:
+def _fallbacks(count: int) -> list[int]:
     """A few of the earlier states, ever further back, and at last the first."""
-    return sorted({max(count - 2**n, 0) for n in range(EARLIER_STATES_TRIED)} | {0}, reverse=True)[
-        :count
-    ]
+    recent = {max(count - 2**n, 0) for n in range(EARLIER_STATES_TRIED)}
+    return sorted({*recent, 0}, reverse=True)[:count]
 
 
 def _jobs(session: Session, case: Case) -> int:
@@ -218,8 +215,5 @@ def _jobs(session: Session, case: Case) -> int:
     settings = session.settings
     if settings.max_checks or not isinstance(session.setup.backend, Spec):
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     lane_bytes = 2**30 + 6 * case.bytes  # two workers, each with a few copies of the weights
-    return settings.jobs or max(
-        1, min(cores or 1, psutil.virtual_memory().available // lane_bytes, MOST_JOBS)
-    )
+    return settings.jobs or min(jobs_that_fit(lane_bytes), MOST_JOBS)

@@ -2,20 +2,18 @@
 
 import contextlib
 import json
-import os
 import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from reducer.backends import wire
 from reducer.backends.faults import death_message
 from reducer.backends.process import Child, Host
 from reducer.backends.scratch import Scratch
 from reducer.errors import InputError
+from reducer.run.capacity import jobs_that_fit
 from reducer.triage.finding import Subject
 from reducer.triage.job import JobFailed, Options, Task
 
@@ -84,7 +82,7 @@ class JobProcesses:
 
 class LocalJobs:
     def __init__(self, options: Options, jobs: int | None) -> None:
-        self._options, self._jobs = options, jobs or _jobs_that_fit()
+        self._options, self._jobs = options, jobs or jobs_that_fit(BYTES_PER_JOB)
         self._processes = JobProcesses(options["memory_limit"])
 
     def capacity(self) -> int:
@@ -100,11 +98,6 @@ class LocalJobs:
 
     def close(self) -> None:
         self._processes.close()
-
-
-def _jobs_that_fit() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, psutil.virtual_memory().available // BYTES_PER_JOB))
 
 
 def _send(child: Child, message: object) -> None:

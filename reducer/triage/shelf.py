@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from reducer.errors import InputError
-from reducer.report.folder import TOOL, stored_result
+from reducer.report.folder import TOOL, claiming, stored_result
 from reducer.triage import markdown
 from reducer.triage.bundles import Bundle
 from reducer.triage.job import BUNDLE, JobFailed, Outcome, read_outcome
@@ -32,21 +32,13 @@ class Shelf:
         self._entries, self._incoming = self._private / "entries", self._private / "incoming"
         self._names_file, self._created = self._private / "bugs.json", not os.path.exists(path)
         self._lock = FileLock(self._private / "lock", thread_local=False)
-        try:
+        with claiming(path):
             self._require_own_tables()
             self._private.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
             shutil.rmtree(self._incoming, ignore_errors=True)
             self._incoming.mkdir(exist_ok=True)
             self._entries.mkdir(exist_ok=True)
-        except Timeout:
-            raise InputError(
-                f"{path} is in use by another run. Wait, or choose another -o."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"{path} cannot be written: {error.strerror}. Choose another -o."
-            ) from None
         self._identities = self._earlier_bugs()
 
     def outcome(self, key: str) -> Outcome | None:
