@@ -92,7 +92,7 @@ def settings_from(options: argparse.Namespace) -> Settings:
 
 def resuming(argv: Sequence[str]) -> list[str]:
     """The arguments that go on with a stopped run."""
-    end = next((at for at, word in enumerate(argv) if _ends_our_flags(word)), len(argv))
+    end = _end_of_our_flags(argv)
     ours = [word for word in argv[:end] if word not in ("--overwrite", "--resume")]
     return [*ours, "--resume", *argv[end:]]
 
@@ -147,8 +147,20 @@ def _add_comparison(parser: Parser) -> None:
     add = parser.add_argument_group("inputs (generated where not given)").add_argument
     add("--inputs", action="append", metavar="FILE", help=".npz, name=x.npy, .pb...; repeatable")
     add("--expected", metavar="FILE", help="your expected outputs: says which side they support")
-    add("--shape", dest="shapes", action="append", metavar="NAME:[1,16]", help="repeatable")
-    add("--range", dest="ranges", action="append", metavar="NAME:[0,100]", help="repeatable")
+    add(
+        "--shape",
+        dest="shapes",
+        action="append",
+        metavar="NAME:[1,16]",
+        help="an input's shape; repeatable",
+    )
+    add(
+        "--range",
+        dest="ranges",
+        action="append",
+        metavar="NAME:[0,100]",
+        help="an input's values; repeatable",
+    )
     add("--seed", type=int, metavar="N", help="for generated inputs (default 0)")
 
     add = add_failure_rules(parser).add_argument
@@ -163,7 +175,7 @@ def _add_comparison(parser: Parser) -> None:
 
 def _add_reduction(parser: Parser) -> None:
     add = parser.add_argument_group("the result").add_argument
-    add("-o", "--output", metavar="DIR", help="the result folder (default MODEL-reduced)")
+    add("-o", "--output", metavar="DIR", help="the result folder (default <model>-reduced)")
     add("--overwrite", action="store_true", help="replace an earlier result")
     add("--resume", action="store_true", help="go on with a run that was stopped")
     add("--all", action="store_true", help="reduce each distinct failure, to its own folder")
@@ -185,7 +197,7 @@ def _add_display(parser: Parser) -> None:
 
 
 def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
-    end = next((at for at, word in enumerate(argv) if _ends_our_flags(word)), len(argv))
+    end = _end_of_our_flags(argv)
     if end == len(argv) or argv[end] == "--":
         options = parser.parse_args(argv)
     else:  # argparse would still look for our flags, and for `--`, in the user's command
@@ -206,8 +218,9 @@ def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _ends_our_flags(word: str) -> bool:
-    return word == "--" or word.partition("=")[0] == "--check"
+def _end_of_our_flags(argv: Sequence[str]) -> int:
+    ends = (word == "--" or word.partition("=")[0] == "--check" for word in argv)
+    return next((at for at, is_end in enumerate(ends) if is_end), len(argv))
 
 
 def _command(parser: Parser, words: list[str]) -> list[str]:

@@ -30,8 +30,8 @@ def backend_view(observer: Observer, case: Case, failure: Failure, *, brief: boo
         return BackendView()
     fault, options = failure.fault, dict(backend.options)
     # A dump is a compile, and a compile that hangs would be waited for in vain.
-    stalls = fault and fault.kind == "hang"
-    stalls = fault and stalls and (fault.stage == "compile" or runner.traits.compiles_in_run)
+    in_compile = fault and (fault.stage == "compile" or runner.traits.compiles_in_run)
+    stalls = in_compile and failure.symptom == "hang"
     dear = stalls or (brief and runner.traits.slow_compile)
     expected = observer.expected(case)
     with model_file(case) as path:

@@ -38,9 +38,8 @@ class Weights:
         try:
             if is_stored(tensor):
                 raise ValueError("strings cannot be external")
-            if (
-                math.prod(shape) > _MOST_PER_BYTE * tensor.ByteSize()
-            ):  # before anything is allocated
+            # Checked before anything is allocated.
+            if math.prod(shape) > _MOST_PER_BYTE * tensor.ByteSize():
                 raise ValueError("too little data")
             numpy_helper.to_array(tensor)
         except (ValueError, TypeError) as error:

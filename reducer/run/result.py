@@ -14,7 +14,7 @@ class Result:
 
     @property
     def status(self) -> str:
-        """ "reduced" where a reproducer was written; else "agrees", "rounding" or "unconfirmed"."""
+        """With a reproducer, "reduced"; else "agrees", "rounding" or "unconfirmed"."""
         return str(self.record["status"])
 
     @property
