@@ -62,7 +62,7 @@ def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference | None:
     if not (np.isfinite(a) & np.isfinite(b)).all():
         return Difference("nonfinite", f"{summary}, some in NaN or infinity", wrong)
     with np.errstate(over="ignore"):
-        error = np.abs(a - b)
+        error = gap(expected[wrong], got[wrong])
         margin = error / (MAINTAINERS_TOLERANCE * (1 + np.maximum(np.abs(a), np.abs(b))))
     return Difference(
         "values", f"{summary}, by up to {error.max():.4g}", wrong, float(margin.max())
@@ -99,7 +99,7 @@ def side_by_side(expected: Any, got: Any, tolerance: Tolerance, rows: int = 6) -
     a, b = expected.reshape(-1), got.reshape(-1)
     if expected.dtype.kind not in "OUS":
         with np.errstate(all="ignore"):
-            error = np.abs(widened(a[positions]) - widened(b[positions]))
+            error = gap(a[positions], b[positions])
         positions = positions[np.argsort(-np.nan_to_num(error, nan=np.inf), kind="stable")]
     return [
         [str([int(i) for i in np.unravel_index(at, expected.shape)]), _text(a[at]), _text(b[at])]
@@ -117,6 +117,14 @@ def flattened(expected: Any, got: Any) -> tuple[Any, Any]:
     if lists and isinstance(expected[0], np.ndarray) and layout(expected) == layout(got):
         return np.concatenate(expected, axis=None), np.concatenate(got, axis=None)
     return expected, got
+
+
+def gap(first: Any, second: Any) -> Any:
+    """`|first - second|`. Integers are subtracted first, as float64 drops their last bits."""
+    if first.dtype.kind in "iu" and first.dtype == second.dtype:
+        high, low = np.maximum(first, second), np.minimum(first, second)
+        return widened(np.subtract(high.astype(np.uint64), low.astype(np.uint64)))
+    return np.abs(widened(first) - widened(second))
 
 
 def is_inexact(array: Any) -> bool:

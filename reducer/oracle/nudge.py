@@ -46,6 +46,10 @@ SUMMING = frozenset(
 ADDING = frozenset({"Add", "CumSum", "ReduceSum", "Sub", "Sum"})
 """Operators that are exact, in any order, on small whole numbers."""
 
+FADING = frozenset({"BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu", "Sigmoid", "Softplus"})
+"""Operators whose tail is often computed as a difference of numbers near 1."""
+TAIL_NUDGE = 4 * 2.0**-23  # so in float32 their error stays this large, however small the result
+
 
 def nudged(recording: Recording, outputs: Sequence[str], seed: int = 0) -> Case:
     """Each inexact result, and each term of a sum, is multiplied by a random factor near 1.
@@ -123,6 +127,9 @@ class _Nudger:
                 if self._is_inexact(node, name) and name not in structural:
                     node.output[at] = self._name()
                     nodes += self._nudge(node.output[at], name, self._types[name])
+                    if node.op_type in FADING and self._types[name] == TensorProto.FLOAT:
+                        nodes[-1].output[0] = self._name()
+                        nodes += self._shift(nodes[-1].output[0], name, node.input[0])
         rebuilt = GraphProto(node=nodes)
         del graph.node[:]
         graph.node.extend(rebuilt.node)
@@ -146,14 +153,28 @@ class _Nudger:
         ]
 
     def _scale(self, source: str, target: str, size: float) -> list[NodeProto]:
-        factor = self._name()
-        seed = float(self._seeds.randrange(1, 2**23))
+        factor = self._draw(source, 1 - size, 1 + size)
+        return [factor, helper.make_node("Mul", [source, *factor.output], [target])]
+
+    def _shift(self, source: str, target: str, operand: str) -> list[NodeProto]:
+        """Weighted by the tanh of the operand, so that the result at zero stays exact."""
+        draw, weight, shift = (
+            self._draw(source, -TAIL_NUDGE, TAIL_NUDGE),
+            self._name(),
+            self._name(),
+        )
         return [
-            helper.make_node(
-                "RandomUniformLike", [source], [factor], low=1 - size, high=1 + size, seed=seed
-            ),
-            helper.make_node("Mul", [source, factor], [target]),
+            draw,
+            helper.make_node("Tanh", [operand], [weight]),
+            helper.make_node("Mul", [*draw.output, weight], [shift]),
+            helper.make_node("Add", [source, shift], [target]),
         ]
+
+    def _draw(self, like: str, low: float, high: float) -> NodeProto:
+        seed = float(self._seeds.randrange(1, 2**23))
+        return helper.make_node(
+            "RandomUniformLike", [like], [self._name()], low=low, high=high, seed=seed
+        )
 
     def _name(self) -> str:
         return walk.fresh_name(f"nudge{len(self._taken)}", self._taken)

@@ -10,7 +10,7 @@ from reducer.backends.spec import Spec
 from reducer.graph import walk
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Value, arrays_in
-from reducer.oracle.compare import Tolerance, compare, flattened, widened
+from reducer.oracle.compare import Tolerance, compare, flattened, gap, widened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.rig import Rig
 
@@ -170,6 +170,8 @@ def _within_movement(
 
 def distance(first: Array, second: Value) -> Array:
     """Elementwise; infinite where one side is NaN or infinite and the other is not the same."""
+    if isinstance(second, np.ndarray) and first.dtype.kind in "iu" and first.dtype == second.dtype:
+        return np.asarray(gap(first, second))
     a, b = widened(first), widened(second)
     with np.errstate(all="ignore"):
         same = (a == b) | (np.isnan(a) & np.isnan(b))

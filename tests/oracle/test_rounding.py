@@ -112,3 +112,23 @@ def test_a_nudge_that_breaks_some_runs_leaves_the_others_to_tell(tmp_path):
         edge = Mul(one, one)\n up = Ceil(edge)\n i = Cast<to=7>(up)\n z = Gather(w, i) }"""
     feeds = {"x": np.array([1, 0.4], "f"), "one": np.ones(1, "f")}
     assert diagnosed(text, last_bit_off("Mul_a"), feeds, tmp_path).status == "rounding"
+
+
+@pytest.mark.parametrize("large", [2**53 + 1, -(2**60) - 3])
+def test_an_integer_that_went_through_a_double_is_a_bug(tmp_path, large):
+    def backend(model, feeds):
+        return [each.astype("d").astype(each.dtype) for each in healthy(model, feeds)]
+
+    text = "g (int64[2] x) => (int64[2] y) { y = Neg(x) }"
+    found = diagnosed(text, backend, {"x": np.array([large, 5])}, tmp_path)
+    assert found.status == "fails"
+    assert found.target.failure.wrong[0].summary.endswith("by up to 1" if large > 0 else "to 3")
+
+
+@pytest.mark.parametrize(("error", "status"), [(1e-7, "rounding"), (1e-4, "fails")])
+def test_the_tail_of_a_sigmoid_is_only_as_exact_as_numbers_near_one(tmp_path, error, status):
+    def backend(model, feeds):
+        return [each + np.float32(error) for each in healthy(model, feeds)]
+
+    text = "g (float[3] x) => (float[3] y) { y = Sigmoid(x) }"
+    assert diagnosed(text, backend, {"x": np.float32([-13, -14, -30])}, tmp_path).status == status
