@@ -6,6 +6,7 @@ from typing import Literal
 
 from reducer.backends.backend import label
 from reducer.backends.runner import Fault, Outputs
+from reducer.backends.spec import parse_spec
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.cut import cut, sever
@@ -18,6 +19,7 @@ from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
 from reducer.oracle.randomness import freeze, random_nodes, seeded
+from reducer.oracle.recorder import plain_onnxruntime
 from reducer.oracle.rounding import Amplifier, edges, find_amplifiers
 
 
@@ -70,7 +72,8 @@ class Doctor:
             if seen[-1].target and not (trial.generated and self._hazard(seen[-1])):
                 return seen[-1]
         if not seen:
-            return self._without_reference(*refused[0])
+            tried = [trial for trial, _ in refused]
+            return self._with_stand_in(tried, refused[0][1]) or self._without_reference(*refused[0])
         for trial, fault in refused:
             if not trial.generated:
                 self._warn(f"{trial.origin} was passed over: the reference gives {fault}.")
@@ -140,6 +143,23 @@ class Doctor:
         if seen.failure is None:
             return replace(found, tally=seen.tally)
         return _failing(found, found.case, flaky_target(self._observer, found.case, seen.failure))
+
+    def _with_stand_in(self, trials: Sequence[Trial], refusal: Fault) -> Diagnosis | None:
+        """Where ONNX Runtime merely lacks a kernel, as for most of bfloat16, ask onnx.reference."""
+        setup, rig = self._setup, self._observer.rig
+        default, stand_in = plain_onnxruntime(setup.backend), parse_spec("onnx-reference")
+        if not refusal.unsupported or setup.reference != default or setup.backend == stand_in:
+            return None
+        if isinstance(rig.run_helper(stand_in, trials[0].case), Fault):
+            return None
+        setup.reference = stand_in
+        rig.expected.cache_clear()
+        found = self.diagnose(trials)
+        note = (
+            f"As the reference {label(default)} cannot run the model ({refusal}), "
+            f"{label(stand_in)} stands in for it."
+        )
+        return replace(found, notes=(note, *found.notes))
 
     def _without_reference(self, trial: Trial, refusal: Fault) -> Diagnosis:
         """Only a fault can be told without the reference. Another runtime may stand in."""

@@ -1,18 +1,22 @@
-"""Refuses a check command that fails whatever it is given: a typo must not yield a reproducer."""
+"""Refuses a check command or adapter that fails on anything: a typo must yield no reproducer."""
 
 from collections.abc import Iterator
 
-from onnx import helper
+import numpy as np
+from onnx import TensorProto, helper
 
+from reducer.backends.backend import label
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import cut, empty_like
 from reducer.graph.recording import Recording
+from reducer.oracle.failure import Failure
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
 
 PIECES = 6
+_NO_TENSOR = ("got nothing", "got a sequence")
 
 
 def require_discerning_check(observer: Observer, case: Case, target: Target) -> None:
@@ -30,6 +34,39 @@ def require_discerning_check(observer: Observer, case: Case, target: Target) -> 
         "pieces of it. So it cannot tell the bug from anything else; is there a typo in it, or "
         f"does it only work on the whole model? On the model:\n{said}"
     )
+
+
+def require_working_adapter(observer: Observer, case: Case, target: Target) -> None:
+    failure = target.failure
+
+    def broken(seen: Failure | None) -> bool:
+        if seen and seen.fault:
+            return (
+                seen.symptom == "error" and not seen.unsupported and seen.pattern == failure.pattern
+            )
+        return seen is not None and all(each.summary.endswith(_NO_TENSOR) for each in seen.wrong)
+
+    def pieces() -> Iterator[Case]:
+        yield from (_plain(case, operator) for operator in ("Relu", "Neg"))
+        yield from _pieces(observer.recorder.record(case))
+
+    if not broken(failure):
+        return
+    looks = (observer.observe(piece) for piece in pieces())
+    if all(seen.obstacle or broken(seen.failure) for seen in looks):
+        raise InputError(
+            f"{label(observer.setup.backend)} fails in this way whatever it is given, even a lone "
+            f"Relu, so the model is not the cause: {failure}. Is there a typo in the adapter, or "
+            "is something that it needs missing?"
+        )
+
+
+def _plain(case: Case, operator: str) -> Case:
+    """A model that has nothing of the user's, not even its types or opset."""
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node(operator, ["x"], ["y"], operator)], "g", [x], [y])
+    model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
+    return case.with_model(model, {"x": case.store.put(np.array([[1, -2]], np.float32))})
 
 
 def _pieces(recording: Recording) -> Iterator[Case]:

@@ -65,7 +65,15 @@ def snapshot(value: Any) -> Any:
         return {name: snapshot(item) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [snapshot(item) for item in value]
-    return None if value is None else np.array(value)
+    if value is None:
+        return None
+    array = np.array(value)
+    if array.dtype.kind not in "OS":
+        return array
+    texts = [
+        t.decode("utf-8", "surrogateescape") if isinstance(t, bytes) else t for t in array.flat
+    ]
+    return np.array(texts, object).reshape(array.shape)
 
 
 def describe_differences(expected: dict[str, Any], got: dict[str, Any]) -> list[str]:

@@ -25,7 +25,7 @@ from reducer.oracle.limits import Limits
 from reducer.oracle.observer import Observer
 from reducer.oracle.recorder import plain_onnxruntime
 from reducer.oracle.rig import Setup, model_file
-from reducer.oracle.sanity import require_discerning_check
+from reducer.oracle.sanity import require_discerning_check, require_working_adapter
 from reducer.oracle.tolerance import Tolerances
 from reducer.run.inherited import inherit
 from reducer.run.settings import BackendChoice, Settings
@@ -61,8 +61,13 @@ class Session:
         found = self.doctor.diagnose(trials)
         for note in (*found.trial.notes, *found.notes):
             self.listener(Note(note))
-        if found.target and isinstance(self.setup.backend, CheckCommand):
+        backend = self.setup.backend
+        if found.target and isinstance(backend, CheckCommand):
             require_discerning_check(self.observer, found.case, found.target)
+        elif found.target and (
+            callable(backend) or (isinstance(backend, Spec) and not backend.built_in)
+        ):
+            require_working_adapter(self.observer, found.case, found.target)
         return found
 
     @cached_property
