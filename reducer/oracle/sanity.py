@@ -1,6 +1,7 @@
 """Refuses a check command or adapter that fails on anything: a typo must yield no reproducer."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -17,6 +18,10 @@ from reducer.oracle.observer import Observer
 
 PIECES = 6
 _NO_TENSOR = ("got nothing", "got a sequence")
+_SLIP = re.compile(
+    r"(Name|UnboundLocal|Attribute|Type|Key|Index|Import|ModuleNotFound|FileNotFound)Error:"
+    r"|ValueError: the backend returned"
+)
 
 
 def require_discerning_check(observer: Observer, case: Case, target: Target) -> None:
@@ -36,7 +41,10 @@ def require_discerning_check(observer: Observer, case: Case, target: Target) -> 
     )
 
 
-def require_working_adapter(observer: Observer, case: Case, target: Target) -> None:
+def require_working_adapter(
+    observer: Observer, case: Case, target: Target, warn: Callable[[str], None]
+) -> None:
+    """An error on anything is refused if it looks like a slip in Python, and else warned of."""
     failure = target.failure
 
     def broken(seen: Failure | None) -> bool:
@@ -53,12 +61,18 @@ def require_working_adapter(observer: Observer, case: Case, target: Target) -> N
     if not broken(failure):
         return
     looks = (observer.observe(piece) for piece in pieces())
-    if all(seen.obstacle or broken(seen.failure) for seen in looks):
+    if not all(seen.obstacle or broken(seen.failure) for seen in looks):
+        return
+    finding = (
+        f"{label(observer.setup.backend)} fails in this way whatever it is given, even a lone "
+        "Relu, so the model is not the cause"
+    )
+    if failure.fault is None or _SLIP.match(failure.fault.message):
         raise InputError(
-            f"{label(observer.setup.backend)} fails in this way whatever it is given, even a lone "
-            f"Relu, so the model is not the cause: {failure}. Is there a typo in the adapter, or "
-            "is something that it needs missing?"
+            f"{finding}: {failure}. Is there a typo in the adapter, or is something that it needs "
+            "missing?"
         )
+    warn(f"{finding}.")
 
 
 def _plain(case: Case, operator: str) -> Case:

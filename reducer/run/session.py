@@ -67,7 +67,7 @@ class Session:
         elif found.target and (
             callable(backend) or (isinstance(backend, Spec) and not backend.built_in)
         ):
-            require_working_adapter(self.observer, found.case, found.target)
+            require_working_adapter(self.observer, found.case, found.target, self.warn)
         return found
 
     @cached_property
