@@ -18,11 +18,6 @@ def is_string(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "OUS"
 
 
-def epsilon(dtype: np.dtype[Any]) -> float:
-    """The gap between 1 and the next number of a float type."""
-    return float(ml_dtypes.finfo(dtype).eps)
-
-
 def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     limits = ml_dtypes.iinfo(dtype)
     return int(limits.min), int(limits.max)

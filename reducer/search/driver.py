@@ -19,6 +19,7 @@ from reducer.oracle.repeats import ONCE, THRICE
 from reducer.search.events import Listener, Note, Phase, Tried
 from reducer.search.lookahead import Lookahead
 from reducer.search.passes.table import PASSES, Pass, Stage
+from reducer.search.passes.vetting import still_ends
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene
 from reducer.search.state import State, Step
 
@@ -95,8 +96,11 @@ class Driver:
                     return attempt
             state = state.after_sweep(self.passes)
             rewriting = state.pass_name is None or _BY_NAME[state.pass_name].stage > Stage.NODES
-            self.state = self._settled(state) if rewriting and not state.target.settled else state
-            if self.state.pass_name is None and self.state.spent == state.spent:
+            if rewriting and not state.target.settled:
+                self.state = self._settled(state)
+                continue
+            self.state = state
+            if state.pass_name is None:
                 return None
 
     def step(self) -> Tried | None:
@@ -173,7 +177,9 @@ class Driver:
                 yield Attempt(pass_name, proposal, candidate)
 
     def _is_progress(self, edit: Edit, candidate: Case) -> bool:
-        return candidate.smaller_than(self.state.case) and not self._objection(edit, candidate)
+        if not candidate.smaller_than(self.state.case) or self._objection(edit, candidate):
+            return False
+        return edit.exact or still_ends(self.scene, candidate)
 
     def _objection(self, edit: Edit, candidate: Case) -> str:
         if lost := self.state.pinned and sorted(self.state.pinned - candidate.node_names):

@@ -4,7 +4,8 @@ import pytest
 
 from reducer.graph import walk
 from reducer.graph.recording import Recording
-from reducer.search.passes.control_flow import fewer_trips, reduce_bodies, unwrap
+from reducer.search.passes.bodies import reduce_bodies
+from reducer.search.passes.unwrapping import fewer_trips, unwrap
 from reducer.search.proposal import Scene
 from tests.graphs import evaluate, make_case, parse, scene_of
 from tests.search.greedy import given_values, operators, shrink

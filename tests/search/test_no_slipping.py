@@ -62,7 +62,12 @@ def test_undefined_behaviour_is_never_brought_in(tmp_path):
     text = """g (float[2] x, float[2] d) => (float[2] y) {
         q = Div(x, d)\n i = Cast<to=6>(q)\n y = Cast<to=1>(i) }"""
     feeds = {"x": np.array([7.9, 9.1], "f"), "d": np.array([1.5, 2.5], "f")}
-    found = search(parse(text), simulated(when="Div>Cast_i+Cast_i>Cast_y"), tmp_path, feeds)
+
+    def backend(model, given):  # wrong whatever the values, so that only the gate can refuse
+        whole = len(model.graph.node) == 3
+        return [np.full_like(each, 77) if whole else each for each in healthy(model, given)]
+
+    found = search(parse(text), backend, tmp_path, feeds)
     assert np.isfinite(evaluate(found.case)["q"]).all()
     reasons = [event.verdict.reason for event in found.events if isinstance(event, Tried)]
     assert any("brings in" in reason for reason in reasons)

@@ -2,9 +2,10 @@
 
 import pytest
 
-from reducer.search.passes.control_flow import fewer_trips, reduce_bodies, unwrap
+from reducer.search.passes.bodies import reduce_bodies
 from reducer.search.passes.shapes import drop_axes, shrink_shapes
 from reducer.search.passes.tidy import tidy
+from reducer.search.passes.unwrapping import fewer_trips, unwrap
 from reducer.search.passes.values import simplify_values
 from tests.graphs import evaluate, make_case, random_graph
 from tests.search.greedy import shrink

@@ -9,7 +9,8 @@ from onnx import helper
 from reducer.graph import walk
 from reducer.oracle.gate import Answer
 from reducer.search.events import Tried
-from tests.graphs import assert_valid, chain, make_model, parse, random_graph
+from reducer.search.passes.rewire import drop_operands
+from tests.graphs import assert_valid, chain, make_case, make_model, parse, random_graph, scene_of
 from tests.search.in_process import healthy, search, simulated
 from tests.wrappers import steps, wrapped
 
@@ -119,6 +120,16 @@ def test_variadic_and_optional_operands_are_dropped_and_inputs_merged(tmp_path):
     found = search(parse(text), simulated(when="Sum>Clip"), tmp_path, feeds)
     assert [len(node.input) for node in found.case.model.graph.node] == [1, 1]
     assert len(found.case.inputs) == 1
+
+
+def test_a_loop_keeps_the_trip_count_that_ends_it(tmp_path):
+    text = """g (float[1] x) => (float[1] y) <int64 n = {3}, bool t = {1}> {
+        y = Loop(n, t, x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
+            d = Identity(c)\n w = Neg(v) }> }"""
+    scene = scene_of(make_case(parse(text), tmp_path))
+    proposal = drop_operands(scene, ())
+    assert proposal.edit.summary == "drop the operand n of Loop_y"
+    assert proposal.edit.build() is None
 
 
 def test_pinned_nodes_stay(tmp_path):

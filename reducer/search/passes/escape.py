@@ -13,6 +13,7 @@ from reducer.graph.recording import Recording
 from reducer.search.passes.delete import deletion, removable
 from reducer.search.passes.rewire import bypassed, bypasses, same_shape_bypasses
 from reducer.search.passes.sidesteps import reordered_swaps, sidesteps
+from reducer.search.passes.vetting import values_of
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
 MOST_NODES = 16  # pairs grow quadratically
@@ -38,10 +39,10 @@ _FOLLOW_UPS = (sidesteps, _reductions, reordered_swaps)
 def reschedule(scene: Scene, cursor: Cursor) -> Proposal | None:
     """Each way to lose a node, then each small change that might bring the failure back.
 
-    That takes hundreds of checks, so it is kept for failures that may hang on the order of work:
+    That takes hundreds of checks, so it is kept for failures that may depend on the order of work:
     those that need several outputs, and any on a backend that is known for it.
     """
-    if not (1 < scene.case.nodes <= MOST_NODES and _may_hang_on_order(scene)):
+    if not (1 < scene.case.nodes <= MOST_NODES and _may_depend_on_order(scene)):
         return None
     kind, first, second = cursor or (0, 0, 0)
     while kind < len(_FOLLOW_UPS):
@@ -56,7 +57,7 @@ def reschedule(scene: Scene, cursor: Cursor) -> Proposal | None:
     return None
 
 
-def _may_hang_on_order(scene: Scene) -> bool:
+def _may_depend_on_order(scene: Scene) -> bool:
     return len(scene.case.output_names) > 1 or scene.order_sensitive
 
 
@@ -68,7 +69,7 @@ def _firsts(scene: Scene) -> list[Edit]:
 @lru_cache(maxsize=2)
 def _seconds(scene: Scene, kind: int, first: int) -> list[Edit]:
     between = _firsts(scene)[first].build()
-    values = scene.evaluate(between) if between else None
+    values = values_of(scene, between) if between else None
     if between is None or values is None:
         return []
     return list(_FOLLOW_UPS[kind](replace(scene, recording=Recording(between, values))))

@@ -15,6 +15,7 @@ from reducer.graph.recording import Recording
 from reducer.graph.surgery import finish
 from reducer.search.chunks import listed, sweep_chunks
 from reducer.search.passes.delete import removable
+from reducer.search.passes.vetting import still_ends
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
 LARGEST_PATTERN = 48
@@ -93,7 +94,8 @@ def drop_operands(scene: Scene) -> Iterator[Edit]:
         operands[position : position + 1] = [] if variadic else [""]
         while operands and not operands[-1]:
             del operands[-1]
-        return finish(scene.case, model)
+        candidate = finish(scene.case, model)
+        return candidate if candidate and still_ends(scene, candidate) else None
 
     for name, node in scene.recording.flow.nodes.items():
         for position, variadic in _droppable(node, scene.case):

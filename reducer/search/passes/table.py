@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from reducer.backends.runner import Traits
 from reducer.backends.spec import suggestion
 from reducer.errors import InputError
-from reducer.search.passes import control_flow, delete, escape, narrow, rewire, shapes, tidy, values
+from reducer.search.passes import (
+    bodies,
+    delete,
+    escape,
+    narrow,
+    rewire,
+    shapes,
+    tidy,
+    unwrapping,
+    values,
+)
 from reducer.search.proposal import Propose
 
 
@@ -37,12 +47,12 @@ _ROWS = (
     ("outputs", Stage.NODES, rewire.drop_outputs, "Drop outputs."),
     ("thin", Stage.NODES, rewire.thin, "Bypass halves, quarters or eighths of a large graph."),
     ("delete", Stage.NODES, delete.delete, "Delete halves, quarters... then single nodes."),
-    ("unwrap", Stage.REWRITE, control_flow.unwrap, "Lift a body out of its If, Loop or call."),
+    ("unwrap", Stage.REWRITE, unwrapping.unwrap, "Lift a body out of its If, Loop or call."),
     ("fold", Stage.REWRITE, delete.fold_constants, "Replace constant subgraphs by their values."),
     ("shortcut", Stage.REWRITE, rewire.bypass_runs, "Bypass whole runs of nodes."),
     ("bypass", Stage.REWRITE, rewire.bypass, "Wire a node's consumers to one of its operands."),
-    ("bodies", Stage.REWRITE, control_flow.reduce_bodies, "Reduce inside bodies and functions."),
-    ("trips", Stage.REWRITE, control_flow.fewer_trips, "Run a Loop or Scan fewer times."),
+    ("bodies", Stage.REWRITE, bodies.reduce_bodies, "Reduce inside bodies and functions."),
+    ("trips", Stage.REWRITE, unwrapping.fewer_trips, "Run a Loop or Scan fewer times."),
     ("operands", Stage.REWRITE, rewire.drop_operands, "Drop optional and variadic operands."),
     ("tidy", Stage.REWRITE, tidy.tidy, "Drop default attributes, metadata and what is unused."),
     ("shapes", Stage.REWRITE, shapes.shrink_shapes, "Shrink sizes that are tied together."),

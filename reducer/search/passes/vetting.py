@@ -22,7 +22,7 @@ def is_small(scene: Scene) -> bool:
     return scene.case.nodes <= FINE_NODES
 
 
-def _still_ends(scene: Scene, candidate: Case) -> bool:
+def still_ends(scene: Scene, candidate: Case) -> bool:
     """An edit that makes a Loop endless would cost the reference its whole time limit."""
     endless = endless_loops(candidate, scene.evaluate)
     return not endless or endless <= _endless(scene)
@@ -33,7 +33,7 @@ def values_of(scene: Scene, candidate: Case) -> Mapping[str, Value] | None:
 
     Where the current case cannot run either, a refusal says nothing, and the answer is empty.
     """
-    if not _still_ends(scene, candidate):
+    if not still_ends(scene, candidate):
         return None
     values = scene.evaluate(candidate)
     if values is None:
