@@ -164,6 +164,8 @@ class Worker:
             reason = failed.fields["message"].strip() or "its process died"
             missing = "No module named" in reason and install not in reason
             remedy = f" To get it: {install}" if install and missing else ""
+            if "No module named" in reason and not install:
+                remedy = " Install it, or name its folder in the SPEC with env.PYTHONPATH=DIR."
             where = f" in {spec.python}" if spec.python else ""
             raise InputError(
                 f"The backend {spec.name} cannot be used{where}: {reason.rstrip('.')}.{remedy}"

@@ -120,6 +120,7 @@ def test_the_spec_sets_variables_and_telemetry_is_off(start):
             "",
             "No module named 'absent_sdk'. To get it: pip install it",
         ),
+        ("import a_sibling", "", "'a_sibling'. Install it, or .* env.PYTHONPATH=DIR"),
         (SIMULATED, ":python=/no/such/python", "cannot be started"),
     ],
 )
