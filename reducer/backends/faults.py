@@ -72,21 +72,31 @@ def signature(
         # A name that is an ordinary word, such as "input", counts only where it is quoted.
         is_word = name.isalpha() and words.get(name) != name
         before, after = (r"(?<=['\"`(%])", r"(?=['\"`):])") if is_word else (r"(?<!\w)", r"(?!\w)")
-        line, count = re.subn(before + re.escape(name) + after, "#", line)
+        stand_in = name if words.get(name) == name else "#"  # operators stay
+        line, count = re.subn(before + re.escape(name) + after, stand_in, line)
         if count and name in words:
             blamed.add(words[name])
     line = _PATH.sub("#", line)
     line = re.sub(r"'[^' ]*[#\d/_][^' ]*'|\"[^\" ]*[#\d/_][^\" ]*\"|''", "#", line)
     line = re.sub(_NUMBER, "#", line)
-    while (shorter := _SIZES.sub("#", line).replace("##", "#")) != line:
-        line = shorter
-    return " ".join(line.split())[:_LONGEST], sorted(blamed)
+    return _collapsed(line)[:_LONGEST], sorted(blamed)
 
 
 def same_signature(first: tuple[str, Collection[str]], second: tuple[str, Collection[str]]) -> bool:
-    """A message may list several operators, of which the smaller model keeps some."""
-    blamed, now_blamed = set(first[1]), set(second[1])
-    return first[0] == second[0] and bool(blamed & now_blamed or blamed == now_blamed)
+    """A message may list several operators, of which the smaller model keeps some. It may also
+    name one that a fusion made, which only one of the models happens to hold."""
+    either = "|".join(map(re.escape, {*first[1], *second[1]})) or "(?!)"
+    operator = re.compile(rf"(?<!\w)(?:{either})(?!\w)")
+    texts = {_collapsed(operator.sub("#", text)) for text, _ in (first, second)}
+    before, now = ({*blamed, *operator.findall(text)} for text, blamed in (first, second))
+    return len(texts) == 1 and bool(before & now or before == now)
+
+
+def _collapsed(line: str) -> str:
+    """Lists and shapes of any length become one mark."""
+    while (shorter := _SIZES.sub("#", line).replace("##", "#")) != line:
+        line = shorter
+    return " ".join(line.split())
 
 
 def _longest_first(name: str) -> tuple[int, str]:

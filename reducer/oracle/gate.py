@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from reducer.backends.runner import Outputs
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.types import INFERENCE_ERRORS
+from reducer.oracle.compare import compare
 from reducer.oracle.cure import cures
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import changing_part, flaky_target
@@ -101,7 +103,22 @@ def _flaw(observer: Observer, best: Recording, candidate: Case, *, exact: bool) 
             return f"it brings in {hazard} at {node}"
     if any(nonfinite_tensors(recording)) and not any(nonfinite_tensors(best)):
         return "it brings in NaN or infinity"
+    if _reference_wavers(observer, candidate) and not _reference_wavers(observer, best.case):
+        return "the reference's own outputs change between runs"
     return ""
+
+
+def _reference_wavers(observer: Observer, case: Case) -> bool:
+    """The reference has bugs too, and an output that it never wrote differs from any backend."""
+    reference = observer.rig.native_reference
+    if reference is None:
+        return False
+    again = observer.rig.run_helper(reference, case, filled=True)
+    if not isinstance(again, Outputs):
+        return True
+    tolerances = observer.setup.tolerances.for_outputs(case)
+    expected = observer.expected(case).items()
+    return any(compare(value, again.runs[0][name], tolerances[name]) for name, value in expected)
 
 
 def _confirm(observer: Observer, candidate: Case, target: Target, *, exact: bool) -> Verdict:

@@ -82,11 +82,13 @@ class Rig:
             self._warm[slot] = self._lasting(self.setup.backend, fill)
         return self._warm[slot]
 
-    def helper(self, backend: Backend) -> Runner:
+    def helper(self, backend: Backend, *, filled: bool = False) -> Runner:
         """A runner for something that is not under test: the reference, or a recorder."""
-        key = repr(backend)
+        key = repr((backend, filled))
         if key not in self._helpers:
-            self._helpers[key] = self._lasting(backend)
+            self._helpers[key] = self._lasting(
+                backend, heap_fill(FILL_BYTES[0]) if filled else None
+            )
         return self._helpers[key]
 
     def trial(
@@ -108,12 +110,31 @@ class Rig:
                 job = replace(job, expected=expected.runs[0])
             return runner.run(job if compiles else replace(job, runs=runs))
 
-    def run_helper(self, backend: Backend, case: Case, runs: int = 1) -> Outcome:
-        runner, limits = self.helper(backend), self.setup.limits
+    def run_helper(
+        self, backend: Backend, case: Case, runs: int = 1, *, filled: bool = False
+    ) -> Outcome:
+        runner, limits = self.helper(backend, filled=filled), self.setup.limits
         compiles = runner.traits.compiles_in_run
         time = limits.reference_compile(case), limits.reference_run(case, compiles=compiles)
         with model_file(case) as path:
             return runner.run(Job(path, case.feeds(), case.output_names, *time, runs))
+
+    def warm_up(self) -> None:
+        """Start the workers that confirm a success, so that they are ready for the first."""
+        for turn in range(1, WARM_WORKERS):
+            self.warm(turn)
+        if reference := self.native_reference:
+            self.helper(reference, filled=True)
+
+    @property
+    def native_reference(self) -> Spec | None:
+        """The reference, if it is a program that could leave memory unwritten."""
+        reference = self.setup.reference
+        return (
+            reference
+            if isinstance(reference, Spec) and reference.name != "onnx-reference"
+            else None
+        )
 
     def close(self) -> None:
         for runner in (*self._warm.values(), *self._helpers.values(), *self._fresh):

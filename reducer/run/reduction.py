@@ -12,7 +12,6 @@ from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.oracle.flakiness import flaky_target, measure
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.limits import HANG_SEARCH_SHARE
-from reducer.oracle.rig import WARM_WORKERS
 from reducer.run.capacity import jobs_that_fit
 from reducer.run.publishing import Publisher
 from reducer.run.records import Ending
@@ -71,8 +70,7 @@ class Reduction:
         session, state = self.session, self.driver.state
         try:
             session.listener(Confirmed(state.case, state.target.failure))
-            for turn in range(1, WARM_WORKERS):  # they confirm the first successes
-                session.observer.rig.warm(turn)
+            session.observer.rig.warm_up()
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
                 self.save()
             session.listener(Phase("reduce"))

@@ -43,3 +43,10 @@ def test_a_dying_process_is_quoted_from_its_reason_on():
     assert death_message(-6, log).splitlines()[0].endswith("src/pad.rs:9: negative pad")
     assert death_message(-11, "12:00 compiling") == ""
     assert death_message(3, "bye") == "the process ended with exit code 3\nbye"
+
+
+def test_a_fused_operator_is_blamed_whether_or_not_the_model_has_one():
+    message, pattern = "Gemm: bad bias", {"m": "MatMul", "a": "Add"}
+    with_bystander = signature(message, {**pattern, "g": "Gemm"}, ())
+    assert same_signature(with_bystander, signature(message, pattern, ()))
+    assert not same_signature(with_bystander, signature("Conv: bad bias", pattern, ()))

@@ -123,3 +123,19 @@ def test_parallel_checks_end_at_the_same_bytes(reduce):
     ]
     assert results[0].model_path.read_bytes() == results[1].model_path.read_bytes()
     assert results[1].checks > results[0].checks  # some were made ahead, in vain
+
+
+def test_the_search_does_not_slip_to_an_output_that_the_reference_never_wrote(reduce, tmp_path):
+    (tmp_path / "simulated_reference.py").write_text(
+        """import os, numpy as np
+def compile(model, options):
+    pass
+def run(compiled, feeds):
+    x = feeds['x']
+    stray = float(os.environ.get('MALLOC_PERTURB_', 9))
+    return [np.sin(x) if x.any() else np.full_like(x, stray)]
+"""
+    )
+    model = parse("g (float[1] x) => (float[1] y) { y = Sin(x) }")
+    result = reduce(model, "when=Sin", reference="simulated_reference.py", passes=["values"])
+    assert [step["summary"] for step in result.record["steps"]] == ["set all values to ones"]

@@ -70,7 +70,10 @@ def _deleted(scene: Scene, key: _Key, names: Collection[str], filler: _Filler) -
     tensors, node_names = walk.tensor_names(model), set(case.node_names)
     needed = {t for node in scope.nodes for t in walk.reads(node)}.union(scope.outputs)
     local = {t for node in scope.nodes for t in node.output}
-    local.update(scope.inputs if isinstance(scope.proto, GraphProto) else ())
+    # ONNX Runtime leaves a Scan's state unwritten where the body returns its own input.
+    scans = (node for node in walk.all_nodes(model) if walk.is_standard(node, "Scan"))
+    in_scan = any(body == scope.proto for node in scans for body in walk.bodies(node))
+    local.update(scope.inputs if isinstance(scope.proto, GraphProto) and not in_scan else ())
     renames: dict[str, str] = {}
     inputs: dict[str, Handle] = {}
     for node in [node for node in scope.nodes if node.name in names]:
