@@ -48,16 +48,14 @@ class Child:
         observe: Callable[[bytes], None] | None = None,
     ) -> None:
         """With `converses`, stdin and stdout are pipes for messages and only stderr is kept."""
-        self.popen = subprocess.Popen(
+        self.popen = host.scratch.spawn(
             argv,
             stdin=subprocess.PIPE if converses else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE if converses else subprocess.STDOUT,
             env=env,
             cwd=cwd,
-            start_new_session=True,  # Ctrl-C is ours to handle, and the group can be ended as one
         )
-        host.scratch.watch(self.popen.pid)
         self._host, self._observe, self._tail, self._ended = host, observe, b"", False
         log = self.popen.stderr if converses else self.popen.stdout
         self._drainer = threading.Thread(target=self._drain, args=(log,), daemon=True)

@@ -7,7 +7,10 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 
 class Scratch:
@@ -20,7 +23,8 @@ class Scratch:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # out of the way of Ctrl-C
         )
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._children: dict[int | str, subprocess.Popen[bytes]] = {}
         self._numbers = itertools.count()
         self.folder = Path(tempfile.mkdtemp(prefix="onnx-reduce-"))
         self.watch(str(self.folder))
@@ -28,11 +32,29 @@ class Scratch:
     def new_path(self, stem: str) -> Path:
         return self.folder / f"{stem}-{next(self._numbers)}"
 
+    def spawn(self, argv: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+        """Start a watched process that leads its own group, out of the way of Ctrl-C."""
+
+        def start() -> "subprocess.Popen[bytes]":
+            assert self._janitor.stdin is not None
+            with self._lock:
+                if self._janitor.stdin.closed:
+                    raise RuntimeError("the run has ended")
+                child = subprocess.Popen(argv, start_new_session=True, **options)
+                self._children[child.pid] = child
+                self.watch(child.pid)
+                return child
+
+        # Only the main thread is interrupted, so no signal falls between starting and watching.
+        with ThreadPoolExecutor(1) as aside:
+            return aside.submit(start).result()
+
     def watch(self, entry: int | str) -> None:
         """Have a process group ended, or a path removed, when the run ends."""
         self._tell(True, entry)
 
     def forget(self, entry: int | str) -> None:
+        self._children.pop(entry, None)
         self._tell(False, entry)
 
     def _tell(self, add: bool, entry: int | str) -> None:
@@ -47,3 +69,6 @@ class Scratch:
         with self._lock, contextlib.suppress(OSError):
             self._janitor.stdin.close()
         self._janitor.wait()
+        for child in list(self._children.values()):
+            child.kill()
+            child.wait()

@@ -147,6 +147,8 @@ class Reduction:
                 with self._searching():
                     self.search()
             outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
+        elif isinstance(outcome, str) and failure.flaky:  # its repeats miss one time in a hundred
+            outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
         objection = outcome
         history = driver.history
         for state in (history[at] for at in _fallbacks(len(history))):
