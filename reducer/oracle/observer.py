@@ -173,8 +173,8 @@ def observation_key(case: Case, plan: Plan, off: Sequence[str] = (), filtered: b
 def _differs(first: Run, other: Run, name: str) -> bool:
     """Whether an output that was wrong in one run is something else in another.
 
-    Only the wrong elements are compared, on their own scale: stray memory is often tiny beside
-    the right values, while the last bits, which threads may change, are not a failure.
+    Only the wrong elements are compared, and each on its own scale too: stray memory is often
+    tiny beside its neighbours, while the last bits, which threads may change, are not a failure.
     """
     if other is first:
         return False
@@ -185,4 +185,5 @@ def _differs(first: Run, other: Run, name: str) -> bool:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape:
         a, b = (a, b) if wrong is None else (a[wrong], b[wrong])
     narrow = isinstance(a, np.ndarray) and a.dtype.itemsize < 4
-    return compare(a, b, Tolerance(3e-2 if narrow else 1e-3)) is not None
+    beside_the_rest, by_itself = Tolerance(3e-2 if narrow else 1e-3), Tolerance(0.5, atol=0.0)
+    return any(compare(a, b, tolerance) for tolerance in (beside_the_rest, by_itself))

@@ -4,6 +4,7 @@ import pytest
 from reducer.errors import InputError
 from reducer.oracle.diagnosis import Doctor, Trial
 from reducer.oracle.hazards import undefined_behaviour
+from reducer.oracle.repeats import TWICE
 from tests.graphs import make_case, parse, record
 from tests.search.in_process import diagnose, healthy, observing, search, simulated
 
@@ -102,3 +103,14 @@ def test_undefined_behaviour(tmp_path, text, feeds, hazard):
         undefined_behaviour(record(make_case(parse(f"g {text}"), tmp_path, feeds))).values()
     )
     assert [hazard in each for each in found] == ([True] if hazard else [])
+
+
+@pytest.mark.parametrize(
+    ("strays", "kind"), [((1e-30, 3e-20), "flaky"), ((5.0, 5.000001), "mismatch")]
+)
+def test_tiny_stray_memory_is_a_change_and_the_last_bits_are_none(tmp_path, strays, kind):
+    stray = iter(strays)
+    model = parse("g (float[3] x) => (float[3] y) { y = Neg(x) }")
+    case = make_case(model, tmp_path, {"x": np.float32([1, 2, 3])})
+    with observing(lambda given, feeds: [np.float32([next(stray), 7, 8])]) as observer:
+        assert observer.observe(case, TWICE).failure.kind == kind
