@@ -66,15 +66,21 @@ def check(
 def run_reduce(
     settings: Settings, listener: "Listener", steer: "Steer | None" = None, *, each: bool = False
 ) -> list[Result]:
-    from reducer.run.reducing import reduce_each, reduce_one
+    from reducer.run.head_start import head_start
 
-    return reduce_each(settings, listener) if each else [reduce_one(settings, listener, steer)]
+    with head_start(settings) as started:
+        from reducer.run.reducing import reduce_each, reduce_one
+
+        return reduce_each(started, listener) if each else [reduce_one(started, listener, steer)]
 
 
 def run_check(settings: Settings, listener: "Listener") -> "Comparison":
-    from reducer.run.checking import compare_backends
+    from reducer.run.head_start import head_start
 
-    return compare_backends(settings, listener)
+    with head_start(settings) as started:
+        from reducer.run.checking import compare_backends
+
+        return compare_backends(started, listener)
 
 
 def _settings(

@@ -1,6 +1,5 @@
 """Any kind of backend that a user can name, and how to start a runner for it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,9 +19,9 @@ class Person:
 Backend: TypeAlias = Spec | CheckCommand | Person | BackendFunction
 
 
-def start(backend: Backend, host: Host, env: Mapping[str, str] | None = None) -> Runner:
+def start(backend: Backend, host: Host, fill: int = 0, *, fresh: bool = False) -> Runner:
     if isinstance(backend, Spec):
-        return Worker(backend, host, env)
+        return Worker(backend, host, fill, fresh=fresh)
     if isinstance(backend, CheckCommand):
         return CommandRunner(backend, host)
     if isinstance(backend, Person):

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from reducer.backends.environment import TELEMETRY_OFF
 from reducer.backends.in_process import Hookless
 from reducer.backends.process import Child, Host, Overrun
 from reducer.backends.runner import Fault, Job, Outcome, Outputs, Traits
-from reducer.backends.worker import TELEMETRY_OFF
 from reducer.errors import InputError
 from reducer.graph.store import Value
 

@@ -1,6 +1,5 @@
 """Workers that outlive a run, for a process that reduces one model after another."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from reducer.backends.process import Host
@@ -16,14 +15,14 @@ class WorkerPool:
         self._host = host
         self._idle: list[tuple[str, Worker]] = []
 
-    def lend(self, spec: Spec, env: Mapping[str, str] | None = None) -> Runner:
+    def lend(self, spec: Spec, fill: int = 0) -> Runner:
         """A runner whose `close` hands its worker back."""
-        kind = repr((spec, env))
+        kind = repr((spec, fill))
         for entry in self._idle:
             if entry[0] == kind:
                 self._idle.remove(entry)
                 return _Loan(self, *entry)
-        return _Loan(self, kind, Worker(spec, self._host, env))
+        return _Loan(self, kind, Worker(spec, self._host, fill))
 
     def take_back(self, kind: str, worker: Worker) -> None:
         self._idle.append((kind, worker))

@@ -1,6 +1,7 @@
 """A child process whose output, time and memory are bounded, and whose whole tree can be ended."""
 
 import contextlib
+import signal
 import subprocess
 import threading
 import time
@@ -12,7 +13,8 @@ from typing import IO
 import psutil
 
 from reducer.backends.janitor_main import end_group
-from reducer.backends.scratch import Scratch
+from reducer.backends.scratch import Scratch, await_exit
+from reducer.backends.templates import Forked, Templates
 
 TAIL_BYTES = 256 * 1024
 POLL_SECONDS = 0.2  # each poll walks the machine's process table
@@ -26,6 +28,8 @@ class Host:
     memory_limit: int | None = None
     """Resident bytes per process tree; by default, three quarters of the machine's memory."""
     echo: Callable[[str], None] | None = None
+    templates: Templates | None = None
+    """Without them, every worker is started anew."""
 
 
 class Overrun(Exception):
@@ -48,7 +52,7 @@ class Child:
         observe: Callable[[bytes], None] | None = None,
     ) -> None:
         """With `converses`, stdin and stdout are pipes for messages and only stderr is kept."""
-        self.popen = host.scratch.spawn(
+        popen = host.scratch.spawn(
             argv,
             stdin=subprocess.PIPE if converses else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -56,8 +60,17 @@ class Child:
             env=env,
             cwd=cwd,
         )
+        self._follow(popen, host, observe)
+
+    def _follow(
+        self,
+        popen: "subprocess.Popen[bytes] | Forked",
+        host: Host,
+        observe: Callable[[bytes], None] | None = None,
+    ) -> None:
+        self.popen = popen
         self._host, self._observe, self._tail, self._ended = host, observe, b"", False
-        log = self.popen.stderr if converses else self.popen.stdout
+        log = popen.stderr or popen.stdout
         self._drainer = threading.Thread(target=self._drain, args=(log,), daemon=True)
         self._drainer.start()
 
@@ -87,7 +100,7 @@ class Child:
         try:
             while True:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    return self.popen.wait(POLL_SECONDS)
+                    return self._await_exit(POLL_SECONDS)
                 self.watch(started, limit)
         finally:
             self.end()
@@ -107,6 +120,14 @@ class Child:
             self._drainer.join(1)
         return self.popen.wait()
 
+    def dismiss(self) -> None:
+        """As `end`, where the exit code is of no interest."""
+        self.end()
+
+    def _await_exit(self, seconds: float) -> int:
+        popen = self.popen
+        return popen.wait(seconds) if isinstance(popen, Forked) else await_exit(popen, seconds)
+
     def _tree(self) -> list[psutil.Process]:
         if self.popen.returncode is None:
             with contextlib.suppress(psutil.Error):
@@ -122,3 +143,31 @@ class Child:
                     self._observe(self._tail)
                 if self._host.echo:
                     self._host.echo(chunk.decode(errors="replace"))
+
+
+class ForkedChild(Child):
+    """Until `await_start` has said so, there may be no process, and it must be given no work."""
+
+    def __init__(self, forked: Forked, host: Host) -> None:
+        self._forked = forked
+        self._follow(forked, host)
+
+    def await_start(self, seconds: float) -> bool:
+        if started := self._forked.await_start(seconds):
+            self._host.scratch.watch(self._forked.pid)
+        return started
+
+    def end(self) -> int:
+        if self._ended or self._forked.await_start(0):
+            return super().end()
+        self.dismiss()
+        return -signal.SIGKILL
+
+    def dismiss(self) -> None:
+        """Its template does the waiting. Our adapters' own children all stay in its group."""
+        if not self._ended:
+            self._ended = True
+            if self._forked.await_start(0):
+                end_group(self._forked.pid)
+                self._host.scratch.forget(self._forked.pid)
+            self._forked.let_go()

@@ -48,6 +48,7 @@ class Outputs:
     """One entry for each run of the one compiled model. A judge gives none."""
     seconds: float = 0.0
     """The longest run, without compiling."""
+    compile_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

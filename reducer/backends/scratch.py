@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import json
+import os
+import select
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,22 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+
+def await_exit(process: "subprocess.Popen[bytes]", seconds: float) -> int:
+    """As `Popen.wait`, which with a timeout naps for up to 50 ms at a time."""
+    if sys.platform == "linux" and process.returncode is None:
+        with contextlib.suppress(OSError, AttributeError), open(os.pidfd_open(process.pid)) as exit:
+            if not is_readable(exit.fileno(), seconds):
+                raise subprocess.TimeoutExpired(process.args, seconds)
+    return process.wait(seconds)
+
+
+def is_readable(descriptor: int, seconds: float | None) -> bool:
+    """Not for Windows."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(None if seconds is None else 1000 * seconds))
 
 
 class Scratch:
@@ -30,7 +48,10 @@ class Scratch:
         self.watch(str(self.folder))
 
     def new_path(self, stem: str) -> Path:
-        return self.folder / f"{stem}-{next(self._numbers)}"
+        return Path(self.new_name(stem))
+
+    def new_name(self, stem: str) -> str:
+        return f"{self.folder}{os.sep}{stem}-{next(self._numbers)}"
 
     def spawn(self, argv: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
         """Start a watched process that leads its own group, out of the way of Ctrl-C."""

@@ -7,6 +7,7 @@ different major versions of numpy, and large ones through a file, not the pipe.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickle
 from typing import IO, Any
@@ -15,19 +16,29 @@ import numpy as np
 
 SPILL_BYTES = 64 * 1024
 _ALIGNMENT = 64
+_HEADER_BYTES = 8
 
 
 def send(stream: IO[bytes], message: Any) -> None:
-    pickle.dump(message, stream, protocol=4)
+    data = pickle.dumps(message, protocol=4)
+    stream.write(len(data).to_bytes(_HEADER_BYTES, "little") + data)
     stream.flush()
 
 
 def receive(stream: IO[bytes]) -> Any:
     """The next message, or None once the other side is gone."""
-    try:
-        return pickle.load(stream)
-    except (EOFError, pickle.UnpicklingError):
+    header = stream.read(_HEADER_BYTES)
+    return take_message(bytearray(header + stream.read(int.from_bytes(header, "little"))))
+
+
+def take_message(received: bytearray) -> Any:
+    """Removes the first message, or gives None if it has not all arrived."""
+    end = _HEADER_BYTES + int.from_bytes(received[:_HEADER_BYTES], "little")
+    if len(received) < end:
         return None
+    message = pickle.loads(received[_HEADER_BYTES:end])
+    del received[:end]
+    return message
 
 
 def pack(values: Any, spill_path: str) -> Any:
@@ -47,11 +58,11 @@ def pack(values: Any, spill_path: str) -> Any:
             if array.dtype.kind in "OUS":
                 return ("object", array.shape, [_text(item) for item in array.flat])
             if array.nbytes < SPILL_BYTES:
-                return (array.dtype.name, array.shape, array.tobytes())
+                return (_name(array.dtype), array.shape, array.tobytes())
             spill = spill or stack.enter_context(open(spill_path, "wb"))
             offset = spill.seek(-spill.tell() % _ALIGNMENT, os.SEEK_CUR)
             spill.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-            return (array.dtype.name, array.shape, (offset, array.nbytes))
+            return (_name(array.dtype), array.shape, (offset, array.nbytes))
 
         return encode(values)
 
@@ -86,6 +97,12 @@ def _text(item: object) -> str:
     return item.decode("utf-8", "surrogateescape") if isinstance(item, bytes) else str(item)
 
 
+@functools.cache
+def _name(dtype: Any) -> str:
+    return str(dtype.name)  # numpy works it out anew each time
+
+
+@functools.cache
 def _dtype(name: str) -> Any:
     try:
         return np.dtype(name)

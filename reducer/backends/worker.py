@@ -6,26 +6,37 @@ import os
 import queue
 import shutil
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 from reducer.backends import wire
+from reducer.backends.environment import TEMPORARY_FOLDER_VARIABLES, worker_environment
 from reducer.backends.faults import death_message
-from reducer.backends.process import POLL_SECONDS, Child, Host, Overrun
+from reducer.backends.mailbox import open_mailbox
+from reducer.backends.process import POLL_SECONDS, Child, ForkedChild, Host, Overrun
 from reducer.backends.runner import Fault, Job, Outcome, Outputs, Traits
-from reducer.backends.spec import BINARY_VARIABLES, Spec, anchored, suggestion
+from reducer.backends.spec import Spec, suggestion
 from reducer.errors import InputError
 
 START_SECONDS = 300
 HOOK_SECONDS = 300
-TELEMETRY_OFF = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+LAST_CHANCE_SECONDS = 0.02
 
 
 class Arrays(dict[str, Any]):
     """Marks an argument of a hook as values by name, to be packed for the wire."""
+
+
+@dataclass
+class Posted:
+    """A job that a worker has been given. If it is given another, it first finishes this one."""
+
+    job: Job
+    spills: list[str]
+    outcome: Outcome | None = None
 
 
 class _Failed(Exception):
@@ -33,31 +44,16 @@ class _Failed(Exception):
         self.fields = fields
 
 
-def backend_environment(spec: Spec) -> dict[str, str]:
-    """The environment in which a backend runs, whatever its working directory."""
-    # Our adapters have no use for numpy's thread pool, which spins a while in each new process.
-    quiet = {"OPENBLAS_NUM_THREADS": "1"} if spec.built_in else {}
-    env = {**quiet, **os.environ, **spec.env, **TELEMETRY_OFF}
-    if (variable := BINARY_VARIABLES.get(spec.name)) and env.get(variable):
-        env[variable] = anchored(env[variable])
-    if env.get("PYTHONPATH"):
-        entries = env["PYTHONPATH"].split(os.pathsep)
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
-    return env
-
-
-def heap_fill(byte: int) -> dict[str, str]:
-    """Makes glibc fill new memory, so that reading it unwritten shows. Elsewhere it is ignored."""
-    return {"MALLOC_PERTURB_": str(byte), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-
-
 class Worker:
     """Starts at once and without waiting, so that several can warm up side by side."""
 
-    def __init__(self, spec: Spec, host: Host, env: Mapping[str, str] | None = None) -> None:
-        self._spec, self._host, self._env = spec, host, env or {}
+    def __init__(self, spec: Spec, host: Host, fill: int = 0, *, fresh: bool = False) -> None:
+        """`fill` is the byte for its new memory. A `fresh` one shares nothing with any other."""
+        self._spec, self._host, self._fill = spec, host, fill
+        self._templates = None if fresh else host.templates
         self._child: Child | None = None
         self._traits: Traits | None = None
+        self._posted: Posted | None = None
         self._loaded = self._closed = False
         self._start()
 
@@ -70,29 +66,54 @@ class Worker:
         return self._traits
 
     def run(self, job: Job) -> Outcome:
-        spills = [str(self._host.scratch.new_path("values")) for _ in range(job.runs + 1)]
+        return self.collect(self.post(job))
+
+    def post(self, job: Job) -> Posted:
+        """Set it to work. Its time limits count only from when it is collected."""
+        posted = Posted(job, [self._host.scratch.new_name("values") for _ in range(job.runs + 1)])
         options = dict(self._spec.options if job.options is None else job.options)
-        stage: Literal["compile", "run"] = "compile"
-        runs, longest = [], 0.0
         try:
             with self._conversation():
-                feeds = wire.pack(dict(job.feeds), spills[0])
-                self._send("run", str(job.model), options, feeds, list(job.outputs), spills)
-                self._reply(job.compile_limit)
+                feeds = wire.pack(dict(job.feeds), posted.spills[0])
+                self._send("run", str(job.model), options, feeds, list(job.outputs), posted.spills)
+                self._posted = posted
+        except _Failed as failed:
+            posted.outcome = Fault(stage="compile", **failed.fields)
+        return posted
+
+    def collect(self, posted: Posted) -> Outcome:
+        if posted.outcome is None:
+            self._posted = None
+            posted.outcome = self._answers(posted)
+        if isinstance(posted.outcome, Fault):
+            _require_room(posted.outcome.message)
+        return posted.outcome
+
+    def abandon(self, posted: Posted) -> None:
+        """A worker that is not about to finish is replaced."""
+        if posted is self._posted:
+            posted.job = replace(posted.job, compile_limit=0, run_limit=0)
+            self.collect(posted)
+
+    def _answers(self, posted: Posted) -> Outcome:
+        job, runs, longest = posted.job, [], 0.0
+        stage: Literal["compile", "run"] = "compile"
+        try:
+            with self._recovering():
+                compile_seconds = self._reply(job.compile_limit)
                 stage = "run"
-                for spill in spills[1:]:
+                for spill in posted.spills[1:]:
                     seconds, packed = self._reply(job.run_limit)
                     runs.append(dict(zip(job.outputs, wire.unpack(packed, spill), strict=True)))
                     longest = max(longest, seconds)
         except _Failed as failed:
-            _require_room(failed.fields["message"])
             return Fault(stage=stage, **failed.fields)
-        return Outputs(runs, longest)
+        return Outputs(runs, longest, compile_seconds)
 
     def call(self, hook: str, *arguments: Any) -> Any:
         if hook not in self.traits.hooks:
             return None
-        spill = str(self._host.scratch.new_path("values"))
+        spill = self._host.scratch.new_name("values")
         tagged = [
             (True, wire.pack(value, f"{spill}-{at}"))
             if isinstance(value, Arrays)
@@ -113,37 +134,45 @@ class Worker:
             raise _Failed(kind="error", message="the worker is closed")
         self._home = self._host.scratch.new_path("worker")
         self._home.mkdir()
-        env = {**backend_environment(self._spec), **self._env, "PYTHONUNBUFFERED": "1"}
-        env |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._home))
-        python, script = (
-            self._spec.python or sys.executable,
-            Path(__file__).with_stem("worker_main"),
-        )
+        forked = self._templates and self._templates.fork(self._spec, self._fill, self._home)
+        child = ForkedChild(forked, self._host) if forked else self._spawn()
+        self._child, self._loaded = child, False
+        assert child.popen.stdout is not None
+        self._replies = open_mailbox(child.popen.stdout)
+        self._send("load", str(self._spec.adapter), dict(self._spec.options))
+
+    def _spawn(self) -> Child:
+        env = worker_environment(self._spec, self._fill)
+        env |= dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(self._home))
+        python = self._spec.python or sys.executable
+        argv = [python, str(Path(__file__).with_stem("worker_main")), str(self._home)]
         try:
-            child = Child([python, str(script), str(self._home)], self._host, env, converses=True)
+            return Child(argv, self._host, env, converses=True)
         except OSError as error:
             raise InputError(f"python={python} cannot be started: {error.strerror}.") from None
-        self._child, self._loaded = child, False
-        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        listener = (child.popen.stdout, self._replies)
-        threading.Thread(target=_forward, args=listener, daemon=True).start()
-        self._send("load", str(self._spec.adapter), dict(self._spec.options))
 
     def _stop(self) -> None:
         child, self._child = self._child, None
         if child:
-            child.end()
+            child.dismiss()
             shutil.rmtree(self._home, ignore_errors=True)
 
     @contextlib.contextmanager
     def _conversation(self) -> Iterator[None]:
-        try:
+        if self._posted:
+            self.collect(self._posted)
+        with self._recovering():
             if self._child is None:
                 self._start()
             if not self._loaded:
                 self._traits, self._loaded = self._handshake(), True
             assert self._child is not None
             self._child.clear_output()
+            yield
+
+    @contextlib.contextmanager
+    def _recovering(self) -> Iterator[None]:
+        try:
             yield
         except _Failed:
             if self._child is None and not self._closed:
@@ -154,6 +183,10 @@ class Worker:
             raise
 
     def _handshake(self) -> Traits:
+        if isinstance(self._child, ForkedChild) and not self._child.await_start(START_SECONDS):
+            self._templates = None  # if the backend is to blame, a new process will say why
+            self._stop()
+            self._start()
         spec, install = self._spec, ""
         try:
             declared = self._reply(START_SECONDS)
@@ -179,10 +212,11 @@ class Worker:
 
     def _reply(self, limit: float) -> Any:
         child, started = self._child, time.monotonic()
-        assert child is not None
+        if child is None:
+            raise _Failed(kind="error", message="the worker is closed")
         while True:
             with contextlib.suppress(queue.Empty):
-                reply = self._replies.get(timeout=POLL_SECONDS)
+                reply = self._replies.get(POLL_SECONDS if limit else LAST_CHANCE_SECONDS)
                 break
             if child.popen.poll() is not None:
                 child.end()  # a program that it forked may still hold the pipe open
@@ -209,15 +243,6 @@ def _require_room(message: str) -> None:
     for code in (errno.ENOSPC, errno.EDQUOT):
         if os.strerror(code) in message:
             raise OSError(code, os.strerror(code))
-
-
-def _forward(stream: IO[bytes], replies: "queue.SimpleQueue[Any]") -> None:
-    try:
-        with stream:
-            while (reply := wire.receive(stream)) is not None:
-                replies.put(reply)
-    finally:
-        replies.put(None)
 
 
 def _check_options(spec: Spec, declared: Mapping[str, str] | None) -> None:

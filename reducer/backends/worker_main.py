@@ -5,6 +5,8 @@ A leaf, started by path in any interpreter that has numpy and the backend.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib.util
 import os
 import shutil
@@ -28,6 +30,25 @@ def load(name: str, path: str) -> ModuleType:
     return module
 
 
+@functools.cache
+def load_leaves() -> tuple[ModuleType, ModuleType]:
+    """`wire` and `faults`. Our folder leaves the path, so that it shadows none of a backend's."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    wire = load("onnx_reduce_wire", os.path.join(here, "wire.py"))
+    return wire, load("onnx_reduce_faults", os.path.join(here, "faults.py"))
+
+
+@functools.cache
+def load_adapter(path: str) -> ModuleType:
+    """No __pycache__ is left beside a user's adapter."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return load("onnx_reduce_adapter", path)
+    finally:
+        sys.dont_write_bytecode = before
+
+
 def in_output_order(result: Any, names: list[str]) -> list[Any]:
     if isinstance(result, dict):
         return [result[name] for name in names]
@@ -43,12 +64,7 @@ class Server:
         self.adapter: Any = None
 
     def load(self, path: str, options: dict[str, str]) -> Iterator[Any]:
-        # No __pycache__ is left beside a user's adapter.
-        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-        try:
-            adapter = self.adapter = load("onnx_reduce_adapter", path)
-        finally:
-            sys.dont_write_bytecode = before
+        adapter = self.adapter = load_adapter(path)
         for name in ("compile", "run"):
             if not callable(getattr(adapter, name, None)):
                 raise RuntimeError(f"the adapter defines no function `{name}`")
@@ -85,7 +101,10 @@ class Server:
         )
 
     def enter_fresh_folder(self) -> None:
-        previous, self.folder = self.folder, tempfile.mkdtemp(dir=self.home)
+        with contextlib.suppress(OSError):
+            if os.getcwd() == self.folder and not os.listdir():  # most backends write nothing
+                return
+        previous, self.folder = self.folder, os.path.realpath(tempfile.mkdtemp(dir=self.home))
         os.chdir(self.folder)
         if previous:
             shutil.rmtree(previous, ignore_errors=True)
@@ -100,7 +119,7 @@ def writable(value: Any) -> Any:
     return None if value is None else value.copy()
 
 
-def main(home: str) -> None:
+def serve(home: str) -> None:
     # Backends print and read as they please, so the messages move off the standard streams.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -109,10 +128,7 @@ def main(home: str) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
-    wire = load("onnx_reduce_wire", os.path.join(here, "wire.py"))
-    faults = load("onnx_reduce_faults", os.path.join(here, "faults.py"))
+    wire, faults = load_leaves()
     server = Server(wire, home)
     while (request := wire.receive(requests)) is not None:
         method, arguments = request
@@ -125,4 +141,4 @@ def main(home: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve(sys.argv[1])

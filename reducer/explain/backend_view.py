@@ -1,14 +1,21 @@
 """What the backend makes of the small case, and how to run its own tools on it."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+import onnx
+from google.protobuf.message import DecodeError
 
 from reducer.backends.spec import Spec
 from reducer.backends.worker import Arrays
+from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.types import INFERENCE_ERRORS
 from reducer.oracle.failure import Failure
+from reducer.oracle.model_file import INLINE_MODEL_BYTES, model_file
 from reducer.oracle.observer import Observer
-from reducer.oracle.rig import INLINE_MODEL_BYTES, model_file
 
 MOST_NODES = 60
 _FILE_NAME = re.compile(r"\w[\w.+-]{0,99}", re.ASCII)
@@ -40,7 +47,7 @@ def backend_view(observer: Observer, case: Case, failure: Failure, *, brief: boo
         own = runner.call("command_line", str(path), *data, options)
     own = own if isinstance(own, dict) else {}
     return BackendView(
-        {name: text for name, text in _named_files(dumps).items() if isinstance(text, str)},
+        dict(_texts(_named_files(dumps))),
         [list(map(str, argv)) for argv in own.get("commands", ())],
         {
             name: data
@@ -48,6 +55,23 @@ def backend_view(observer: Observer, case: Case, failure: Failure, *, brief: boo
             if type(data) is bytes
         },
     )
+
+
+def _texts(dumps: dict[str, object]) -> Iterator[tuple[str, str]]:
+    for name, content in dumps.items():
+        if isinstance(content, str):
+            yield name, content
+        elif isinstance(content, bytes) and name.endswith(".onnx"):
+            with contextlib.suppress(DecodeError, *INFERENCE_ERRORS):
+                yield f"{name}.txt", _in_text_syntax(onnx.ModelProto.FromString(content))
+
+
+def _in_text_syntax(model: onnx.ModelProto) -> str:
+    used = {"", *(node.domain for node in walk.all_nodes(model))}
+    opsets = [opset for opset in model.opset_import if opset.domain in used]
+    del model.opset_import[:]  # a runtime may list every domain that it knows
+    model.opset_import.extend(opsets)
+    return onnx.printer.to_text(model)
 
 
 def _named_files(files: object) -> dict[str, object]:

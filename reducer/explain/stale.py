@@ -18,8 +18,8 @@ from reducer.graph.dtypes import is_string
 from reducer.graph.operands import structural_operands
 from reducer.graph.store import Value, arrays_in
 from reducer.oracle.compare import compare, widened
+from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Values
-from reducer.oracle.rig import model_file
 
 MOST_NODES, MOST_BYTES = 16, 1 << 20  # the work grows with the cube of the nodes
 FEWEST_DRAWS, MOST_DRAWS = 4, 12

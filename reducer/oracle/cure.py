@@ -6,8 +6,8 @@ from dataclasses import replace
 from reducer.backends.spec import Spec
 from reducer.graph.case import Case
 from reducer.oracle.identity import Target
+from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
-from reducer.oracle.rig import model_file
 
 FEW_SWITCHES = 8  # so few are also tried singly, in case they clash when all are off
 

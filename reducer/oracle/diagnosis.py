@@ -18,6 +18,7 @@ from reducer.oracle.gate import checker_complaint
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
+from reducer.oracle.probe import begin_locating
 from reducer.oracle.randomness import freeze, random_nodes, seeded
 from reducer.oracle.recorder import plain_onnxruntime
 from reducer.oracle.rounding import Amplifier, edges, find_amplifiers
@@ -57,18 +58,29 @@ class Doctor:
         self._observer, self._setup = observer, observer.setup
         self._only, self._warn = tuple(only_outputs), warn
 
-    def diagnose(self, trials: Iterable[Trial]) -> Diagnosis:
-        """The first trial that fails. Failing that, one that differs by rounding, or agrees."""
+    def diagnose(self, trials: Iterable[Trial], *, to_locate: bool = False) -> Diagnosis:
+        """The first trial that fails. Failing that, one that differs by rounding, or agrees.
+
+        With `to_locate`, the search's first probe is begun beside the first run, in case it fails.
+        """
         refused: list[tuple[Trial, Fault]] = []
         seen: list[Diagnosis] = []
         for trial in trials:
+            if not trial.generated:  # the reference may well refuse those
+                self._observer.begin(trial.case)
             expected = self._observer.rig.expected(trial.case)
             if isinstance(expected, Fault):
                 refused.append((trial, expected))
+                self._observer.rig.abandon()
                 continue
+            self._observer.begin(trial.case)
             if not seen:
                 self._calibrate(trial.case, expected)
+                if to_locate:
+                    begin_locating(self._observer, self._observer.recorder.record(trial.case))
             seen.append(self._examine(trial))
+            if not (seen[-1].target and seen[-1].target.failure.wrong):
+                self._observer.rig.abandon()
             if seen[-1].target and not (trial.generated and self._hazard(seen[-1])):
                 return seen[-1]
         if not seen:
@@ -139,7 +151,7 @@ class Doctor:
     def _try_harder(self, found: Diagnosis) -> Diagnosis:
         if self._observer.rig.traits.asks or self._setup.repeat == 1 or found.all_random:
             return found
-        seen = self._restrict(provoke(self._observer, found.case), found, found.case)
+        seen = self._restrict(provoke(self._observer, found.case), found)
         if seen.failure is None:
             return replace(found, tally=seen.tally)
         return _failing(found, found.case, flaky_target(self._observer, found.case, seen.failure))
@@ -153,7 +165,7 @@ class Doctor:
         if isinstance(rig.run_helper(stand_in, trials[0].case), Fault):
             return None
         setup.reference = stand_in
-        rig.expected.cache_clear()
+        rig.forget_expected()
         found = self.diagnose(trials)
         note = (
             f"As the reference {label(default)} cannot run the model ({refusal}), "
@@ -167,7 +179,7 @@ class Doctor:
         assert setup.reference is not None
         refused = f"the reference {label(setup.reference)} cannot run the model ({refusal})"
         setup.reference = None
-        self._observer.rig.expected.cache_clear()
+        self._observer.rig.forget_expected()
         failure = self._observer.observe(case).failure
         if failure is None or failure.fault is None:
             raise InputError(
@@ -177,7 +189,7 @@ class Doctor:
         self._calibrate(case, None)
         if setup.recorder is not None and setup.recorder != setup.backend:
             setup.reference = setup.recorder
-            self._observer.rig.expected.cache_clear()
+            self._observer.rig.forget_expected()
             note = f"As {refused}, {label(setup.recorder)} stands in for it."
         else:
             _require_plausible(failure, trial, checker_complaint(case), refused)
@@ -185,9 +197,9 @@ class Doctor:
         return Diagnosis("fails", trial, case, Target(failure), notes=(note,))
 
     def _observe(self, found: Diagnosis, case: Case) -> Observation:
-        return self._restrict(self._observer.observe(case), found, case)
+        return self._restrict(self._observer.observe(case), found)
 
-    def _restrict(self, seen: Observation, found: Diagnosis, case: Case) -> Observation:
+    def _restrict(self, seen: Observation, found: Diagnosis) -> Observation:
         """Leave out the outputs that the user did not ask about."""
         if not self._only:
             return seen

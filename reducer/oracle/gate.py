@@ -15,9 +15,9 @@ from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import changing_part, flaky_target
 from reducer.oracle.hazards import nonfinite_tensors, undefined_behaviour
 from reducer.oracle.identity import Target, same_failure
+from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
 from reducer.oracle.repeats import TWICE
-from reducer.oracle.rig import model_file
 
 PLAIN_MARGIN = 50.0  # about 5% of the value: a rewrite may not make a difference fainter than this
 
@@ -71,6 +71,7 @@ def judge(
         failure = changing_part(failure)
     if _too_faint(target.failure, failure, exact=exact):
         return Verdict(Answer.AGREES, "the difference would be too faint to see")
+    _begin_repeats(observer, candidate, replace(target, failure=failure), exact=exact)
     if flaw := _flaw(observer, best, candidate, exact=exact):
         return Verdict(Answer.CANNOT_TELL, flaw)
     return _confirm(observer, candidate, replace(target, failure=failure), exact=exact)
@@ -82,6 +83,16 @@ def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
     if before.margin > 0.99 >= after.margin - 0.01:  # numpy.allclose must go on failing
         return True
     return not exact and after.margin < 0.9 * min(before.margin, PLAIN_MARGIN)
+
+
+def _begin_repeats(observer: Observer, candidate: Case, target: Target, *, exact: bool) -> None:
+    """What `_flaw` and `_confirm` will ask of three processes, all at once."""
+    if observer.setup.overlaps and not target.failure.flaky:
+        observer.begin(candidate, TWICE)
+        if target.cure:
+            observer.begin(candidate, target.plan, target.cure)
+        if observer.rig.native_reference and not exact:
+            observer.rig.begin_reference(candidate, filled=True)
 
 
 def _flaw(observer: Observer, best: Recording, candidate: Case, *, exact: bool) -> str:

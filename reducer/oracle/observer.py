@@ -1,8 +1,9 @@
 """Runs a case on both sides, as often as a plan says, and reports what was seen."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 
 import numpy as np
 
@@ -13,12 +14,15 @@ from reducer.graph.store import Value
 from reducer.graph.types import conforms
 from reducer.oracle.compare import Difference, Tolerance, compare, flattened
 from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
+from reducer.oracle.recent import Recent
 from reducer.oracle.recorder import Recorder
 from reducer.oracle.repeats import ONCE, Plan
-from reducer.oracle.rig import Rig, Setup
+from reducer.oracle.rig import WARM_WORKERS, Rig, Setup
 from reducer.oracle.rounding import Noise, measure_noise
 
 Values = Mapping[str, Value]
+LastRuns = tuple[Outcome | None, Outcome]
+"""The reference's, and the backend's."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,10 @@ class Observer:
         self.setup = setup
         self.rig = Rig(setup)
         self.recorder = Recorder(self.rig)
-        self._first_trial = lru_cache(maxsize=2)(self.rig.trial)
+        self._first_trials: Recent[Outcome] = Recent(2)
+        self._options_without: dict[tuple[str, ...], dict[str, str] | None] = {}
+        self.durations: deque[float] = deque(maxlen=8)
+        """How long the backend was busy with each of the last trials that it finished."""
         self._noise: dict[tuple[str, ...], Noise] = {}
 
     def observe(
@@ -52,11 +59,20 @@ class Observer:
             self.setup.ledger.remember(key, self.look(case, plan, off, filtered=filtered))
         return self.setup.ledger.observations[key]
 
+    def begin(
+        self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
+    ) -> None:
+        """Set the processes to work on what `observe` will need, where runs may overlap."""
+        if observation_key(case, plan, off, filtered) not in self.setup.ledger.observations:
+            self._begin(case, plan, off)
+
     def look(
         self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
     ) -> Observation:
         """As `observe`, but the answer is neither taken from the ledger nor put there."""
+        self._begin(case, plan, off)
         if obstacle := self._obstacle(case):
+            self.rig.abandon()
             return Observation(obstacle=obstacle)
         runs: list[Run] = []
         rounding: set[str] = set()
@@ -83,6 +99,7 @@ class Observer:
             if isinstance(outcome, Fault):
                 yield Run(trial, outcome, {}, {})
                 continue
+            self.durations.append(outcome.compile_seconds + outcome.seconds)
             for values in outcome.runs or [{}]:
                 differences = {
                     name: compare(expected[name], value, tolerances[name])
@@ -99,20 +116,40 @@ class Observer:
 
     def forget_runs(self) -> None:
         """Have the next look at a recent case run it again."""
-        self._first_trial.cache_clear()
-        self.rig.expected.cache_clear()
+        self._first_trials.clear()
+        self.rig.forget_expected()
+
+    def last_runs(self, case: Case) -> LastRuns:
+        """Of a case that was just looked at and ran, for `take_over` in another thread."""
+        return self.rig.expected(case), self._trial(case, ONCE, 0, ())
+
+    def take_over(self, case: Case, runs: LastRuns) -> None:
+        if runs[0]:
+            self.rig.take_as_expected(case, runs[0])
+        self._first_trials.put((case.digest, 1), runs[1])
 
     def options_without(self, off: Sequence[str]) -> dict[str, str] | None:
         backend = self.setup.backend
         if not off or not isinstance(backend, Spec):
             return None
-        options = self.rig.warm(0).call("switch_off", dict(backend.options), list(off))
-        return None if options is None else dict(options)
+        if self._options_without.get(key := tuple(off)) is None:
+            options = self.rig.warm(0).call("switch_off", dict(backend.options), list(off))
+            self._options_without[key] = None if options is None else dict(options)
+        return self._options_without[key]
+
+    def _begin(self, case: Case, plan: Plan, off: Sequence[str]) -> None:
+        if self.setup.overlaps and plan == Plan(min(plan.trials, WARM_WORKERS)):
+            for trial in range(plan.trials):
+                if trial or off or (case.digest, 1) not in self._first_trials:
+                    self.rig.begin_trial(case, trial, self.options_without(off))
+            self.rig.begin_reference(case)
 
     def _trial(self, case: Case, plan: Plan, trial: int, off: Sequence[str]) -> Outcome:
         fresh = plan.processes == "fresh"
         if not (trial or fresh or off):
-            return self._first_trial(case, 0, plan.runs)  # a second look starts from the first
+            # A second look starts from the first.
+            first = partial(self.rig.trial, case, 0, plan.runs)
+            return self._first_trials.get((case.digest, plan.runs), first)
         options = self.options_without(off)
         return self.rig.trial(case, trial, plan.runs, fresh=fresh, options=options)
 

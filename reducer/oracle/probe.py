@@ -2,18 +2,24 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import filterfalse, takewhile
 
+from reducer.backends.runner import Outputs
+from reducer.graph.case import Case
 from reducer.graph.cut import expose
+from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.oracle.compare import Difference
-from reducer.oracle.failure import WrongOutput
+from reducer.oracle.failure import Observation, WrongOutput
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
 
 STRIDE = 19  # most fused patterns fit between two tensors this far apart
 MOST_EXPOSED = 400
 SMALL = 40  # up to this many nodes, exposing everything is tried first
+BLIND = frozenset({"Shape", "Size"})  # right whatever values they are given
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,9 @@ class Location:
     """The first wrong tensor among those looked at."""
     node: str
     region: tuple[str, ...]
-    """That node, then by distance those behind it that no right tensor vouches for."""
+    """That node, then by distance those behind it that feed no right tensor: the likely ones."""
+    suspects: tuple[str, ...]
+    """All that lead to it by some way past the right tensors: the possible ones."""
 
 
 @dataclass(frozen=True)
@@ -36,22 +44,38 @@ class Sighting:
     fault: str = ""
 
 
+def probe(observer: Observer, recording: Recording, target: Target, part: Case) -> Observation:
+    """A look at a case whose tensors hold the recorded values. Rounding is not asked about."""
+    setup, noisy = observer.setup, target.failure.noisy
+    recorded = not recording.made_up and all(map(recording.has, part.output_names))
+    # For a noisy failure the observation is the gate's too, so the reference must really run.
+    if recorded and setup.recorder == setup.reference and not noisy:
+        values = {name: recording.value(name) for name in part.output_names}
+        observer.rig.take_as_expected(part, Outputs([values]))
+    return observer.observe(part, target.plan, filtered=noisy)
+
+
 def locate(observer: Observer, recording: Recording, target: Target) -> Location | None:
     """A cheap search for where the wrong values begin; None if every look hid them."""
-    tensors = _behind(recording, target)
-    stride = max(STRIDE, len(tensors) // MOST_EXPOSED)
-    samples = [tensors] if len(tensors) <= SMALL else []
-    samples += [tensors[stride - 1 :: stride], tensors[stride // 2 :: stride]]
-    for sample in samples:
-        if sample and (location := _look(observer, recording, target, sample)):
+    for sample in _samples(recording, target.failure.outputs):
+        if location := _look(observer, recording, target, sample):
             return location
     return None
+
+
+def begin_locating(observer: Observer, recording: Recording) -> None:
+    """With one output, the first look is known before the model is known to fail."""
+    case, setup = recording.case, observer.setup
+    resumed = setup.ledger.resumed_checks
+    if setup.overlaps and len(case.output_names) == 1 and case.nodes > SMALL and not resumed:
+        for sample in _samples(recording, case.output_names)[:1]:
+            observer.rig.begin_trial(expose(recording, sample), elsewhere=True)
 
 
 def first_wrong(observer: Observer, recording: Recording, target: Target) -> Location | None:
     """The first wrong tensor that can be looked at without hiding the failure."""
     flow = recording.flow
-    location = _look(observer, recording, target, _behind(recording, target))
+    location = _look(observer, recording, target, _behind(recording, target.failure.outputs))
     if location:
         return location
     location = locate(observer, recording, target) or _look(observer, recording, target, [])
@@ -82,22 +106,41 @@ def sight(observer: Observer, recording: Recording, target: Target, tensor: str)
     )
 
 
-def _behind(recording: Recording, target: Target) -> list[str]:
+@lru_cache(maxsize=1)
+def _samples(recording: Recording, outputs: tuple[str, ...]) -> list[list[str]]:
+    tensors = _behind(recording, outputs)
+    samples = [tensors] if len(tensors) <= SMALL else []
+    tensors = _carrying_values(recording, tensors) or tensors
+    stride = max(STRIDE, len(tensors) // MOST_EXPOSED)
+    samples += [tensors[stride - 1 :: stride], tensors[stride // 2 :: stride]]
+    return list(filter(None, samples))
+
+
+def _behind(recording: Recording, outputs: Iterable[str]) -> list[str]:
     """The tensors that the wrong outputs are computed from. Constants are only folded away."""
     flow = recording.flow
     return [
         name
-        for node in flow.in_order(flow.cone(target.failure.outputs))
+        for node in flow.in_order(flow.cone(outputs))
         for name in flow.writes[node]
         if name in flow.consumers and name not in recording.constants
     ]
+
+
+def _carrying_values(recording: Recording, tensors: list[str]) -> list[str]:
+    """Less those that are computed from shapes alone, which say nothing of the values before."""
+    flow, blind = recording.flow, set(recording.constants)
+    for name, node in flow.nodes.items():
+        if node.op_type in BLIND or blind.issuperset(flow.reads[name]):
+            blind.update(flow.writes[name])
+    return [name for name in tensors if name not in blind]
 
 
 def _look(
     observer: Observer, recording: Recording, target: Target, tensors: Iterable[str]
 ) -> Location | None:
     flow, case = recording.flow, expose(recording, tensors)
-    seen = observer.observe(case, target.plan, filtered=target.failure.noisy)
+    seen = probe(observer, recording, target, case)
     wrong = {each.name: each for each in seen.failure.wrong} if seen.failure else {}
     still_wrong = [
         name for name in target.failure.outputs if name in wrong and name in flow.producer
@@ -108,7 +151,19 @@ def _look(
     # A wrong tensor behind a right one is harmless here, or another bug.
     tainted = flow.in_order(flow.cone(still_wrong, stop_at=right.__contains__))
     node, tensor = next((n, t) for n in tainted for t in flow.writes[n] if t in wrong)
-    unvouched = flow.cone([tensor], stop_at=right.__contains__)
-    layers = flow.by_distance([node], upstream=True)
-    region = [name for layer in layers for name in layer if name in unvouched]
-    return Location(wrong[tensor], node, tuple(region or [node]))
+    suspects = flow.cone([tensor], stop_at=right.__contains__)
+    likely = suspects - _vouched_for(flow, right, before=node)
+    layers = takewhile(likely.intersection, flow.generations([node]))
+    region = [name for layer in layers for name in layer if name in likely]
+    return Location(wrong[tensor], node, tuple(region), tuple(flow.in_order(suspects)))
+
+
+def _vouched_for(flow: Dataflow, right: set[str], before: str) -> set[str]:
+    """Skip connections lead past any sample, so a right tensor speaks for all that is behind it."""
+
+    def is_blind(tensor: str) -> bool:
+        return tensor not in flow.producer or flow.nodes[flow.producer[tensor]].op_type in BLIND
+
+    telling = filterfalse(is_blind, right)
+    earlier = (t for t in telling if flow.position[flow.producer[t]] < flow.position[before])
+    return flow.cone(earlier, stop_at=is_blind)

@@ -2,11 +2,9 @@
 
 import contextlib
 import itertools
-import os
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 from reducer.backends.backend import Backend, start
@@ -14,15 +12,15 @@ from reducer.backends.pool import WorkerPool
 from reducer.backends.process import Host
 from reducer.backends.runner import Job, Outcome, Outputs, Runner, Traits
 from reducer.backends.spec import Spec
-from reducer.backends.worker import heap_fill
+from reducer.backends.worker import Worker
 from reducer.graph.case import Case
-from reducer.graph.save import whole_model
+from reducer.oracle.ahead import Ahead
 from reducer.oracle.ledger import Ledger
 from reducer.oracle.limits import Limits
+from reducer.oracle.model_file import model_file
+from reducer.oracle.recent import Recent
 from reducer.oracle.tolerance import Tolerances
 
-INLINE_MODEL_BYTES = 1024 * 1024
-"""Up to here a candidate holds its weights, as the written result will; then it refers to them."""
 WARM_WORKERS = 3
 FILL_BYTES = (165, 190, 60, 77, 201, 33, 131, 250)  # as floats: huge, ordinary, tiny, negative
 
@@ -40,24 +38,12 @@ class Setup:
     accept_rounding: bool = False
     pool: WorkerPool | None = None
     """Lends the warm workers. Fresh ones are always started anew."""
+    overlaps: bool = False
+    """Runs may be begun side by side. That changes no verdict, though some are made in vain."""
     ledger: Ledger = field(default_factory=Ledger)
     limits: Limits = field(default_factory=Limits)
     recorder: Backend | None = None
     checker_accepts: bool = True
-
-
-@contextlib.contextmanager
-def model_file(case: Case) -> Iterator[Path]:
-    """The case's model, written into the store, where its references to weights resolve."""
-    model = whole_model(case) if case.stored_bytes <= INLINE_MODEL_BYTES else case.model
-    descriptor, name = tempfile.mkstemp(".onnx", "model-", case.store.folder)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(model.SerializeToString())
-        yield Path(name)
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(name)
 
 
 class Rig:
@@ -69,7 +55,8 @@ class Rig:
         self._helpers: dict[str, Runner] = {}
         self._fresh: list[Runner] = []
         self._fills = itertools.cycle(FILL_BYTES[WARM_WORKERS - 1 :] + FILL_BYTES)
-        self.expected = lru_cache(maxsize=4)(self._expected)
+        self._expected: Recent[Outcome] = Recent(4)
+        self._ahead = Ahead()
 
     @property
     def traits(self) -> Traits:
@@ -78,7 +65,7 @@ class Rig:
     def warm(self, turn: int) -> Runner:
         slot = turn % WARM_WORKERS if isinstance(self.setup.backend, Spec) else 0
         if slot not in self._warm:
-            fill = heap_fill(FILL_BYTES[slot - 1]) if slot else None
+            fill = FILL_BYTES[slot - 1] if slot else 0
             self._warm[slot] = self._lasting(self.setup.backend, fill)
         return self._warm[slot]
 
@@ -86,9 +73,7 @@ class Rig:
         """A runner for something that is not under test: the reference, or a recorder."""
         key = repr((backend, filled))
         if key not in self._helpers:
-            self._helpers[key] = self._lasting(
-                backend, heap_fill(FILL_BYTES[0]) if filled else None
-            )
+            self._helpers[key] = self._lasting(backend, FILL_BYTES[0] if filled else 0)
         return self._helpers[key]
 
     def trial(
@@ -101,23 +86,63 @@ class Rig:
         options: Mapping[str, str] | None = None,
     ) -> Outcome:
         """Give a case to the backend under test. This is what counts as a check."""
-        compiles, limits = self.traits.compiles_in_run, self.setup.limits
+        if not fresh and (key := _trial_key(case, turn, runs, options)) in self._ahead:
+            return self._ahead.collect(key, *self._trial_limits(case))
         self.setup.ledger.charge(case.nodes)
         with model_file(case) as path, self._runner(turn, fresh) as runner:
-            time = limits.compile(case), limits.run(case, compiles=compiles)
-            job = Job(path, case.feeds(), case.output_names, *time, options=options)
+            job = self._trial_job(case, runs, options, path)
             if self.traits.asks and isinstance(expected := self.expected(case), Outputs):
                 job = replace(job, expected=expected.runs[0])
-            return runner.run(job if compiles else replace(job, runs=runs))
+            return runner.run(job)
 
     def run_helper(
         self, backend: Backend, case: Case, runs: int = 1, *, filled: bool = False
     ) -> Outcome:
-        runner, limits = self.helper(backend, filled=filled), self.setup.limits
-        compiles = runner.traits.compiles_in_run
-        time = limits.reference_compile(case), limits.reference_run(case, compiles=compiles)
+        runner = self.helper(backend, filled=filled)
+        if (key := (case, id(runner), runs)) in self._ahead:
+            return self._ahead.collect(key, *self._helper_limits(runner, case))
         with model_file(case) as path:
-            return runner.run(Job(path, case.feeds(), case.output_names, *time, runs))
+            return runner.run(self._helper_job(runner, case, runs, path))
+
+    def begin_trial(
+        self,
+        case: Case,
+        turn: int = 0,
+        options: Mapping[str, str] | None = None,
+        *,
+        elsewhere: bool = False,
+    ) -> None:
+        """Start what `trial` will be asked. `elsewhere` leaves the turn's own worker free."""
+        key = _trial_key(case, turn, 1, options)
+        if self._may_begin(key) and isinstance(worker := self.warm(turn + elsewhere), Worker):
+            self.setup.ledger.charge(case.nodes)
+            self._ahead.begin(key, worker, case, partial(self._trial_job, case, 1, options))
+
+    def begin_reference(self, case: Case, *, filled: bool = False) -> None:
+        reference = self.setup.reference
+        if reference is None or (case in self._expected and not filled):
+            return
+        worker = self.helper(reference, filled=filled)
+        if self._may_begin(key := (case, id(worker), 1)) and isinstance(worker, Worker):
+            self._ahead.begin(key, worker, case, partial(self._helper_job, worker, case, 1))
+
+    def abandon(self) -> None:
+        """Whatever was begun and not asked for, will not be."""
+        self._ahead.abandon()
+
+    def expected(self, case: Case) -> Outcome | None:
+        """The reference's answer; None if there is no reference."""
+        reference = self.setup.reference
+        if reference is None:
+            return None
+        return self._expected.get(case, partial(self.run_helper, reference, case))
+
+    def take_as_expected(self, case: Case, outcome: Outcome) -> None:
+        """For this very object, and not for another case with the same content."""
+        self._expected.put(case, outcome)
+
+    def forget_expected(self) -> None:
+        self._expected.clear()
 
     def warm_up(self) -> None:
         """Start the workers that confirm a success, so that they are ready for the first."""
@@ -140,15 +165,30 @@ class Rig:
         for runner in (*self._warm.values(), *self._helpers.values(), *self._fresh):
             runner.close()
 
-    def _lasting(self, backend: Backend, env: Mapping[str, str] | None = None) -> Runner:
+    def _lasting(self, backend: Backend, fill: int) -> Runner:
         if self.setup.pool and isinstance(backend, Spec):
-            return self.setup.pool.lend(backend, env)
-        return start(backend, self.setup.host, env)
+            return self.setup.pool.lend(backend, fill)
+        return start(backend, self.setup.host, fill)
 
-    def _expected(self, case: Case) -> Outcome | None:
-        """The reference's answer; None if there is no reference."""
-        reference = self.setup.reference
-        return None if reference is None else self.run_helper(reference, case)
+    def _may_begin(self, key: Hashable) -> bool:
+        return self.setup.overlaps and key not in self._ahead
+
+    def _trial_limits(self, case: Case) -> tuple[float, float]:
+        limits = self.setup.limits
+        return limits.compile(case), limits.run(case, compiles=self.traits.compiles_in_run)
+
+    def _trial_job(
+        self, case: Case, runs: int, options: Mapping[str, str] | None, path: Path
+    ) -> Job:
+        runs = 1 if self.traits.compiles_in_run else runs
+        return Job(path, case.feeds(), case.output_names, *self._trial_limits(case), runs, options)
+
+    def _helper_limits(self, runner: Runner, case: Case) -> tuple[float, float]:
+        limits, compiles = self.setup.limits, runner.traits.compiles_in_run
+        return limits.reference_compile(case), limits.reference_run(case, compiles=compiles)
+
+    def _helper_job(self, runner: Runner, case: Case, runs: int, path: Path) -> Job:
+        return Job(path, case.feeds(), case.output_names, *self._helper_limits(runner, case), runs)
 
     @contextlib.contextmanager
     def _runner(self, turn: int, fresh: bool) -> Iterator[Runner]:
@@ -156,9 +196,13 @@ class Rig:
             yield self.warm(turn)
             return
         while len(self._fresh) < 2:  # the next one starts while this one works
-            fill = heap_fill(next(self._fills))
-            self._fresh.append(start(self.setup.backend, self.setup.host, fill))
+            fill = next(self._fills)
+            self._fresh.append(start(self.setup.backend, self.setup.host, fill, fresh=True))
         try:
             yield self._fresh[0]
         finally:
             self._fresh.pop(0).close()
+
+
+def _trial_key(case: Case, turn: int, runs: int, options: Mapping[str, str] | None) -> Hashable:
+    return case.digest, turn, runs, repr(options)

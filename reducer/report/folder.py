@@ -1,6 +1,7 @@
 """The output folder: claimed by one run, changed all at once, and never at others' expense."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -50,9 +51,9 @@ def files_in(folder: Path) -> list[str]:
     """The files under reserved names, as relative paths."""
     found = []
     for name in RESERVED:
-        top = folder / name
-        inside = sorted(top.rglob("*")) if top.is_dir() and not top.is_symlink() else [top]
-        found += [path for path in inside if path.is_symlink() or path.is_file()]
+        if os.path.lexists(top := folder / name):
+            inside = sorted(top.rglob("*")) if top.is_dir() and not top.is_symlink() else [top]
+            found += [path for path in inside if path.is_symlink() or path.is_file()]
     return [path.relative_to(folder).as_posix() for path in found]
 
 
@@ -90,6 +91,9 @@ class ResultFolder:
             self._lock = FileLock(self.private / "lock", thread_local=False)
             self._lock.acquire(timeout=0)
         self._finish_commit()
+        for abandoned in self.private.glob("next*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        self._stages = itertools.count()
         self.earlier = stored_result(path)
 
     def require_no_foreign_files(self) -> None:
@@ -110,8 +114,7 @@ class ResultFolder:
     @contextlib.contextmanager
     def staging(self) -> Iterator[Path]:
         """An empty folder to build the next result in. It is discarded unless committed."""
-        stage = self.private / "next"
-        shutil.rmtree(stage, ignore_errors=True)
+        stage = self.private / f"next-{next(self._stages)}"
         stage.mkdir()
         try:
             yield stage

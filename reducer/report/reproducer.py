@@ -14,9 +14,9 @@ from onnx import ValueInfoProto
 from reducer.backends import faults
 from reducer.backends.backend import label
 from reducer.backends.check_command import CheckCommand
+from reducer.backends.environment import TELEMETRY_OFF
 from reducer.backends.runner import Traits
 from reducer.backends.spec import BINARY_VARIABLES, Spec
-from reducer.backends.worker import TELEMETRY_OFF
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.clutter import messages_in

@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from reducer.explain.opinion import start_evaluator
-from reducer.graph.case import Case
 from reducer.oracle.diagnosis import Diagnosis
-from reducer.oracle.failure import Failure, Tally
+from reducer.oracle.failure import Tally
 from reducer.oracle.flakiness import measure
+from reducer.oracle.observer import Values
 from reducer.oracle.repeats import CONFIDENCE, RUNS_PER_TRIAL, Plan, cautious_rate, trials_needed
 from reducer.report.folder import ResultFolder
 from reducer.report.privacy import Privacy
 from reducer.report.record import Record, shareable, write_record
 from reducer.report.reproducer import Reproducer, with_private_notes_scrubbed, write_reproducer
 from reducer.run.anonymous import Disguise, disguise
+from reducer.run.pacing import Pacer
 from reducer.run.records import Ending, Registrar
 from reducer.run.result import Result
 from reducer.run.resume import Fingerprint
@@ -22,6 +23,8 @@ from reducer.run.session import Session
 from reducer.run.verification import Verification
 from reducer.search.events import Note, Phase
 from reducer.search.state import State
+
+CHECKPOINT_SECONDS = 0.5  # writing one takes longer than a quick backend takes for its next gain
 
 
 @dataclass
@@ -33,6 +36,8 @@ class Publisher:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.pacer = Pacer(CHECKPOINT_SECONDS)
+        """For checkpoints. One that is still waiting never replaces a final result."""
         self._registrar = Registrar(self.session, self.diagnosis, self.fingerprint, self.notes)
         if self.diagnosis.target:
             start_evaluator(self.session.observer)
@@ -40,13 +45,14 @@ class Publisher:
     def nothing_to_reduce(self, status: str, **details: Any) -> Result:
         record = self._registrar.about(status, self.diagnosis.trial.case, Ending())
         record |= {"kind": None, "original_kind": None, "complete": True, **details}
+        self.pacer.cancel()
         with self.folder.staging() as stage:
             return self._commit(stage, shareable(record, self._registrar.privacy))
 
-    def checkpoint(self, state: State, ending: Ending) -> Result:
+    def checkpoint(self, state: State, ending: Ending, expected: Values) -> Result:
         """The best case so far, as the search confirmed it. It asks nothing of the backend."""
         plan, privacy = replace(state.target.plan, processes="fresh"), self._registrar.privacy
-        reproducer = self._reproducer(state.case, state.target.failure, plan)
+        reproducer = Reproducer(state.case, state.target.failure, plan, expected)
         with self.folder.staging() as stage:
             self._write_reproducer(stage, reproducer, privacy)
             record = self._registrar.reduced(state, reproducer, ending, {})
@@ -72,7 +78,7 @@ class Publisher:
         case, failure = state.case, state.target.failure
         privacy = registrar.privacy_for(case) if disguised else registrar.privacy
         plan, tally = self._fresh_plan(state)
-        reproducer = self._reproducer(case, failure, plan)
+        reproducer = Reproducer(case, failure, plan, observer.expected(case))
         known = counts | {"verified": True, "complete": ending.stopped is None}
         if tally:
             known["flaky"] = asdict(tally) | {"repeats": plan.trials, "confidence": CONFIDENCE}
@@ -89,6 +95,7 @@ class Publisher:
                     return objection
             finally:
                 verification.cancel()
+            self.pacer.cancel()
             self.folder.commit(stage)
         for text in finisher.warnings:
             session.listener(Note(text, warning=True))
@@ -101,9 +108,6 @@ class Publisher:
         tally = measure(self.session.observer, state.case, fresh=True).tally
         trials = trials_needed(cautious_rate(tally.failing_trials, tally.trials))
         return Plan(self.session.setup.repeat or trials, RUNS_PER_TRIAL, "fresh"), tally
-
-    def _reproducer(self, case: Case, failure: Failure, plan: Plan) -> Reproducer:
-        return Reproducer(case, failure, plan, self.session.observer.expected(case))
 
     def _write_reproducer(self, stage: Path, reproducer: Reproducer, privacy: Privacy) -> None:
         traits = self.session.observer.rig.traits

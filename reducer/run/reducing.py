@@ -37,7 +37,7 @@ def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = Non
             return finished
         journal.begin(identity, session.setup.ledger, resume=settings.resume)
         with _discarded_on_refusal(journal):
-            diagnosis = session.diagnose()
+            diagnosis = session.diagnose(to_reduce=True)
             publisher = _publisher(session, folder, diagnosis, identity)
             if diagnosis.target is None:
                 journal.discard()
@@ -63,7 +63,7 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
         # A resumed run goes the same way again, but with every verdict already known.
         checks.begin(identity, session.setup.ledger, resume=settings.resume)
         with _discarded_on_refusal(checks):
-            diagnosis = session.diagnose()
+            diagnosis = session.diagnose(to_reduce=True)
         if diagnosis.target is None:
             checks.discard()
             return [_nothing_to_reduce(_publisher(session, top, diagnosis, identity))]

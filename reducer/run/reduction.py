@@ -4,20 +4,20 @@ import contextlib
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
-from reducer.backends.spec import Spec, suggestion
+from reducer.backends.spec import suggestion
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.oracle.flakiness import flaky_target, measure
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.limits import HANG_SEARCH_SHARE
-from reducer.run.capacity import jobs_that_fit
+from reducer.oracle.observer import Values
 from reducer.run.publishing import Publisher
 from reducer.run.records import Ending
 from reducer.run.result import Result
 from reducer.run.resume import Journal
-from reducer.run.session import Session
 from reducer.search.driver import Driver
 from reducer.search.events import Confirmed, Event, Note, Phase, Tried
 from reducer.search.lookahead import Lookahead
@@ -26,7 +26,7 @@ from reducer.search.state import State
 
 QUICK_CHECKPOINT_BYTES = 8 * 1024 * 1024
 EARLIER_STATES_TRIED = 3
-MOST_JOBS = 8
+RUNNING = "it is still running"
 
 Steer = Callable[["Reduction"], None]
 """Drives a reduction in place of `Reduction.search`, as step mode does."""
@@ -57,22 +57,26 @@ class Reduction:
         else:
             pinned = matching_nodes(diagnosis.case, settings.keep)
             state = State(diagnosis.case, diagnosis.target, frozenset(pinned))
-        jobs = _jobs(self.session, state.case)
+        jobs = self.session.jobs
+        observer.setup.overlaps &= state.target.failure.symptom != "hang"
         self._lookahead = Lookahead(observer.setup, jobs - 1) if jobs > 1 else None
         passes = choose_passes(observer.rig.traits, settings.passes, settings.skip)
         self.driver = Driver(observer, state, passes, self._hear, self._lookahead)
         self._stopped: str | None = "the user stopped it"
         self._published: Case | None = None
-        self._published_as = ""
+        self._published_as: str | None = None
+        self._expected = lru_cache(maxsize=1)(observer.expected)
+        self._steered = False
 
     def run(self, steer: Steer | None = None) -> Result:
         """Whatever ends it, the folder is left with the best case so far."""
         session, state = self.session, self.driver.state
+        self._steered = steer is not None
         try:
             session.listener(Confirmed(state.case, state.target.failure))
             session.observer.rig.warm_up()
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
-                self.save()
+                self._save_soon()
             session.listener(Phase("reduce"))
             with self._searching():
                 (steer or Reduction.search)(self)
@@ -84,6 +88,7 @@ class Reduction:
                     self.save(stop)
             raise
         finally:
+            self.publisher.pacer.cancel()
             if self._lookahead:
                 self._lookahead.close()
 
@@ -92,16 +97,33 @@ class Reduction:
         self.driver.run()
         self._stopped = None
 
-    def save(self, stopped: str = "it is still running", *, at_any_size: bool = False) -> None:
+    def save(self, stopped: str = RUNNING, *, at_any_size: bool = False) -> None:
         """Keep the state for --resume, and put the best case in the folder."""
+        self.publisher.pacer.cancel()
+        self._checkpoint(stopped, at_any_size)()
+
+    def _save_soon(self) -> None:
+        """A large case is written here and now, where Ctrl-C can interrupt that."""
+        if self._steered or self.driver.state.case.bytes > QUICK_CHECKPOINT_BYTES:
+            self.save()
+        else:
+            self.publisher.pacer.soon(self._checkpoint(RUNNING))
+
+    def _checkpoint(self, stopped: str, at_any_size: bool = False) -> Callable[[], None]:
+        """Asks the driver and the reference now. What it returns only writes files."""
         state = self.driver.state
+        expected = self._expected(state.case)
+        return partial(self._write, state, self._ending(stopped), expected, at_any_size)
+
+    def _write(self, state: State, ending: Ending, expected: Values, at_any_size: bool) -> None:
+        stopped = ending.stopped
         self._journal.save(state, self._original)
         # Gigabytes are written out again only once they have halved.
         last = self._published or self._original
         due = at_any_size or state.case.bytes <= max(SINGLE_FILE_BYTES, last.bytes // 2)
         outdated = stopped != self._published_as and state.case.bytes <= QUICK_CHECKPOINT_BYTES
         if outdated or (due and state.case is not self._published):
-            self.publisher.checkpoint(state, self._ending(stopped))
+            self.publisher.checkpoint(state, ending, expected)
             self._published, self._published_as = state.case, stopped
 
     def bookmark(self) -> Bookmark:
@@ -116,9 +138,8 @@ class Reduction:
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Tried) and event.adopted:
-            self.save()
-        elif self._published is None:  # keep them cached, so that a stop waits for no reference
-            self.session.observer.expected(self.driver.state.case)
+            self._save_soon()
+        self._expected(self.driver.state.case)  # at hand, so that a stop waits for no reference
         self.session.listener(event)
 
     @contextlib.contextmanager
@@ -139,16 +160,16 @@ class Reduction:
 
     def _finish(self) -> Result:
         driver, observer = self.driver, self.session.observer
-        outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
+        outcome = self._final(self._stopped)
         failure = driver.state.target.failure
         if isinstance(outcome, str) and not failure.flaky and self._shows_at_times():
             driver.retarget(flaky_target(observer, driver.state.case, failure))
             if self._stopped is None:
                 with self._searching():
                     self.search()
-            outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
+            outcome = self._final(self._stopped)
         elif isinstance(outcome, str) and failure.flaky:  # its repeats miss one time in a hundred
-            outcome = self.publisher.final(driver.state, self._ending(self._stopped, final=True))
+            outcome = self._final(self._stopped)
         objection = outcome
         history = driver.history
         for state in (history[at] for at in _fallbacks(len(history))):
@@ -156,9 +177,7 @@ class Reduction:
                 break
             self.session.warn(f"A smaller case did not hold up in a fresh process: {outcome}")
             driver.state = state
-            outcome = self.publisher.final(
-                state, self._ending("no smaller case held up", final=True)
-            )
+            outcome = self._final("no smaller case held up")
         if isinstance(outcome, str):
             self.publisher.notes.append(
                 f"The model failed ({failure}), but no case showed it again from its files, so "
@@ -170,6 +189,9 @@ class Reduction:
         else:
             self._journal.save(driver.state, self._original)
         return outcome
+
+    def _final(self, stopped: str | None) -> Result | str:
+        return self.publisher.final(self.driver.state, self._ending(stopped, final=True))
 
     def _shows_at_times(self) -> bool:
         state = self.driver.state
@@ -208,12 +230,3 @@ def _fallbacks(count: int) -> list[int]:
     """A few of the earlier states, ever further back, and at last the first."""
     recent = {max(count - 2**n, 0) for n in range(EARLIER_STATES_TRIED)}
     return sorted({*recent, 0}, reverse=True)[:count]
-
-
-def _jobs(session: Session, case: Case) -> int:
-    """Checks made ahead would count against a limit, and a check command has one file name."""
-    settings = session.settings
-    if settings.max_checks or not isinstance(session.setup.backend, Spec):
-        return 1
-    lane_bytes = 2**30 + 6 * case.bytes  # two workers, each with a few copies of the weights
-    return settings.jobs or min(jobs_that_fit(lane_bytes), MOST_JOBS)

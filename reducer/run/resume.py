@@ -102,9 +102,9 @@ class Journal:
             write_atomically(self._header, json.dumps(header).encode())
 
         def append(key: str, observation: Observation | None) -> None:
-            line = [key, ledger.checks, ledger.nodes_checked, observation and asdict(observation)]
-            with self._checks.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(line) + "\n")
+            line = [key, ledger.checks, ledger.nodes_checked, observation]
+            with open(self._checks, "ab") as file:
+                file.write(json.dumps(line, default=vars).encode() + b"\n")
 
         ledger.on_remember = append
 

@@ -13,7 +13,6 @@ import onnx
 from reducer.backends.backend import Backend, Person
 from reducer.backends.check_command import CheckCommand
 from reducer.backends.process import Host
-from reducer.backends.scratch import Scratch
 from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec, suggestion
 from reducer.errors import InputError
 from reducer.files.inputs import InputSet, input_sets
@@ -22,14 +21,19 @@ from reducer.graph.case import Case
 from reducer.graph.store import Store, tensors_in
 from reducer.oracle.diagnosis import Diagnosis, Doctor, Trial
 from reducer.oracle.limits import Limits
+from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
 from reducer.oracle.recorder import plain_onnxruntime
-from reducer.oracle.rig import Setup, model_file
+from reducer.oracle.rig import Setup
 from reducer.oracle.sanity import require_discerning_check, require_working_adapter
 from reducer.oracle.tolerance import Tolerances
+from reducer.run.capacity import jobs_that_fit
+from reducer.run.head_start import head_start
 from reducer.run.inherited import inherit
 from reducer.run.settings import BackendChoice, Settings
 from reducer.search.events import BackendOutput, Listener, Note, Phase
+
+MOST_JOBS = 8
 
 
 @dataclass
@@ -51,14 +55,24 @@ class Session:
             self.listener(Note(text, warning=True))
 
     @cached_property
+    def jobs(self) -> int:
+        """Checks made ahead would count against a limit, and a check command has one file name."""
+        if self.settings.max_checks or not isinstance(self.setup.backend, Spec):
+            return 1
+        lane_bytes = 2**30 + 6 * self.first_trial.case.bytes  # two workers, with a few copies each
+        return self.settings.jobs or min(jobs_that_fit(lane_bytes), MOST_JOBS)
+
+    @cached_property
     def first_trial(self) -> Trial:
         return next(self._trials)
 
-    def diagnose(self) -> Diagnosis:
+    def diagnose(self, *, to_reduce: bool = False) -> Diagnosis:
         self.listener(Phase("confirm"))
+        # A run that shares the machine must not be taken for a hang by the user's own, close limit.
+        self.setup.overlaps = self.jobs > 1 and not self.settings.timeout
         trials = chain([self.first_trial], self._trials)
         self._warn_of_caveats(self.first_trial.case)
-        found = self.doctor.diagnose(trials)
+        found = self.doctor.diagnose(trials, to_locate=to_reduce)
         for note in (*found.trial.notes, *found.notes):
             self.listener(Note(note))
         backend = self.setup.backend
@@ -121,9 +135,11 @@ class Session:
 def open_session(settings: Settings, listener: Listener) -> Iterator[Session]:
     """On the way out, every process is ended and every temporary file removed."""
     with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(contextlib.closing(Scratch()))
+        settings = stack.enter_context(head_start(settings))
+        assert settings.templates is not None
+        scratch = settings.templates.scratch
         limit = settings.memory_limit and settings.memory_limit * 2**20
-        host = Host(scratch, limit, lambda text: listener(BackendOutput(text)))
+        host = Host(scratch, limit, lambda text: listener(BackendOutput(text)), settings.templates)
         store = Store(scratch.folder / "store")
         listener(Phase("load"))
         path = _model_path(settings, scratch.folder)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from reducer.backends.pool import WorkerPool
+    from reducer.backends.templates import Templates
 
 PathLike: TypeAlias = str | os.PathLike[str]
 BackendChoice: TypeAlias = PathLike | Callable[["ModelProto", dict[str, Any]], Any]
@@ -60,6 +61,8 @@ class Settings:
     jobs: int | None = None
     pool: "WorkerPool | None" = None
     """For triage: workers that stay warm from one model to the next."""
+    templates: "Templates | None" = None
+    """Set by `head_start`."""
 
     def __post_init__(self) -> None:
         for name in ("rtol", "atol", "seed"):

@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
+from reducer.backends.environment import backend_environment
 from reducer.backends.process import Child, Overrun
 from reducer.backends.spec import Spec
-from reducer.backends.worker import backend_environment
 from reducer.files.inputs import read_data_set
 from reducer.files.source import open_source
 from reducer.graph import walk

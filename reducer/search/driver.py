@@ -1,13 +1,14 @@
 """The one search loop. Step mode, resuming and parallel runs are all ways of calling it."""
 
-import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
+from reducer.oracle.closing_in import close_in
 from reducer.oracle.cure import find_cure
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_target
@@ -15,6 +16,7 @@ from reducer.oracle.gate import Answer, Verdict, judge
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
 from reducer.oracle.probe import locate
+from reducer.oracle.recent import Recent
 from reducer.oracle.repeats import ONCE, THRICE
 from reducer.search.events import Listener, Note, Phase, Tried
 from reducer.search.lookahead import Lookahead
@@ -23,6 +25,7 @@ from reducer.search.passes.vetting import still_ends
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene
 from reducer.search.state import State, Step
 
+BUILT_AHEAD = 64
 _BY_NAME = {each.name: each for each in PASSES}
 
 
@@ -54,6 +57,7 @@ class Driver:
         self._scene: Scene | None = None
         self._refused: set[tuple[str, bool]] = set()
         self._next: tuple[State, Attempt] | None = None
+        self._built: Recent[tuple[Proposal, Case | None] | None] = Recent(BUILT_AHEAD)
 
     @property
     def scene(self) -> Scene:
@@ -67,6 +71,7 @@ class Driver:
                 order_sensitive=traits.order_sensitive,
             )
             self._refused.clear()
+            self._built.clear()
         known: dict[str, Any] = {
             "wrong_outputs": state.target.failure.outputs,
             "focus": state.focus or (),
@@ -95,8 +100,7 @@ class Driver:
                     self._next = state, attempt
                     return attempt
             state = state.after_sweep(self.passes)
-            rewriting = state.pass_name is None or _BY_NAME[state.pass_name].stage > Stage.NODES
-            if rewriting and not state.target.settled:
+            if _must_settle(state):
                 self.state = self._settled(state)
                 continue
             self.state = state
@@ -107,12 +111,10 @@ class Driver:
         attempt = self.peek()
         if attempt is None:
             return None
-        proposal, started = attempt.proposal, time.monotonic()
-        ahead = self._lookahead and self._lookahead.has(attempt.candidate)
-        self._look_ahead(attempt)
+        proposal, lookahead, target = attempt.proposal, self._lookahead, self.state.target
+        if lookahead and target.plan == ONCE and target.failure.symptom != "hang":
+            lookahead.begin(attempt.candidate, self._following(attempt), self.observer)
         candidate, verdict = self._ask(proposal.edit, attempt.candidate)
-        if self._lookahead and not (verdict.target or ahead):
-            self._lookahead.note_check(time.monotonic() - started)
         before = self.state
         if verdict.target:
             self._adopt(
@@ -168,13 +170,31 @@ class Driver:
 
     def _attempts(self, pass_name: str, cursor: Cursor) -> Iterator[Attempt]:
         """What the pass tries from here on, if all is refused."""
-        scene, propose = self.scene, _BY_NAME[pass_name].propose
-        while proposal := propose(scene, cursor):
-            cursor, candidate = proposal.if_refused, proposal.edit.build()
-            if candidate is None or (candidate.digest, proposal.edit.exact) in self._refused:
-                continue
-            if self._is_progress(proposal.edit, candidate):
+        scene = self.scene
+        build = partial(self._build, scene, pass_name)
+        while built := self._built.get((scene, pass_name, cursor), partial(build, cursor)):
+            proposal, candidate = built
+            cursor = proposal.if_refused
+            if candidate and (candidate.digest, proposal.edit.exact) not in self._refused:
                 yield Attempt(pass_name, proposal, candidate)
+
+    def _build(
+        self, scene: Scene, pass_name: str, cursor: Cursor
+    ) -> tuple[Proposal, Case | None] | None:
+        """A proposal, with its candidate if that would be progress."""
+        proposal = _BY_NAME[pass_name].propose(scene, cursor)
+        if proposal is None:
+            return None
+        candidate = proposal.edit.build()
+        progress = candidate and self._is_progress(proposal.edit, candidate)
+        return proposal, candidate if progress else None
+
+    def _following(self, attempt: Attempt) -> Iterator[Case]:
+        """The candidates after this one if all is refused, as far as that is known beforehand."""
+        state = replace(self.state, cursor=attempt.proposal.if_refused)
+        while state.pass_name and not _must_settle(state):
+            yield from (each.candidate for each in self._attempts(state.pass_name, state.cursor))
+            state = state.after_sweep(self.passes)
 
     def _is_progress(self, edit: Edit, candidate: Case) -> bool:
         if not candidate.smaller_than(self.state.case) or self._objection(edit, candidate):
@@ -201,6 +221,7 @@ class Driver:
             self._lookahead.collect(candidate, self.observer)
         best, target = self.scene.recording, self.state.target
         verdict = judge(self.observer, best, target, candidate, exact=edit.exact)
+        self.observer.rig.abandon()
         # New neighbours can bring new bugs, so a cure is pinned before any rewrite is adopted.
         unguarded = verdict.target and not (edit.exact or target.settled or target.cure)
         if unguarded and (cure := find_cure(self.observer, best.case, target)):
@@ -227,14 +248,6 @@ class Driver:
         self._listener(tried)
         return tried
 
-    def _look_ahead(self, attempt: Attempt) -> None:
-        lookahead, target = self._lookahead, self.state.target
-        steady = target.plan == ONCE and target.failure.symptom != "hang"
-        if lookahead and lookahead.worthwhile and steady:
-            following = self._attempts(attempt.pass_name, attempt.proposal.if_refused)
-            if not lookahead.has(attempt.candidate):  # else this round is already under way
-                lookahead.start(each.candidate for each in islice(following, lookahead.lanes))
-
     def _locate(self) -> None:
         """Find a focus to grow from, and hold the failure to that place while it is large."""
         state = self.state
@@ -242,10 +255,12 @@ class Driver:
         if target.failure.wrong and any(each.name == "grow" for each in self.passes):
             self._listener(Phase("locate"))
             if found := locate(self.observer, self.scene.recording, target):
-                focus = found.region
                 # A faint first difference may be beside the point, so it holds nothing.
                 if found.tensor.margin > 1 or target.failure.margin <= 1:
-                    target = replace(target, suspects=_with_sources(self.scene.recording, focus))
+                    suspects = _with_sources(self.scene.recording, found.suspects)
+                    target = replace(target, suspects=suspects)
+                focus = close_in(self.observer, self.scene.recording, target, found.region)
+        self.observer.rig.abandon()
         self.state = replace(state, target=target, focus=focus)
         self._listener(Phase("reduce"))
 
@@ -266,6 +281,11 @@ class Driver:
         return state.restarted()
 
 
+def _must_settle(state: State) -> bool:
+    rewriting = state.pass_name is None or _BY_NAME[state.pass_name].stage > Stage.NODES
+    return rewriting and not state.target.settled
+
+
 def _named_nodes(recording: Recording, failure: Failure) -> tuple[str, ...]:
     """The nodes that a fault's message names, or else the only ones of the operator it blames."""
     if failure.fault is None:
@@ -279,5 +299,5 @@ def _named_nodes(recording: Recording, failure: Failure) -> tuple[str, ...]:
 
 def _with_sources(recording: Recording, nodes: tuple[str, ...]) -> tuple[str, ...]:
     """A difference can start within the tolerance, so the nodes just before are suspects too."""
-    layers = islice(recording.flow.by_distance(nodes, upstream=True), 3)
-    return tuple(name for layer in layers for name in layer) or nodes
+    layers = islice(recording.flow.generations(nodes), 3)
+    return tuple(name for layer in layers for name in layer)

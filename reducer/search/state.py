@@ -58,14 +58,22 @@ class State:
         spent = self.spent
         if self.pass_name and (not self.productive or self.pass_name in _OPENING):
             spent |= {self.pass_name}
-        names = [each.name for each in passes]
-        # Once settled, the passes take turns; until then, an earlier one is the better bet.
-        in_turn = self.target.settled and self.pass_name in names
-        start = names.index(self.pass_name or "") + 1 if in_turn else 0
-        waiting = [each for each in (*passes[start:], *passes[:start]) if each.name not in spent]
-
-        def urgency(each: Pass) -> int:
-            return max(each.stage, Stage.REWRITE) if self.target.settled else each.stage
-
-        chosen = min(waiting, key=urgency).name if waiting else None
+        waiting = [each for each in passes if each.name not in spent]
+        if self.target.settled:
+            waiting = _in_turn(passes, self.pass_name, spent)
+        chosen = waiting[0].name if waiting else None
         return replace(self, pass_name=chosen, cursor=(), productive=False, spent=spent)
+
+
+def _in_turn(passes: Sequence[Pass], last: str | None, spent: frozenset[str]) -> list[Pass]:
+    """The passes of a stage take turns until all are spent. Only then are the others' sweeps
+    repeated, which they would otherwise be after each small gain."""
+
+    def stage_of(each: Pass) -> Stage:
+        return max(each.stage, Stage.REWRITE)
+
+    at = next((at for at, each in enumerate(passes) if each.name == last), None)
+    start, current = (0, None) if at is None else (at + 1, stage_of(passes[at]))
+    current = current if current in (Stage.REWRITE, Stage.DATA) else None
+    waiting = [each for each in (*passes[start:], *passes[:start]) if each.name not in spent]
+    return sorted(waiting, key=lambda each: (stage_of(each) != current, stage_of(each)))

@@ -13,6 +13,7 @@ from reducer.backends.pool import WorkerPool
 from reducer.backends.process import Host
 from reducer.backends.scratch import Scratch
 from reducer.backends.spec import parse_spec
+from reducer.backends.templates import Templates
 from reducer.errors import InputError
 from reducer.run.result import Result
 from reducer.run.settings import Settings
@@ -27,7 +28,8 @@ _HARMLESS = ("agrees", "rounding", "unreadable", "mismatch", "error")
 class Reducer:
     def __init__(self, memory_limit: int | None) -> None:
         self._scratch = Scratch()  # its janitor clears up once this process is gone
-        self._pool = WorkerPool(Host(self._scratch, memory_limit and memory_limit * 2**20))
+        limit = memory_limit and memory_limit * 2**20
+        self._pool = WorkerPool(Host(self._scratch, limit, templates=Templates(self._scratch)))
         self._served = 0
 
     def versions(self, options: Options) -> dict[str, str]:

@@ -205,4 +205,4 @@ def test_a_plain_model_has_no_caveats_and_survives_every_switch(adapter, save):
     assert_same(adapter.outputs(model, {"x": X}, **options), [np.maximum(X, 0)])
     if adapter.has("inspect"):
         texts = adapter.inspect(model, {})
-        assert any(word in text.lower() for text in texts.values() for word in ("relu", "max"))
+        assert any(word in str(text).lower() for text in texts.values() for word in ("relu", "max"))

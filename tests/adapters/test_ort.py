@@ -20,8 +20,8 @@ def ort(host):
 
 
 def optimized(ort, model, options):
-    text = ort.inspect(model, options)["optimized.onnx.txt"]
-    return [node.op_type for node in onnx.parser.parse_model(text).graph.node]
+    data = ort.inspect(model, options)["optimized.onnx"]
+    return [node.op_type for node in onnx.load_from_string(data).graph.node]
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ def transformers(host):
 
 
 def optimized(transformers, model, options):
-    text = transformers.inspect(model, options)["optimized.onnx.txt"]
-    return [node.op_type for node in onnx.parser.parse_model(text).graph.node]
+    data = transformers.inspect(model, options)["optimized.onnx"]
+    return [node.op_type for node in onnx.load_from_string(data).graph.node]
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,13 @@ INSTALL = "pip install onnx"
 OPTIONS: dict[str, str] = {}
 
 
+def preload() -> None:
+    import onnx.reference.ops
+
+    onnx.reference.ops.load_op("", "Identity")  # the first one registers all
+
+
 def version(options: Options) -> str:
-    import onnx.reference
     import onnx.reference.ops
 
     return str(onnx.__version__)

@@ -37,6 +37,10 @@ class Compiled(NamedTuple):
     narrows: bool
 
 
+def preload() -> None:
+    _core().get_property("CPU", "FULL_DEVICE_NAME")  # loads the plug-in, and starts no thread
+
+
 def version(options: Options) -> str:
     device, config = _device(options), _config(options)
     if device != "CPU" or options.keys() - {"device"}:

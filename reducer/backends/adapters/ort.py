@@ -74,6 +74,10 @@ class Compiled(NamedTuple):
     options: Options
 
 
+def preload() -> None:
+    _import()
+
+
 def version(options: Options) -> str:
     _settings(options)
     _provider(options)
@@ -133,9 +137,7 @@ def workaround(options: Options, names: list[str]) -> str:
     return f"onnxruntime.InferenceSession(model, disabled_optimizers={disabled!r})"
 
 
-def inspect(model: str, options: Options) -> dict[str, str]:
-    import onnx
-
+def inspect(model: str, options: Options) -> dict[str, bytes]:
     settings = _settings(options)
     with tempfile.TemporaryDirectory(dir=".") as folder:
         settings.optimized_model_filepath = path = os.path.join(folder, "optimized.onnx")
@@ -143,12 +145,8 @@ def inspect(model: str, options: Options) -> dict[str, str]:
             _session(model, options, settings)
         if not os.path.exists(path):
             return {}
-        optimized = onnx.load(path, load_external_data=False)
-    used = {"", *(node.domain for node in optimized.graph.node)}
-    opsets = [opset for opset in optimized.opset_import if opset.domain in used]
-    del optimized.opset_import[:]  # It lists every domain that ONNX Runtime knows.
-    optimized.opset_import.extend(opsets)
-    return {"optimized.onnx.txt": onnx.printer.to_text(optimized)}
+        with open(path, "rb") as file:
+            return {"optimized.onnx": file.read()}
 
 
 def _import() -> Any:

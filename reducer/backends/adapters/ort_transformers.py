@@ -51,6 +51,10 @@ class Compiled(NamedTuple):
     options: Options
 
 
+def preload() -> None:
+    _optimizer()
+
+
 def version(options: Options) -> str:
     _arguments(options)
     _fusions(options)
@@ -108,15 +112,8 @@ def workaround(options: Options, names: list[str]) -> str:
     )
 
 
-def inspect(model: str, options: Options) -> dict[str, str]:
-    import onnx
-
-    optimized = _optimize(model, options).model
-    used = {"", *(node.domain for node in optimized.graph.node)}
-    opsets = [opset for opset in optimized.opset_import if opset.domain in used]
-    del optimized.opset_import[:]  # It may list every domain that ONNX Runtime knows.
-    optimized.opset_import.extend(opsets)
-    return {"optimized.onnx.txt": onnx.printer.to_text(optimized)}
+def inspect(model: str, options: Options) -> dict[str, bytes]:
+    return {"optimized.onnx": _optimize(model, options).model.SerializeToString()}
 
 
 def _import() -> Any:

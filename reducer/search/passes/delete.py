@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from reducer.graph.cut import DEFAULT_STYLE, CutStyle
-from reducer.search.chunks import listed, sweep_chunks
+from reducer.search.chunks import SHORT, listed, sweep_chunks
 from reducer.search.passes.narrow import keeping
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
@@ -27,12 +27,18 @@ def deletion(
 
 @lru_cache(maxsize=2)
 def removable(scene: Scene) -> list[str]:
-    return [name for name in scene.recording.flow.clustered if name not in scene.pinned]
+    flow = scene.recording.flow
+    # A short list is mostly tried node by node, for which any order will do.
+    ordered = flow.operations if len(flow.operations) <= SHORT else flow.clustered
+    return [name for name in ordered if name not in scene.pinned]
 
 
 def delete(scene: Scene, cursor: Cursor, *, coarse: bool = False) -> Proposal | None:
+    # A focus has had its ends cut off already, so most of its nodes are needed.
+    tight = not scene.order_sensitive and set(scene.focus).issuperset(removable(scene))
+    singly = scene.settled or tight
     return sweep_chunks(
-        removable(scene), cursor, partial(deletion, scene), coarse=coarse, singly=scene.settled
+        removable(scene), cursor, partial(deletion, scene), coarse=coarse, singly=singly
     )
 
 

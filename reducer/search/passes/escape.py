@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from itertools import combinations
 
 from reducer.graph.recording import Recording
+from reducer.oracle.compare import Tolerance, compare
 from reducer.search.passes.delete import deletion, removable
 from reducer.search.passes.rewire import bypassed, bypasses, same_shape_bypasses
 from reducer.search.passes.sidesteps import reordered_swaps, sidesteps
@@ -21,11 +22,25 @@ MOST_NODES = 16  # pairs grow quadratically
 
 @each_of
 def pairs(scene: Scene) -> Iterator[Edit]:
-    """For nodes that undo each other, as two Transposes do."""
+    """For nodes that undo or mirror each other; and for any two, where order may matter."""
     twins = same_shape_bypasses(scene) if scene.case.nodes <= MOST_NODES else {}
     for first, second in combinations(twins, 2):
-        build = partial(bypassed, scene.recording, [twins[first], twins[second]])
-        yield Edit(f"bypass {first}, {second}", build)
+        if _may_depend_on_order(scene) or _are_a_pair(scene, first, second):
+            build = partial(bypassed, scene.recording, [twins[first], twins[second]])
+            yield Edit(f"bypass {first}, {second}", build)
+
+
+def _are_a_pair(scene: Scene, first: str, second: str) -> bool:
+    """Two of a kind, or two of which the later gives back what the earlier was given."""
+    recording, twins = scene.recording, same_shape_bypasses(scene)
+    if recording.flow.nodes[first].op_type == recording.flow.nodes[second].op_type:
+        return True
+    earlier, later = (twins[name] for name in recording.flow.in_order([first, second]))
+
+    def same(one: str, other: str) -> bool:
+        return not compare(recording.value(one), recording.value(other), Tolerance())
+
+    return same(earlier[1], later[0]) and not same(*earlier)
 
 
 def _reductions(scene: Scene) -> Iterator[Edit]:

@@ -1,14 +1,16 @@
 """Passes that keep a small part of a large graph. Small candidates are cheap, so they go first."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from itertools import chain, islice
 
+from reducer.graph.case import Case
 from reducer.graph.cut import DEFAULT_STYLE, CutStyle, cut
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
 NEIGHBOURHOODS = (1, 2, 4, 12, 32, 100, 300, 1000, 3000)
-_DONE = (len(NEIGHBOURHOODS) * 2,)
+_DONE = (len(NEIGHBOURHOODS) * 2 + 1,)
 
 
 def keeping(
@@ -26,27 +28,41 @@ def keeping(
     )
 
 
+def _keeping_later(scene: Scene, choose: Callable[[], Iterable[str]], summary: str) -> Edit:
+    """For a list of edits of which few are built: the nodes are chosen only then."""
+    edit = cache(lambda: keeping(scene, choose(), summary))
+
+    def otherwise() -> Case | None:
+        return (build := edit().otherwise) and build()
+
+    return Edit(summary, lambda: edit().build(), exact=True, otherwise=otherwise)
+
+
 def _up_to(node: str, count: int) -> str:
     return f"keep {count} nodes up to {node}" if count > 1 else f"keep only {node}"
 
 
 def _neighbourhoods(scene: Scene) -> Iterator[Edit]:
     flow = scene.recording.flow
-    focus = [name for name in scene.focus if name in flow.digraph]
+    focus = [name for name in scene.focus if name in flow.nodes]
     if not focus:
         return
-    sizes = [size for size in NEIGHBOURHOODS if size <= max(2, len(flow.operations) // 3)]
 
-    def nearest(first: list[str], *, upstream: bool) -> list[str]:
-        layers = flow.by_distance(focus[:1], upstream=upstream)
-        return list(dict.fromkeys(islice(chain(first, chain.from_iterable(layers)), 2 * sizes[-1])))
+    def behind(size: int) -> list[str]:
+        nearest = chain(focus, chain.from_iterable(flow.generations(focus[:1])))
+        return list(dict.fromkeys(islice(nearest, 2 * size)))[:size]
 
-    behind, around = nearest(focus, upstream=True), nearest([], upstream=False)
-    for size in sizes:
-        yield keeping(scene, behind[:size], _up_to(focus[0], size))
+    def around(size: int) -> list[str]:
+        return list(islice(chain.from_iterable(flow.by_distance(focus[:1])), size))
+
+    most = max(2, len(flow.operations) // 3)
+    # The fault lies anywhere in the focus, so a smaller part of it is a poor bet.
+    for size in [len(focus), *(size for size in NEIGHBOURHOODS if len(focus) < size <= most)]:
+        yield _keeping_later(scene, partial(behind, size), _up_to(focus[0], size))
         # The culprit need not be an ancestor, and a right node after the wrong one may be needed.
-        if size > 4:
-            yield keeping(scene, around[:size], f"keep {size} nodes around {focus[0]}")
+        if size > max(4, len(focus)):
+            summary = f"keep {size} nodes around {focus[0]}"
+            yield _keeping_later(scene, partial(around, size), summary)
 
 
 _each_neighbourhood = each_of(_neighbourhoods)
@@ -64,6 +80,8 @@ def slice_back(scene: Scene) -> Iterator[Edit]:
     flow = scene.recording.flow
     for output in scene.wrong_outputs[:2]:
         cone = flow.cone([output])
+        if cone.issuperset(flow.operations):
+            continue
         part = next((part for part in flow.components() if flow.producer.get(output) in part), cone)
         for nodes, relation in ((cone, "behind"), (part, "connected to")):
             # A large candidate that saves little is not worth its compile: `delete` does better.
@@ -84,7 +102,7 @@ def bisect(scene: Scene, cursor: Cursor) -> Proposal | None:
         return Proposal(edit, (middle, 1), (works, 1))
     if last >= len(nodes):
         return None
-    layers = scene.recording.flow.by_distance(nodes[-1:], upstream=True)
+    layers = scene.recording.flow.generations(nodes[-1:])
     nearest = list(islice(chain.from_iterable(layers), last))
     edit = keeping(scene, nearest, _up_to(nodes[-1], len(nearest)))
     return Proposal(edit, (works, last * 2), (works, len(nodes)))

@@ -27,7 +27,12 @@ class Stage(enum.IntEnum):
     NODES = 1
     """Removes nodes in bulk. When these have nothing left, the failure is settled."""
     REWRITE = 2
-    ESCAPE = 3
+    """Removes nodes in other ways."""
+    DATA = 3
+    """Keeps the nodes, and shrinks what they are given."""
+    RECUT = 4
+    """Seldom gains anything, so it waits for the case to be otherwise final."""
+    ESCAPE = 5
     """Dear: runs only when no other pass has anything left."""
 
 
@@ -54,12 +59,12 @@ _ROWS = (
     ("bodies", Stage.REWRITE, bodies.reduce_bodies, "Reduce inside bodies and functions."),
     ("trips", Stage.REWRITE, unwrapping.fewer_trips, "Run a Loop or Scan fewer times."),
     ("operands", Stage.REWRITE, rewire.drop_operands, "Drop optional and variadic operands."),
-    ("tidy", Stage.REWRITE, tidy.tidy, "Drop default attributes, metadata and what is unused."),
-    ("shapes", Stage.REWRITE, shapes.shrink_shapes, "Shrink sizes that are tied together."),
-    ("axes", Stage.REWRITE, shapes.drop_axes, "Drop axes."),
-    ("merge", Stage.REWRITE, rewire.merge_inputs, "Feed one input in place of another."),
-    ("values", Stage.REWRITE, values.simplify_values, "Use zeros, ones and small integers."),
-    ("recut", Stage.REWRITE, delete.recut, "Delete nodes, declaring the cut in other ways."),
+    ("tidy", Stage.DATA, tidy.tidy, "Drop default attributes, metadata and what is unused."),
+    ("shapes", Stage.DATA, shapes.shrink_shapes, "Shrink sizes that are tied together."),
+    ("axes", Stage.DATA, shapes.drop_axes, "Drop axes."),
+    ("merge", Stage.DATA, rewire.merge_inputs, "Feed one input in place of another."),
+    ("values", Stage.DATA, values.simplify_values, "Use zeros, ones and small integers."),
+    ("recut", Stage.RECUT, delete.recut, "Delete nodes, declaring the cut in other ways."),
     ("pairs", Stage.ESCAPE, escape.pairs, "Bypass two nodes at once."),
     ("reschedule", Stage.ESCAPE, escape.reschedule,
      "Remove a node, and also reorder outputs, swap operands, swap input and constant..."),

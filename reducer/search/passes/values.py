@@ -64,8 +64,13 @@ def _edits(scene: Scene) -> Iterator[Edit]:
         yield edit("all values", data, two_decimals)
         return
     for source in free:
-        for form in _fitting(_WORDS, source, roles):
+        forms = _fitting(_WORDS, source, roles)
+        for form in forms:
             yield edit(source.name, [source], form)
+            if form is zeros and 1 < source.size <= HUGE_ELEMENTS:
+                for at in _extremes(scene.case.store.get(source.tensor)):
+                    words = f"zeros but for the sign of element {at}"
+                    yield edit(source.name, [source], partial(_alone, at), words)
     for source in free:
         if 1 < source.size <= HUGE_ELEMENTS:
             forms = _fitting((zeros, ones, small_integers), source, roles)
@@ -104,6 +109,21 @@ def _parts(array: Array, forms: Sequence[Form]) -> Iterator[tuple[str, Form, str
         for at in left:
             for each in forms:
                 yield f"element {at}", partial(_only_at, np.array([at]), each), _WORDS[each]
+
+
+def _extremes(array: Array) -> list[int]:
+    """Where one element is enough, finding it at once saves a step for each of the others."""
+    if array.dtype.kind not in "fiu" or np.count_nonzero(array) < 2:
+        return []
+    left = np.flatnonzero(array)
+    values = array.flat[left]
+    return [int(left[values.argmax()]), int(left[::-1][values[::-1].argmin()])]
+
+
+def _alone(position: int, array: Array) -> Array:
+    changed = zeros(array)
+    changed.flat[[position]] = signs(array.flat[[position]])
+    return changed
 
 
 def _only_at(positions: Array, form: Form, array: Array) -> Array:

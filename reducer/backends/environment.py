@@ -1,0 +1,28 @@
+"""The variables with which a backend's process starts."""
+
+import os
+
+from reducer.backends.spec import BINARY_VARIABLES, Spec, anchored
+
+TELEMETRY_OFF = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+FILL_VARIABLE = "MALLOC_PERTURB_"
+TEMPORARY_FOLDER_VARIABLES = ("TMPDIR", "TEMP", "TMP")
+
+
+def backend_environment(spec: Spec) -> dict[str, str]:
+    """The environment in which a backend runs, whatever its working directory."""
+    # Our adapters have no use for numpy's thread pool, which spins a while in each new process.
+    quiet = {"OPENBLAS_NUM_THREADS": "1"} if spec.built_in else {}
+    env = {**quiet, **os.environ, **spec.env, **TELEMETRY_OFF}
+    if (variable := BINARY_VARIABLES.get(spec.name)) and env.get(variable):
+        env[variable] = anchored(env[variable])
+    if env.get("PYTHONPATH"):
+        entries = env["PYTHONPATH"].split(os.pathsep)
+        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
+    return env
+
+
+def worker_environment(spec: Spec, fill: int) -> dict[str, str]:
+    """With a `fill` byte, glibc fills new memory, so that reading it unwritten shows."""
+    heap = {FILL_VARIABLE: str(fill), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    return {**backend_environment(spec), **(heap if fill else {}), "PYTHONUNBUFFERED": "1"}

@@ -1,0 +1,127 @@
+"""A process that imports what workers need, runs no model, and is forked for each new worker.
+
+A leaf, for Linux. The first template has numpy. It is forked into one for each adapter, which
+imports the backend. A request is a line of JSON with file descriptors attached.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import tempfile
+from typing import Any
+
+HANDLED = (signal.SIGCHLD, signal.SIGTERM)
+LONGEST_REQUEST = 65536
+M_PERTURB = -6  # glibc's number for the setting that MALLOC_PERTURB_ gives at the start
+
+
+class Template:
+    def __init__(self, requests: socket.socket, worker: Any) -> None:
+        self.requests, self.worker = requests, worker
+        self.reports: dict[int, int] = {}
+        """Where each worker's exit code goes."""
+        self.templates: list[int] = []
+
+    def serve(self) -> None:
+        signal.signal(signal.SIGCHLD, self.report_exits)
+        signal.signal(signal.SIGTERM, self.end)
+        while True:
+            line, descriptors, _, _ = socket.recv_fds(self.requests, LONGEST_REQUEST, 4)
+            if not line:
+                self.end()
+            # A fork loses every other thread. Dropping the request has the worker started anew.
+            if len(os.listdir("/proc/self/task")) == 1:
+                self.fork(json.loads(line), descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def fork(self, request: dict[str, Any], descriptors: list[int]) -> None:
+        gc.freeze()  # or a collection in the copy would touch, and so duplicate, every page
+        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)  # until the child is on our lists
+        pid = os.fork()
+        if not pid:
+            for number in HANDLED:
+                signal.signal(number, signal.SIG_DFL)
+        elif "home" in request:
+            self.reports[pid] = os.dup(descriptors[3])
+            self.tell(self.reports[pid], pid)
+        else:
+            self.templates.append(pid)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
+        if pid:
+            return
+        try:
+            self.requests.close()
+            for report in self.reports.values():
+                os.close(report)
+            if "home" in request:
+                self.become_worker(request["home"], request["env"], descriptors)
+            else:
+                self.become_template(request["adapter"], descriptors[0])
+        finally:
+            os._exit(1)
+
+    def become_template(self, path: str, requests: int) -> None:
+        os.set_inheritable(requests, False)
+        with contextlib.suppress(Exception):  # each worker meets it again, and reports it
+            getattr(self.worker.load_adapter(path), "preload", lambda: None)()
+        Template(socket.socket(fileno=requests), self.worker).serve()
+
+    def become_worker(self, home: str, env: dict[str, str], descriptors: list[int]) -> None:
+        os.setsid()
+        for standard, descriptor in enumerate(descriptors[:3]):
+            os.dup2(descriptor, standard)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        os.environ.update(env)
+        tempfile.tempdir = None
+        if fill := env.get("MALLOC_PERTURB_"):
+            with contextlib.suppress(AttributeError):  # only glibc has it
+                ctypes.CDLL(None).mallopt(M_PERTURB, int(fill))
+        gc.enable()
+        self.worker.serve(home)
+
+    def report_exits(self, *_: object) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self.templates:
+                    self.templates.remove(ended[0])
+                elif (report := self.reports.pop(ended[0], None)) is not None:
+                    self.tell(report, os.waitstatus_to_exitcode(ended[1]))
+                    os.close(report)
+
+    def end(self, *_: object) -> None:
+        """Waits for its children: in a container, nobody else may ever collect them."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+        for pid in self.templates:
+            os.kill(pid, signal.SIGTERM)
+        for pid in self.reports:
+            os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+        os._exit(0)
+
+    @staticmethod
+    def tell(report: int, number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.write(report, number.to_bytes(4, "little", signed=True))
+
+
+def main() -> None:
+    gc.disable()  # imports make no garbage
+    requests = socket.socket(fileno=os.dup(0))
+    worker = importlib.import_module("worker_main")
+    worker.load_leaves()
+    Template(requests, worker).serve()
+
+
+if __name__ == "__main__":
+    main()
