@@ -8,13 +8,14 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
 
 
 def end_group(leader: int) -> None:
     if sys.platform == "win32":
+        import subprocess
+
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
     else:
         with contextlib.suppress(OSError):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from reducer.backends.runner import Outcome
 from reducer.explain.lab import Lab, NotFound
 from reducer.graph.case import Case
 from reducer.graph.cut import cut
@@ -21,6 +22,8 @@ class Original:
     target: Target
     remaining: frozenset[str]
     """The small case's nodes, as the original names them."""
+    expected: Outcome | None = None
+    """The reference's answer, if it was kept."""
 
 
 def find_passes(lab: Lab) -> tuple[tuple[str, ...], str]:
@@ -49,6 +52,9 @@ def confirm_passes(
 ) -> tuple[tuple[OnOriginal, tuple[str, ...]], str]:
     """How the original fares, and the further switches that it needs for the same failure."""
     observer, target = lab.observer, replace(original.target, plan=lab.target.plan)
+
+    if original.expected:
+        observer.rig.take_as_expected(original.case, original.expected)
 
     def works(more: Sequence[str]) -> bool:
         return cures(observer, original.case, target, (*passes, *more))

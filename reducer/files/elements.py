@@ -11,7 +11,7 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from reducer.files import limits
 from reducer.files.refusal import FETCH_AGAIN, Refusal, amount
-from reducer.graph.dtypes import is_float, is_integer, is_string
+from reducer.graph.dtypes import integer_range, is_float, is_integer, is_string
 from reducer.graph.store import Array, element_type
 
 DType: TypeAlias = np.dtype[Any]
@@ -125,3 +125,26 @@ def spell_declared(declared: TypeProto) -> str:
     if declared.HasField("optional_type"):
         return f"an optional {spell_declared(declared.optional_type.elem_type)}"
     return spell(declared_type(declared), declared_dims(declared))
+
+
+def content_of(declared: TypeProto) -> TypeProto:
+    """The type within any sequences and optionals."""
+    for wrapper in wrappers_of(declared):
+        declared = getattr(declared, wrapper).elem_type
+    return declared
+
+
+def wrappers_of(declared: TypeProto) -> list[str]:
+    kind = declared.WhichOneof("value")
+    if kind not in ("sequence_type", "optional_type"):
+        return []
+    return [kind, *wrappers_of(getattr(declared, kind).elem_type)]
+
+
+def limits_of(dtype: DType) -> tuple[float, float]:
+    if dtype.kind == "b":
+        return 0, 1
+    if is_integer(dtype):
+        return integer_range(dtype)
+    info = ml_dtypes.finfo(dtype)
+    return float(info.min), float(info.max)

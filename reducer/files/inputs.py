@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from reducer.errors import InputError
-from reducer.files.elements import declared_dims, numpy_type, spell
-from reducer.files.generate.generator import Generator, content_of
+from reducer.files.elements import content_of, declared_dims, numpy_type, spell
 from reducer.files.refusal import blaming, listing
 from reducer.files.source import Source
 from reducer.files.steering import check_ranges, with_shapes
@@ -21,6 +21,9 @@ from reducer.files.tensors.matching import Matched, load, match
 from reducer.files.tensors.specs import Spec, read_spec
 from reducer.graph import walk
 from reducer.graph.store import Handle, Store, Value, tensors_in
+
+if TYPE_CHECKING:
+    from reducer.files.generate.generator import Generator
 
 _NAMED_IN_NOTE = 12
 
@@ -64,6 +67,8 @@ def input_sets(
     else:
         given = _sets_beside(source, wanted, store, steered=bool(shapes or ranges))
     yield from (each for each in given if len(each.values) == len(declared))
+
+    from reducer.files.generate.generator import Generator  # a run on given inputs stops sooner
 
     generator = Generator(source.model, ranges, seed)
     incomplete = (each for each in given if len(each.values) < len(declared))
@@ -153,7 +158,7 @@ def _complete(
     given: InputSet,
     declared: Mapping[str, TypeProto],
     shapes: Mapping[str, Sequence[int]],
-    generator: Generator,
+    generator: "Generator",
     store: Store,
     seed: int,
 ) -> Iterator[InputSet]:

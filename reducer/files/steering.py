@@ -5,9 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from onnx import TypeProto, helper
 
-from reducer.files.elements import declared_dims, declared_type, fits, spell_declared
-from reducer.files.generate.generator import content_of
-from reducer.files.generate.sampling import limits_of
+from reducer.files.elements import (
+    content_of,
+    declared_dims,
+    declared_type,
+    fits,
+    limits_of,
+    spell_declared,
+)
 from reducer.files.refusal import Refusal, blaming, listing
 from reducer.graph.dtypes import is_float, is_string
 

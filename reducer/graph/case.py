@@ -4,11 +4,11 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import filterfalse
 
 import numpy as np
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from reducer.graph import walk
 from reducer.graph.dtypes import is_string
@@ -108,7 +108,7 @@ class Case:
     @cached_property
     def stored_bytes(self) -> int:
         """The part of the model that lies in the store."""
-        return sum(map(stored_bytes, filter(is_stored, walk.all_tensors(self.model))))
+        return sum(map(stored_bytes, filter(is_stored, self._held)))
 
     @cached_property
     def bytes(self) -> int:
@@ -150,11 +150,24 @@ class Case:
         return groups
 
     def _intricacy_of(self, tensors: Iterable[TensorProto]) -> int:
-        return sum(intricacy_of(self.store.get(tensor)) for tensor in tensors)
+        return sum(
+            intricacy_of(self.store.get(tensor))
+            if is_stored(tensor)
+            else _intricacy_of_inline(tensor.SerializeToString())
+            for tensor in tensors
+        )
+
+    @cached_property
+    def _held(self) -> list[TensorProto]:
+        return list(walk.all_tensors(self.model))
+
+    @cached_property
+    def _listed(self) -> list[TensorProto]:
+        return list(filter(None, map(walk.listed_constant, walk.all_nodes(self.model))))
 
     def _tensors(self) -> Iterator[TensorProto]:
-        yield from walk.all_tensors(self.model)
-        yield from filter(None, map(walk.listed_constant, walk.all_nodes(self.model)))
+        yield from self._held
+        yield from self._listed
         for handle in self.inputs.values():
             yield from tensors_in(handle)
 
@@ -173,11 +186,20 @@ def intricacy_of(array: Array) -> int:
         with np.errstate(all="ignore"):
             wide = block.astype(np.float64)
             short = np.round(wide, 2).astype(block.dtype) == block
-        odd = ~np.isfinite(wide) | ((wide == 0) & np.signbit(wide))
-        small = (wide == np.round(wide)) & (np.abs(wide) <= SMALL_INTEGER)
-        short &= np.abs(wide) < 1000
-        total += int(np.select([odd, wide == 0, wide == 1, small, short], [4, 0, 1, 2, 3], 4).sum())
-    return total
+        size, is_zero = np.abs(wide), wide == 0
+        ordinary = ~(is_zero & np.signbit(wide))
+        small = ordinary & (wide == np.rint(wide)) & (size <= SMALL_INTEGER)
+        short = small | (ordinary & short & (size < 1000))
+        # Each of these classes lies within the next, and takes one more point off.
+        classes = (is_zero & ordinary, (is_zero & ordinary) | (wide == 1), small, short)
+        total += 4 * block.size - sum(map(np.count_nonzero, classes))
+    return int(total)
+
+
+@lru_cache(maxsize=512)
+def _intricacy_of_inline(serialized: bytes) -> int:
+    """A candidate has most of its tensors in common with the last."""
+    return intricacy_of(numpy_helper.to_array(TensorProto.FromString(serialized)))
 
 
 def _spelled_out(handle: Handle) -> object:

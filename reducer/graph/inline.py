@@ -82,7 +82,7 @@ def inline_trip(
         recording, node, trip, evaluate
     )
     body = GraphProto()
-    body.CopyFrom(next(walk.bodies(node)))
+    body.CopyFrom(walk.bodies(node)[0])
     if seen is None or len(seen) != len(body.input):
         return None
     model, inputs = case.copy_model(), {}
@@ -131,7 +131,7 @@ def inline_nested_trip(case: Case, name: str, seen: Mapping[str, Array]) -> Mode
     scope = scope_around(model, name)
     assert scope is not None
     node, body = scope.node(name), GraphProto()
-    body.CopyFrom(next(walk.bodies(node)))
+    body.CopyFrom(walk.bodies(node)[0])
     is_loop, carried = node.op_type == "Loop", carried_count(node)
     used = {tensor for each in scope.nodes for tensor in walk.reads(each)}.union(scope.outputs)
     if used.intersection(node.output[carried:]):
@@ -222,7 +222,7 @@ def _up_to(case: Case, name: str) -> Case:
     at = next(at for at, node in enumerate(graph.node) if node.name == name)
     node = graph.node[at]
     del graph.node[at + 1 :], graph.output[:], graph.value_info[:]
-    returned = next(walk.bodies(node)).output[node.op_type == "Loop" :]
+    returned = walk.bodies(node)[0].output[node.op_type == "Loop" :]
     for position, (tensor, info) in enumerate(zip(node.output, returned, strict=False)):
         if tensor and (position < carried_count(node) or not graph.output):
             output = graph.output.add(name=tensor, type=info.type)

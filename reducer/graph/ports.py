@@ -45,7 +45,7 @@ def drop_operand(model: ModelProto, node: NodeProto, at: int) -> None:
         del function.input[at]
     else:
         carried = carried_count(node)
-        del next(walk.bodies(node)).input[at]
+        del walk.bodies(node)[0].input[at]
         _edit_lists(node, "scan_input_", lambda entries: entries.pop(at - carried))
         next(each for each in node.attribute if each.name == "num_scan_inputs").i -= 1
     del node.input[at]

@@ -1,4 +1,7 @@
-"""Walks over a model's protobuf: its bodies, nodes, tensors and names."""
+"""Walks over a model's protobuf: its bodies, nodes, tensors and names.
+
+Short repeated fields are sliced, as iterating over one ends in an exception, which takes longer.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -13,6 +16,8 @@ from onnx import (
 )
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+_GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
+_TENSOR, _TENSORS = AttributeProto.TENSOR, AttributeProto.TENSORS
 
 
 def is_constant(node: NodeProto) -> bool:
@@ -37,13 +42,15 @@ def listed_constant(node: NodeProto) -> TensorProto | None:
     return helper.make_tensor("", kind, [], [value])
 
 
-def bodies(node: NodeProto) -> Iterator[GraphProto]:
+def bodies(node: NodeProto) -> list[GraphProto]:
     """The graphs that a node holds directly, such as an If's branches."""
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH and not attribute.ref_attr_name:
-            yield attribute.g
-        elif attribute.type == AttributeProto.GRAPHS:
-            yield from attribute.graphs
+    found = []
+    for attribute in node.attribute[:]:
+        if (kind := attribute.type) == _GRAPH and not attribute.ref_attr_name:
+            found.append(attribute.g)
+        elif kind == _GRAPHS:
+            found += attribute.graphs
+    return found
 
 
 def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -71,12 +78,14 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every tensor that the model holds, as an initializer or in an attribute."""
     yield from _initializers(model.graph)
     for node in all_nodes(model):
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.TENSOR and not attribute.ref_attr_name:
+        holds_graphs = False
+        for attribute in node.attribute[:]:
+            if (kind := attribute.type) == _TENSOR and not attribute.ref_attr_name:
                 yield attribute.t
-            elif attribute.type == AttributeProto.TENSORS:
+            elif kind == _TENSORS:
                 yield from attribute.tensors
-        for body in bodies(node):
+            holds_graphs |= kind in (_GRAPH, _GRAPHS)
+        for body in bodies(node) if holds_graphs else ():
             yield from _initializers(body)
 
 
@@ -106,11 +115,11 @@ def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
 
 def reads(node: NodeProto) -> list[str]:
     """The tensors that a node needs: its operands, then the names that its bodies capture."""
-    return [name for name in node.input if name] + captures(node)
+    return [*filter(None, node.input[:]), *captures(node)]
 
 
 def writes(node: NodeProto) -> list[str]:
-    return [name for name in node.output if name]
+    return [*filter(None, node.output[:])]
 
 
 def captures(node: NodeProto) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 HUGE = 1e4  # from here on, a value that both sides share exactly is taken for a mask
+FEW = 4096  # elements that are cheap to copy
 MAINTAINERS_TOLERANCE = 1e-3  # numpy.allclose(rtol=1e-3, atol=1e-3) is what people try first
 
 
@@ -39,7 +40,9 @@ class Difference:
 
 def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference | None:
     """None if the two agree. NaN equals NaN; integers, booleans and strings must be exact."""
-    if _type_name(expected) != _type_name(got):
+    if _same_bits(expected, got):
+        return None
+    if not _same_type(expected, got):
         return Difference("type", f"expected {_type_name(expected)}, got {_type_name(got)}")
     if expected is None:
         return None
@@ -69,6 +72,13 @@ def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference | None:
     )
 
 
+def _same_bits(expected: Any, got: Any) -> bool:
+    """A short cut for most comparisons."""
+    arrays = type(expected) is type(got) is np.ndarray and expected.dtype.kind in "biuf"
+    alike = arrays and expected.dtype == got.dtype and expected.shape == got.shape
+    return bool(alike and expected.size < FEW and expected.tobytes() == got.tobytes())
+
+
 def wrong_elements(expected: Any, got: Any, tolerance: Tolerance) -> Any:
     if not is_inexact(expected):
         return np.asarray(expected != got)
@@ -77,7 +87,11 @@ def wrong_elements(expected: Any, got: Any, tolerance: Tolerance) -> Any:
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         if same.all():
             return np.asarray(~same)
-        close = (np.abs(a - b) <= allowance(a, b, tolerance)) & np.isfinite(a) & np.isfinite(b)
+        error = np.abs(a - b)
+        close = error <= tolerance.rtol * np.abs(a)
+        if not close.all():  # only then does the absolute part matter, which takes a median
+            close = error <= allowance(a, b, tolerance)
+        close &= np.isfinite(a) & np.isfinite(b)
     return np.asarray(~(same | close))
 
 
@@ -86,8 +100,17 @@ def allowance(expected: Any, got: Any, tolerance: Tolerance) -> Any:
     size, atol = np.abs(expected), tolerance.atol
     if atol is None:
         typical = size[np.isfinite(size) & (size > 0) & ~((size >= HUGE) & (expected == got))]
-        atol = tolerance.rtol * float(np.median(typical)) if typical.size else 0.0
+        atol = tolerance.rtol * median(typical)
     return tolerance.rtol * size + atol
+
+
+def median(values: Any) -> float:
+    """Of a flat array without NaN; 0 if it is empty. numpy's own takes ten times as long."""
+    if not values.size:
+        return 0.0
+    low, high = (values.size - 1) // 2, values.size // 2
+    ordered = np.partition(values, (low, high))
+    return float(ordered[low]) / 2 + float(ordered[high]) / 2
 
 
 def side_by_side(expected: Any, got: Any, tolerance: Tolerance, rows: int = 6) -> list[list[str]]:
@@ -128,12 +151,18 @@ def gap(first: Any, second: Any) -> Any:
 
 
 def is_inexact(array: Any) -> bool:
-    return "float" in array.dtype.name or array.dtype.kind == "c"
+    return array.dtype.kind in "fc" or "float" in array.dtype.name
 
 
 def widened(array: Any) -> Any:
     with np.errstate(invalid="ignore"):  # signalling NaNs, as stray memory holds
         return np.asarray(array, np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _same_type(expected: Any, got: Any) -> bool:
+    if type(expected) is type(got) is np.ndarray and expected.dtype == got.dtype:
+        return True
+    return _type_name(expected) == _type_name(got)
 
 
 def _type_name(value: Any) -> str:

@@ -1,11 +1,11 @@
 """The first look at a user's model: whether it fails, how, and on which inputs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reducer.backends.backend import label
-from reducer.backends.runner import Fault, Outputs
+from reducer.backends.runner import Fault, Outcome, Outputs
 from reducer.backends.spec import parse_spec
 from reducer.errors import InputError
 from reducer.graph.case import Case
@@ -49,6 +49,8 @@ class Diagnosis:
     notes: tuple[str, ...] = ()
     all_random: bool = False
     """Every node draws random numbers, so no value can be judged."""
+    expected: Outcome | None = field(default=None, repr=False)
+    """For a model that fails: the reference's answer for `case`."""
 
 
 class Doctor:

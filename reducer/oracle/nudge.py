@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -63,7 +63,7 @@ def nudged(recording: Recording, outputs: Sequence[str], seed: int = 0) -> Case:
         for name, value in recording.computed.items()
         if isinstance(value, np.ndarray)
     }
-    if model.functions or any(True for node in model.graph.node for _ in walk.bodies(node)):
+    if model.functions or any(map(walk.bodies, model.graph.node)):
         model = _with_inner_types(model)
     for graph in walk.all_graphs(model):
         for info in (*graph.input, *graph.value_info, *graph.output):
@@ -85,7 +85,7 @@ def _whole_sums(recording: Recording) -> set[str]:
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "fi":
             return False
         # Most tensors are ruled out by their first elements.
-        if not all(np.array_equal(part, np.round(part)) for part in (value.flat[:16], value)):
+        if not all((part == np.rint(part)).all() for part in (value.flat[:16], value)):
             return False
         exact_below = 2.0 ** np.finfo(value.dtype).nmant if value.dtype.kind == "f" else np.inf
         return bool(np.abs(value).sum(dtype=np.float64) < exact_below)
@@ -132,7 +132,7 @@ class _Nudger:
                         nodes += self._shift(nodes[-1].output[0], name, node.input[0])
         rebuilt = GraphProto(node=nodes)
         del graph.node[:]
-        graph.node.extend(rebuilt.node)
+        graph.MergeFrom(rebuilt)
 
     def _is_inexact(self, node: NodeProto, result: str) -> bool:
         made = self._types.get(result)
@@ -154,7 +154,7 @@ class _Nudger:
 
     def _scale(self, source: str, target: str, size: float) -> list[NodeProto]:
         factor = self._draw(source, 1 - size, 1 + size)
-        return [factor, helper.make_node("Mul", [source, *factor.output], [target])]
+        return [factor, NodeProto(op_type="Mul", input=[source, factor.output[0]], output=[target])]
 
     def _shift(self, source: str, target: str, operand: str) -> list[NodeProto]:
         """Weighted by the tanh of the operand, so that the result at zero stays exact."""
@@ -172,9 +172,10 @@ class _Nudger:
 
     def _draw(self, like: str, low: float, high: float) -> NodeProto:
         seed = float(self._seeds.randrange(1, 2**23))
-        return helper.make_node(
-            "RandomUniformLike", [like], [self._name()], low=low, high=high, seed=seed
-        )
+        node = NodeProto(op_type="RandomUniformLike", input=[like], output=[self._name()])
+        for name, value in (("high", high), ("low", low), ("seed", seed)):  # make_node is slow
+            node.attribute.add(name=name, type=AttributeProto.FLOAT, f=value)
+        return node
 
     def _name(self) -> str:
         return walk.fresh_name(f"nudge{len(self._taken)}", self._taken)

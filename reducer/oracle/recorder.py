@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from onnx import TypeProto, helper
@@ -15,8 +16,10 @@ from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.graph.types import infer_types
+from reducer.oracle.recent import Recent
 from reducer.oracle.rig import Rig
 
+FEW_BYTES = 1 << 20  # the values of a larger case are not kept on the chance of a second use
 _MADE_UP_ELEMENTS = 1 << 26  # a declared shape beyond this is not worth allocating on a guess
 
 
@@ -33,6 +36,7 @@ def plain_onnxruntime(*named: Backend | None) -> Spec:
 class Recorder:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
+        self._evaluated: Recent[Mapping[str, Value] | None] = Recent(3)
         self._recent: deque[Recording] = deque(maxlen=2)
 
     def choose(self, case: Case) -> Recording | None:
@@ -40,13 +44,19 @@ class Recorder:
         for candidate in self._candidates():
             if (values := self._evaluate_on(candidate, case)) is not None:
                 self._rig.setup.recorder = candidate
+                self._evaluated.clear()
                 self._recent.append(Recording(case, values))
                 return self._recent[-1]
         return None
 
     def evaluate(self, case: Case) -> Mapping[str, Value] | None:
         recorder = self._rig.setup.recorder
-        return None if recorder is None else self._evaluate_on(recorder, case)
+        if recorder is None:
+            return None
+        if case.bytes > FEW_BYTES:
+            return self._evaluate_on(recorder, case)
+        # A pass has often evaluated the candidate that the gate then records.
+        return self._evaluated.get(case.digest, partial(self._evaluate_on, recorder, case))
 
     def record(self, case: Case) -> Recording:
         """Where the recorder cannot run the case, the values are made up."""

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from reducer.backends.backend import Backend, start
@@ -12,6 +12,7 @@ from reducer.backends.pool import WorkerPool
 from reducer.backends.process import Host
 from reducer.backends.runner import Job, Outcome, Outputs, Runner, Traits
 from reducer.backends.spec import Spec
+from reducer.backends.standby import Standby
 from reducer.backends.worker import Worker
 from reducer.graph.case import Case
 from reducer.oracle.ahead import Ahead
@@ -56,11 +57,19 @@ class Rig:
         self._fresh: list[Runner] = []
         self._fills = itertools.cycle(FILL_BYTES[WARM_WORKERS - 1 :] + FILL_BYTES)
         self._expected: Recent[Outcome] = Recent(4)
-        self._ahead = Ahead()
+        self._ahead, self._closing = Ahead(), contextlib.ExitStack()
 
     @property
     def traits(self) -> Traits:
         return self.warm(0).traits
+
+    @cached_property
+    def standby(self) -> Standby:
+        """For a backend that is a SPEC."""
+        assert isinstance(self.setup.backend, Spec)
+        return self._closing.enter_context(
+            contextlib.closing(Standby(self.setup.backend, self.setup.host))
+        )
 
     def warm(self, turn: int) -> Runner:
         slot = turn % WARM_WORKERS if isinstance(self.setup.backend, Spec) else 0
@@ -164,6 +173,7 @@ class Rig:
     def close(self) -> None:
         for runner in (*self._warm.values(), *self._helpers.values(), *self._fresh):
             runner.close()
+        self._closing.close()
 
     def _lasting(self, backend: Backend, fill: int) -> Runner:
         if self.setup.pool and isinstance(backend, Spec):

@@ -10,7 +10,7 @@ from reducer.backends.spec import Spec
 from reducer.graph import walk
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Value, arrays_in
-from reducer.oracle.compare import Tolerance, compare, flattened, gap, widened
+from reducer.oracle.compare import Tolerance, compare, flattened, gap, median, widened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.rig import Rig
 
@@ -149,7 +149,7 @@ def _within_movement(
     if not draws or difference is None or difference.category == "type":
         return False
     center = recording.value(name)
-    reshaped = [(d := compare(center, each, tolerance)) and d.category == "shape" for each in draws]
+    reshaped = [_is_reshaped(center, each, tolerance) for each in draws]
     if any(reshaped):  # a flip changed a size, after which no element can be compared
         return difference.category == "shape" or all(reshaped)
     pairs = [flattened(center, each) for each in draws]
@@ -164,8 +164,15 @@ def _within_movement(
         movement = np.maximum(movement, distance(center, each))
     # After a flip has spread, another flip moves the same elements by other amounts.
     finite = movement[np.isfinite(movement)]
-    allowed = SLACK * (movement + (np.median(finite) if finite.size else 0.0))
+    allowed = SLACK * (movement + median(finite))
     return bool((distance(expected, got) <= allowed)[difference.wrong].all())
+
+
+def _is_reshaped(center: Value, moved: Value, tolerance: Tolerance) -> bool:
+    if isinstance(center, np.ndarray) and isinstance(moved, np.ndarray):
+        return center.dtype == moved.dtype and center.shape != moved.shape
+    difference = compare(center, moved, tolerance)
+    return difference is not None and difference.category == "shape"
 
 
 def distance(first: Array, second: Value) -> Array:
@@ -174,8 +181,11 @@ def distance(first: Array, second: Value) -> Array:
         return np.asarray(gap(first, second))
     a, b = widened(first), widened(second)
     with np.errstate(all="ignore"):
+        apart = np.asarray(np.abs(a - b))
+        if not np.isnan(apart).any():
+            return apart
         same = (a == b) | (np.isnan(a) & np.isnan(b))
-        return np.where(same, 0.0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+        return np.where(same, 0.0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf))
 
 
 def relative_distance(center: Value, moved: Value) -> float:
@@ -197,4 +207,4 @@ def relative_distance(center: Value, moved: Value) -> float:
 
 def _typical(sizes: Array) -> float:
     nonzero = sizes[sizes > 0]
-    return float(np.median(nonzero[:: 1 + nonzero.size // MEDIAN_SAMPLE])) if nonzero.size else 1.0
+    return median(nonzero[:: 1 + nonzero.size // MEDIAN_SAMPLE]) if nonzero.size else 1.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from onnx import NodeProto, TensorProto
 
@@ -31,6 +32,7 @@ class Tolerances:
         return {name: Tolerance(narrow.get(name, FLOAT32)) for name in case.output_names}
 
 
+@lru_cache(maxsize=2)
 def _narrow_tensors(case: Case) -> dict[str, float]:
     """The tolerance of each tensor that has a 16-bit float type among its ancestors."""
     graph = case.model.graph
@@ -53,7 +55,7 @@ def _narrow_tensors(case: Case) -> dict[str, float]:
 
 def _types_made(node: NodeProto) -> Iterator[int]:
     """The element types that a node brings in by its attributes."""
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         if attribute.name in ("to", "dtype", "output_dtype"):
             yield attribute.i
         elif attribute.HasField("t"):

@@ -125,26 +125,48 @@ def attempt(options: dict[str, str]) -> None:
             log(differences=describe_differences(expected, result))
 
 
+def start(options: dict[str, str], env: dict[str, str], folder: Path, apart: bool) -> Any:
+    """Begins an attempt in `folder`. Returns its pid, and a function that awaits its exit code."""
+    with (folder / "log").open("wb") as log:
+        if not (CASE["forks"] and sys.platform == "linux"):
+            command = [sys.executable, str(HERE / "repro.py"), "--child", json.dumps(options)]
+            child = subprocess.Popen(
+                command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=apart
+            )
+            return child.pid, child.wait
+        if pid := os.fork():  # no variable has to be set before the interpreter starts
+            return pid, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        try:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+            os.chdir(folder)
+            os.environ.update(env)
+            if apart:
+                os.setsid()
+            attempt(options)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+
 def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
     """One fresh process, so that a crash or hang is seen and not suffered. Returns its events."""
     env = {**os.environ, **CASE["env"]}
     if heap_fill:  # glibc then fills new memory, so that reading it unwritten shows
         env.update(MALLOC_PERTURB_=str(heap_fill), GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
     with tempfile.TemporaryDirectory() as name:
-        folder, command = Path(name), [sys.executable, str(HERE / "repro.py"), "--child"]
+        folder = Path(name)
         # A session's leader is ended with its children by whoever started it.
         apart = sys.platform != "win32" and os.getsid(0) != os.getpid()
-        with (folder / "log").open("wb") as log:
-            child = subprocess.Popen(
-                [*command, json.dumps(options)],
-                cwd=folder, env=env, stdout=log, stderr=log, start_new_session=apart,
-            )  # fmt: skip
+        pid, wait = start(options, env, folder, apart)
         try:
-            code = child.wait()
+            code = wait()
         finally:
             if sys.platform != "win32" and apart:
                 with contextlib.suppress(OSError):
-                    os.killpg(child.pid, signal.SIGKILL)
+                    os.killpg(pid, signal.SIGKILL)
         said = (folder / "log").read_bytes()[-100_000:].decode(errors="replace")
         events = []
         if (folder / "events").exists():

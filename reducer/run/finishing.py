@@ -74,7 +74,7 @@ class Finisher:
         case, target, brief = self.state.case, self.state.target, self.ending.stopped is not None
         assert diagnosis.target is not None
         remaining = frozenset(self.disguise.nodes if self.disguise else case.node_names)
-        original = Original(diagnosis.case, diagnosis.target, remaining)
+        original = Original(diagnosis.case, diagnosis.target, remaining, diagnosis.expected)
         cause = explain(observer, observer.recorder.record(case), target, original, brief=brief)
         if cause.good:
             write_neighbour(self.stage, cause.good)

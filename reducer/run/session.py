@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from reducer.backends.check_command import CheckCommand
 from reducer.backends.process import Host
 from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec, suggestion
 from reducer.errors import InputError
+from reducer.explain.opinion import start_evaluator
 from reducer.files.inputs import InputSet, input_sets
 from reducer.files.source import Source, open_source
 from reducer.graph.case import Case
@@ -72,6 +73,8 @@ class Session:
         self.setup.overlaps = self.jobs > 1 and not self.settings.timeout
         trials = chain([self.first_trial], self._trials)
         self._warn_of_caveats(self.first_trial.case)
+        if to_reduce and self.setup.overlaps:
+            self._prepare_for_the_end()
         found = self.doctor.diagnose(trials, to_locate=to_reduce)
         for note in (*found.trial.notes, *found.notes):
             self.listener(Note(note))
@@ -82,7 +85,8 @@ class Session:
             callable(backend) or (isinstance(backend, Spec) and not backend.built_in)
         ):
             require_working_adapter(self.observer, found.case, found.target, self.warn)
-        return found
+        expected = self.observer.rig.expected(found.case) if found.target else None
+        return replace(found, expected=expected)
 
     @cached_property
     def doctor(self) -> Doctor:
@@ -119,6 +123,13 @@ class Session:
                     tensor.name = name
             case = case.with_model(model)
         return Trial(case, inputs.origin, inputs.generated, inputs.notes, inputs.position)
+
+    def _prepare_for_the_end(self) -> None:
+        """Imports that a short search would otherwise have to wait for."""
+        backend, rig = self.setup.backend, self.observer.rig
+        if isinstance(backend, Spec) and backend.built_in and "preload" in rig.traits.hooks:
+            rig.standby.prepare()
+            start_evaluator(self.observer)
 
     def _warn_of_caveats(self, case: Case) -> None:
         rig, setup = self.observer.rig, self.setup

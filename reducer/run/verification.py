@@ -1,9 +1,7 @@
 """Checks the files that were written, in a fresh process, as their reader will."""
 
-import sys
 from pathlib import Path
 
-from reducer.backends.environment import backend_environment
 from reducer.backends.process import Child, Overrun
 from reducer.backends.spec import Spec
 from reducer.files.inputs import read_data_set
@@ -24,14 +22,9 @@ class Verification:
     def __init__(self, observer: Observer, folder: Path, reproducer: Reproducer) -> None:
         self._observer, self._folder, self._reproducer = observer, folder, reproducer
         self._script: Child | None = None
-        setup = observer.setup
-        if isinstance(spec := setup.backend, Spec):
+        if isinstance(spec := observer.setup.backend, Spec):
             options = [f"{key}={value}" for key, value in local_options(spec).items()]
-            argv = [spec.python or sys.executable, str(folder.absolute() / "repro.py"), *options]
-            home = setup.host.scratch.new_path("verify")
-            home.mkdir()
-            env = {**backend_environment(spec), **dict.fromkeys(("TMPDIR", "TEMP"), str(home))}
-            self._script = Child(argv, setup.host, env, home)
+            self._script = observer.rig.standby.run([str(folder.absolute() / "repro.py"), *options])
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""

@@ -117,12 +117,13 @@ def switches(model: str, options: Options) -> list[str]:
     """The passes that change this model, and those that step in when they are off."""
     found: dict[str, None] = {}
     trials: list[list[str]] = [[]]
+    log = functools.cache(lambda *off: _log(model, options, list(off)))
     for off in trials:
-        new = [name for name in _active_passes(model, options, off) if name not in found]
+        new = [name for name in _active_passes(log(*off), options, off) if name not in found]
         found.update(dict.fromkeys(new))
         trials += [[*off, name] for name in new] + ([list(found)] if new else [])
     # A few passes are part of loading a model, and run whatever is disabled.
-    mandatory = re.findall(r"GraphTransformer (\S+) modified", _log(model, options, list(found)))
+    mandatory = re.findall(r"GraphTransformer (\S+) modified", log(*found))
     names = [n for p in found if p not in mandatory for n in RULES.get(p, p).split()]
     # A clean-up often cures a failure only by denying a fusion its pattern.
     return sorted(dict.fromkeys(names), key=lambda name: bool(re.search("Elimin|^Constant", name)))
@@ -294,8 +295,7 @@ def _one_node_model(node: Any, constants: list[Any]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _active_passes(model: str, options: Options, off: list[str]) -> list[str]:
-    log = _log(model, options, off)
+def _active_passes(log: str, options: Options, off: list[str]) -> list[str]:
     active = re.findall(r"GraphTransformer (\S+) modified: 1", log)
     steps = re.findall(r"(?:Applying graph transformer|GraphTransformer) (\S+) (.*)", log)
     if "Session successfully initialized" in log or not steps:

@@ -7,10 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from onnx import ModelProto, TypeProto
+from onnx import ModelProto
 
 from reducer.files import limits
-from reducer.files.elements import Dims, DType, declared_dims, declared_type, spell
+from reducer.files.elements import (
+    Dims,
+    DType,
+    content_of,
+    declared_dims,
+    declared_type,
+    spell,
+    wrappers_of,
+)
 from reducer.files.generate.demands import Demand, Request, demand_of
 from reducer.files.generate.facts import Shapes, Wiring
 from reducer.files.generate.sampling import Style, sample
@@ -94,7 +102,7 @@ class Generator:
     ) -> None:
         sizes = {}
         for name, dtype in dtypes.items():
-            copies = _SEQUENCE_LENGTH ** _wrappers(self._declared[name]).count("sequence_type")
+            copies = _SEQUENCE_LENGTH ** wrappers_of(self._declared[name]).count("sequence_type")
             each = _STRING_BYTES if is_string(dtype) else dtype.itemsize
             sizes[name] = copies * each * math.prod(int(size) or 1 for size in shapes[name])
             if len(shapes[name]) > limits.RANK:
@@ -143,18 +151,4 @@ class Generator:
             tested = any(use.node.op_type == "OptionalHasElement" for use in uses)
             return None if tested and style == "wide" else wrapped(wrappers[1:])
 
-        return wrapped(_wrappers(self._declared[name]))
-
-
-def content_of(declared: TypeProto) -> TypeProto:
-    """The type within any sequences and optionals."""
-    for wrapper in _wrappers(declared):
-        declared = getattr(declared, wrapper).elem_type
-    return declared
-
-
-def _wrappers(declared: TypeProto) -> list[str]:
-    kind = declared.WhichOneof("value")
-    if kind not in ("sequence_type", "optional_type"):
-        return []
-    return [kind, *_wrappers(getattr(declared, kind).elem_type)]
+        return wrapped(wrappers_of(self._declared[name]))

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from reducer.files.elements import DType
+from reducer.files.elements import DType, limits_of
 from reducer.files.generate.demands import Demand
-from reducer.graph.dtypes import integer_range, is_integer, is_string
+from reducer.graph.dtypes import is_integer, is_string
 from reducer.graph.store import Array
 
 Style: TypeAlias = Literal["unit", "positive", "wide", "normal"]
@@ -48,15 +47,6 @@ def sample(
     if demand.role == "lengths":
         array.reshape(-1)[:1] = high  # a batch is padded to its longest member
     return array
-
-
-def limits_of(dtype: DType) -> tuple[float, float]:
-    if dtype.kind == "b":
-        return 0, 1
-    if is_integer(dtype):
-        return integer_range(dtype)
-    info = ml_dtypes.finfo(dtype)
-    return float(info.min), float(info.max)
 
 
 def _filled(shape: tuple[int, ...], dtype: DType, draw: Callable[[int], Array]) -> Array:

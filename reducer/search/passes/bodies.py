@@ -158,7 +158,7 @@ def _unread_operands(case: Case, node: NodeProto) -> list[int]:
     if (function := function_of(case.model, node)) is not None:
         body, first = Scope(function, MAIN), 0
     elif node.op_type == "Scan" and len(node.input) - carried_count(node) > 1:
-        body, first = Scope(next(walk.bodies(node)), MAIN), carried_count(node)
+        body, first = Scope(walk.bodies(node)[0], MAIN), carried_count(node)
     else:
         return []
     read = {t for inner in body.nodes for t in walk.reads(inner)}.union(body.outputs)
