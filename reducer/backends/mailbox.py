@@ -18,7 +18,7 @@ class Mailbox:
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._pending = stream, bytearray()
-        weakref.finalize(self, stream.close)  # not sooner: another thread may still wait on it
+        weakref.finalize(self, stream.close)
 
     def get(self, seconds: float) -> Any:
         """The next message, or None once the worker is gone. Raises `queue.Empty` if it is late."""

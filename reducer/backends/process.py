@@ -1,12 +1,13 @@
 """A child process whose output, time and memory are bounded, and whose whole tree can be ended."""
 
 import contextlib
+import math
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -30,6 +31,8 @@ class Host:
     echo: Callable[[str], None] | None = None
     templates: Templates | None = None
     """Without them, every worker is started anew."""
+    unattended: set["Child"] = field(default_factory=set)
+    """Those at work with nobody waiting for them. Whoever waits for another minds their memory."""
 
 
 class Overrun(Exception):
@@ -69,6 +72,8 @@ class Child:
         observe: Callable[[bytes], None] | None = None,
     ) -> None:
         self.popen = popen
+        self.overrun: Overrun | None = None
+        """Why `end_if_too_large` ended it."""
         self._host, self._observe, self._tail, self._ended = host, observe, b"", False
         log = popen.stderr or popen.stdout
         self._drainer = threading.Thread(target=self._drain, args=(log,), daemon=True)
@@ -93,6 +98,13 @@ class Child:
                 resident += process.memory_info().rss
         if resident > cap:
             raise Overrun("memory", f"passed the memory limit of {cap / 2**20:.0f} MB")
+
+    def end_if_too_large(self) -> None:
+        try:
+            self.watch(0, math.inf)
+        except Overrun as overrun:
+            self.overrun = overrun
+            self.end()
 
     def wait(self, limit: float) -> int:
         """Wait for the exit, then end what is left of the tree."""

@@ -65,8 +65,14 @@ class Worker:
         assert self._traits is not None
         return self._traits
 
+    @property
+    def is_free(self) -> bool:
+        return self._posted is None
+
     def run(self, job: Job) -> Outcome:
-        return self.collect(self.post(job))
+        outcome = self.collect(self.post(job))
+        assert outcome is not None
+        return outcome
 
     def post(self, job: Job) -> Posted:
         """Set it to work. Its time limits count only from when it is collected."""
@@ -77,13 +83,17 @@ class Worker:
                 feeds = wire.pack(dict(job.feeds), posted.spills[0])
                 self._send("run", str(job.model), options, feeds, list(job.outputs), posted.spills)
                 self._posted = posted
+                assert self._child is not None
+                self._host.unattended.add(self._child)
         except _Failed as failed:
             posted.outcome = Fault(stage="compile", **failed.fields)
         return posted
 
-    def collect(self, posted: Posted) -> Outcome:
-        if posted.outcome is None:
+    def collect(self, posted: Posted) -> Outcome | None:
+        """None if an earlier wait for it was interrupted, which loses its answer."""
+        if posted is self._posted:
             self._posted = None
+            self._host.unattended.difference_update([self._child])
             posted.outcome = self._answers(posted)
         if isinstance(posted.outcome, Fault):
             _require_room(posted.outcome.message)
@@ -152,8 +162,9 @@ class Worker:
             raise InputError(f"python={python} cannot be started: {error.strerror}.") from None
 
     def _stop(self) -> None:
-        child, self._child = self._child, None
+        child, self._child, self._posted = self._child, None, None
         if child:
+            self._host.unattended.discard(child)
             child.dismiss()
             shutil.rmtree(self._home, ignore_errors=True)
 
@@ -221,6 +232,8 @@ class Worker:
             if child.popen.poll() is not None:
                 child.end()  # a program that it forked may still hold the pipe open
                 continue
+            for other in list(self._host.unattended):
+                other.end_if_too_large()
             try:
                 child.watch(started, limit)
             except Overrun as overrun:
@@ -230,6 +243,8 @@ class Worker:
         if reply is None:
             code = child.wait(START_SECONDS)
             self._stop()
+            if child.overrun:
+                raise _Failed(kind="crash", message=str(child.overrun))
             message = death_message(code, child.output)
             raise _Failed(kind="crash", signal=max(0, -code), message=message)
         succeeded, payload = reply

@@ -19,7 +19,7 @@ from typing import Any
 
 FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE")
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
-         "command_line", "preload")  # fmt: skip
+         "command_line")  # fmt: skip
 
 
 def load(name: str, path: str) -> ModuleType:

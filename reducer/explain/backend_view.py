@@ -32,19 +32,19 @@ class BackendView:
 
 def backend_view(observer: Observer, case: Case, failure: Failure, *, brief: bool) -> BackendView:
     """Empty as far as the adapter has no such hooks, or they fail."""
-    backend, runner = observer.setup.backend, observer.rig.warm(0)
+    backend, rig = observer.setup.backend, observer.rig
     if not isinstance(backend, Spec) or case.nodes > MOST_NODES or case.bytes > INLINE_MODEL_BYTES:
         return BackendView()
     fault, options = failure.fault, dict(backend.options)
     # A dump is a compile, and a compile that hangs would be waited for in vain.
-    in_compile = fault and (fault.stage == "compile" or runner.traits.compiles_in_run)
+    in_compile = fault and (fault.stage == "compile" or rig.traits.compiles_in_run)
     stalls = in_compile and failure.symptom == "hang"
-    dear = stalls or (brief and runner.traits.slow_compile)
+    dear = stalls or (brief and rig.traits.slow_compile)
     expected = observer.expected(case)
     with model_file(case) as path:
-        dumps = None if dear else runner.call("inspect", str(path), options)
+        dumps = None if dear else rig.call("inspect", str(path), options)
         data = Arrays(case.feeds()), Arrays(expected) if expected else None
-        own = runner.call("command_line", str(path), *data, options)
+        own = rig.call("command_line", str(path), *data, options)
     own = own if isinstance(own, dict) else {}
     return BackendView(
         dict(_texts(_named_files(dumps))),

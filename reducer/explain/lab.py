@@ -80,7 +80,7 @@ class Lab:
         if not isinstance(backend, Spec):
             return None
         first = () if model is None else (str(model),)
-        return self.observer.rig.warm(0).call(name, *first, dict(backend.options), *arguments)
+        return self.observer.rig.call(name, *first, dict(backend.options), *arguments)
 
     def attempt(
         self, claim: str, method: str, runs: int, work: Callable[[], tuple[Finding, str]]

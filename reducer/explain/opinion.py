@@ -120,7 +120,7 @@ def in_float64(case: Case) -> Case | None:
 
 def _objection(observer: Observer) -> str:
     setup = observer.setup
-    if observer.rig.traits.judges:
+    if not isinstance(setup.backend, Spec) and observer.rig.traits.judges:
         return f"{label(setup.backend)} gives no values to compare"
     for role, side in (
         ("the backend under test", setup.backend),

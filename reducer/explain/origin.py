@@ -65,17 +65,20 @@ def find_bystanders(lab: Lab) -> tuple[tuple[str, ...], str]:
         raise NotFound("it would take too many dear runs")
     if len(flow.operations) > MOST_NODES:
         raise NotFound(f"the case has more than {MOST_NODES} nodes")
-    found, tried = [], 0
+    swaps = {}
     for name in flow.operations:
         if stand_in := _stand_in(lab, flow.nodes[name]):
-            model, tried = lab.case.copy_model(), tried + 1
+            model = lab.case.copy_model()
             model.graph.node[flow.position[name]].CopyFrom(stand_in)
-            swapped = lab.case.with_model(model)
-            seen = lab.observe(swapped).failure
-            if seen and same_failure(lab.target, flow, swapped, seen, exact=False):
-                found.append(name)
+            swaps[name] = lab.case.with_model(model)
+    found = []
+    for name, swapped in swaps.items():
+        lab.observer.begin_in_turn(swapped, (each for each in swaps.values() if each != swapped))
+        seen = lab.observe(swapped).failure
+        if seen and same_failure(lab.target, flow, swapped, seen, exact=False):
+            found.append(name)
     if not found:
-        raise NotFound(f"the failure survived no such swap ({tried} tried)")
+        raise NotFound(f"the failure survived no such swap ({len(swaps)} tried)")
     if len(found) == len(flow.operations):
         raise NotFound("the failure survived every swap, so no node stands out")
     return tuple(found), f"it still fails with another operator in place of {', '.join(found)}"

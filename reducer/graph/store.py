@@ -20,7 +20,7 @@ Handle: TypeAlias = "TensorProto | tuple[Handle, ...] | None"
 
 INLINE_BYTES = 16 * 1024
 """Smaller tensors stay in the protobuf, where shape inference can read them."""
-CHUNK_BYTES = 8 * 1024 * 1024
+CHUNK_BYTES = 256 * 1024  # stays in the processor's cache between reading, hashing and writing
 
 
 def is_stored(tensor: TensorProto) -> bool:

@@ -26,7 +26,7 @@ def rewire(graph: GraphProto, renames: Mapping[str, str] | None = None) -> None:
     tensors: dict[str, Any] = {}
 
     def wires(names: Iterable[str]) -> list[Any]:
-        return [tensors.setdefault(name, gs.Variable(name)) for name in names]
+        return [tensors.get(name) or tensors.setdefault(name, gs.Variable(name)) for name in names]
 
     nodes = [
         gs.Node(node.op_type, str(at), None, wires(walk.reads(node)), wires(walk.writes(node)))

@@ -1,20 +1,19 @@
 """Runs that were begun before their answers are needed, so that several processes work at once."""
 
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.backends.runner import Job, Outcome
+from reducer.backends.runner import Fault, Job, Outcome
 from reducer.backends.worker import Posted, Worker
 from reducer.graph.case import Case
 from reducer.oracle.model_file import model_file
 
-MakeJob = Callable[[Path], Job]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Begun:
+    case: Case
     worker: Worker
     posted: Posted
     file: contextlib.ExitStack
@@ -23,25 +22,53 @@ class _Begun:
 class Ahead:
     def __init__(self) -> None:
         self._begun: dict[Hashable, _Begun] = {}
+        self._unwanted: list[_Begun] = []
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._begun
 
-    def begin(self, key: Hashable, worker: Worker, case: Case, make_job: MakeJob) -> None:
+    def begin(
+        self, key: Hashable, worker: Worker, case: Case, make_job: Callable[[Path], Job]
+    ) -> None:
+        self.free([worker])
         with contextlib.ExitStack() as file:
             posted = worker.post(make_job(file.enter_context(model_file(case))))
-            self._begun[key] = _Begun(worker, posted, file.pop_all())
+            self._begun[key] = _Begun(case, worker, posted, file.pop_all())
 
-    def collect(self, key: Hashable, compile_limit: float, run_limit: float) -> Outcome:
-        """The limits are those of now, when more may be known of the model."""
-        begun = self._begun.pop(key)
+    def collect(self, key: Hashable, compile_limit: float, run_limit: float) -> Outcome | None:
+        """None says to run it now. The limits may have changed since it was begun."""
+        begun = self._begun.pop(key, None)
+        if begun is None:
+            return None
         with begun.file:
             job = replace(begun.posted.job, compile_limit=compile_limit, run_limit=run_limit)
             begun.posted.job = job
-            return begun.worker.collect(begun.posted)
+            outcome = begun.worker.collect(begun.posted)
+        # A loaded machine must not make a hang, so that is tried again alone.
+        if isinstance(outcome, Fault) and outcome.kind == "hang":
+            self.abandon()
+            self.free()
+            return None
+        return outcome
 
-    def abandon(self) -> None:
-        while self._begun:
-            _, begun = self._begun.popitem()
+    def abandon(self, case: Case | None = None) -> None:
+        """The runs of this case, or of all, will not be asked for.
+
+        Replacing a worker is dear, so each may finish until the next time or until it is needed.
+        """
+        if keys := [key for key, each in self._begun.items() if case in (None, each.case)]:
+            self.free()
+            self._unwanted = [self._begun.pop(key) for key in keys]
+
+    def is_wanted_of(self, worker: Worker) -> bool:
+        """Whether it has a job that will be asked for."""
+        return not worker.is_free and any(
+            each.worker is worker and each.posted.outcome is None for each in self._begun.values()
+        )
+
+    def free(self, workers: Sequence[object] | None = None) -> None:
+        """End the abandoned runs of these workers, or of all."""
+        for begun in [each for each in self._unwanted if not workers or each.worker in workers]:
+            self._unwanted.remove(begun)
             with begun.file:
                 begun.worker.abandon(begun.posted)

@@ -25,7 +25,7 @@ def switches_for(observer: Observer, case: Case) -> list[str]:
     if not isinstance(backend, Spec) or "switch_off" not in observer.rig.traits.hooks:
         return []
     with model_file(case) as path:
-        return list(observer.rig.warm(0).call("switches", str(path), dict(backend.options)) or ())
+        return list(observer.rig.call("switches", str(path), dict(backend.options)) or ())
 
 
 def find_cure(observer: Observer, case: Case, target: Target) -> tuple[str, ...]:

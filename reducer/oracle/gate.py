@@ -87,7 +87,7 @@ def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
 
 def _begin_repeats(observer: Observer, candidate: Case, target: Target, *, exact: bool) -> None:
     """What `_flaw` and `_confirm` will ask of three processes, all at once."""
-    if observer.setup.overlaps and not target.failure.flaky:
+    if not target.failure.flaky:
         observer.begin(candidate, TWICE)
         if target.cure:
             observer.begin(candidate, target.plan, target.cure)

@@ -1,6 +1,5 @@
 """Counts the work given to the backend under test, and remembers what it showed."""
 
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,7 +24,6 @@ class Ledger:
     """On the clock of `time.monotonic`."""
     on_remember: Callable[[str, Observation | None], None] = lambda key, observation: None
     """None stands for an observation that is forgotten."""
-    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def require_budget(self) -> None:
         if self.max_checks is not None and self.checks >= self.max_checks:
@@ -34,19 +32,16 @@ class Ledger:
             raise BudgetSpent("the time limit was reached")
 
     def charge(self, nodes: int) -> None:
-        with self._lock:
-            self.require_budget()
-            self.checks += 1
-            self.nodes_checked += nodes
+        self.require_budget()
+        self.checks += 1
+        self.nodes_checked += nodes
 
     def remember(self, key: str, observation: Observation) -> None:
-        with self._lock:
-            self.observations[key] = observation
-            self.on_remember(key, observation)
+        self.observations[key] = observation
+        self.on_remember(key, observation)
 
     def forget_after(self, count: int) -> None:
         """Keep only the first `count` observations, as when a person takes an answer back."""
-        with self._lock:
-            for key in list(self.observations)[count:]:
-                del self.observations[key]
-                self.on_remember(key, None)
+        for key in list(self.observations)[count:]:
+            del self.observations[key]
+            self.on_remember(key, None)

@@ -1,9 +1,10 @@
 """Runs a case on both sides, as often as a plan says, and reports what was seen."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from reducer.oracle.rig import WARM_WORKERS, Rig, Setup
 from reducer.oracle.rounding import Noise, measure_noise
 
 Values = Mapping[str, Value]
-LastRuns = tuple[Outcome | None, Outcome]
-"""The reference's, and the backend's."""
+
+WORTHWHILE_SECONDS = 0.005  # a quicker check is mostly our own work, which no other core can share
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Observer:
         self.recorder = Recorder(self.rig)
         self._first_trials: Recent[Outcome] = Recent(2)
         self._options_without: dict[tuple[str, ...], dict[str, str] | None] = {}
-        self.durations: deque[float] = deque(maxlen=8)
+        self._durations: deque[float] = deque(maxlen=8)
         """How long the backend was busy with each of the last trials that it finished."""
         self._noise: dict[tuple[str, ...], Noise] = {}
 
@@ -66,13 +67,26 @@ class Observer:
         if observation_key(case, plan, off, filtered) not in self.setup.ledger.observations:
             self._begin(case, plan, off)
 
+    def begin_in_turn(self, case: Case, following: Iterable[Case]) -> None:
+        """Begin on a case, and on as many of those likely to come next as there are jobs for."""
+        if self.setup.jobs == 1:
+            return
+        self.begin(case)
+        if min(self._durations, default=0) < WORTHWHILE_SECONDS:
+            next(iter(following), None)  # at least it is built while the processes work
+            return
+        known = self.setup.ledger.observations
+        unseen = (each for each in following if observation_key(each, ONCE) not in known)
+        for each in islice(unseen, self.setup.jobs - 1):
+            self.begin(each)
+
     def look(
         self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
     ) -> Observation:
         """As `observe`, but the answer is neither taken from the ledger nor put there."""
         self._begin(case, plan, off)
         if obstacle := self._obstacle(case):
-            self.rig.abandon()
+            self.rig.abandon(case)
             return Observation(obstacle=obstacle)
         runs: list[Run] = []
         rounding: set[str] = set()
@@ -99,7 +113,7 @@ class Observer:
             if isinstance(outcome, Fault):
                 yield Run(trial, outcome, {}, {})
                 continue
-            self.durations.append(outcome.compile_seconds + outcome.seconds)
+            self._durations.append(outcome.compile_seconds + outcome.seconds)
             for values in outcome.runs or [{}]:
                 differences = {
                     name: compare(expected[name], value, tolerances[name])
@@ -114,31 +128,17 @@ class Observer:
         outcome = self.rig.expected(case)
         return outcome.runs[0] if isinstance(outcome, Outputs) else {}
 
-    def forget_runs(self) -> None:
-        """Have the next look at a recent case run it again."""
-        self._first_trials.clear()
-        self.rig.forget_expected()
-
-    def last_runs(self, case: Case) -> LastRuns:
-        """Of a case that was just looked at and ran, for `take_over` in another thread."""
-        return self.rig.expected(case), self._trial(case, ONCE, 0, ())
-
-    def take_over(self, case: Case, runs: LastRuns) -> None:
-        if runs[0]:
-            self.rig.take_as_expected(case, runs[0])
-        self._first_trials.put((case.digest, 1), runs[1])
-
     def options_without(self, off: Sequence[str]) -> dict[str, str] | None:
         backend = self.setup.backend
         if not off or not isinstance(backend, Spec):
             return None
         if self._options_without.get(key := tuple(off)) is None:
-            options = self.rig.warm(0).call("switch_off", dict(backend.options), list(off))
+            options = self.rig.call("switch_off", dict(backend.options), list(off))
             self._options_without[key] = None if options is None else dict(options)
         return self._options_without[key]
 
     def _begin(self, case: Case, plan: Plan, off: Sequence[str]) -> None:
-        if self.setup.overlaps and plan == Plan(min(plan.trials, WARM_WORKERS)):
+        if self.setup.jobs > 1 and plan == Plan(min(plan.trials, WARM_WORKERS)):
             for trial in range(plan.trials):
                 if trial or off or (case.digest, 1) not in self._first_trials:
                     self.rig.begin_trial(case, trial, self.options_without(off))

@@ -67,9 +67,9 @@ def begin_locating(observer: Observer, recording: Recording) -> None:
     """With one output, the first look is known before the model is known to fail."""
     case, setup = recording.case, observer.setup
     resumed = setup.ledger.resumed_checks
-    if setup.overlaps and len(case.output_names) == 1 and case.nodes > SMALL and not resumed:
+    if setup.jobs > 1 and len(case.output_names) == 1 and case.nodes > SMALL and not resumed:
         for sample in _samples(recording, case.output_names)[:1]:
-            observer.rig.begin_trial(expose(recording, sample), elsewhere=True)
+            observer.rig.begin_trial(expose(recording, sample))
 
 
 def first_wrong(observer: Observer, recording: Recording, target: Target) -> Location | None:

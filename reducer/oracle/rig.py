@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from reducer.backends.backend import Backend, start
 from reducer.backends.pool import WorkerPool
@@ -28,7 +29,7 @@ FILL_BYTES = (165, 190, 60, 77, 201, 33, 131, 250)  # as floats: huge, ordinary,
 
 @dataclass
 class Setup:
-    """What all the rigs of a run share. The diagnosis settles the last three."""
+    """How a run's cases are judged. The diagnosis settles the last three."""
 
     backend: Backend
     reference: Backend | None
@@ -39,8 +40,8 @@ class Setup:
     accept_rounding: bool = False
     pool: WorkerPool | None = None
     """Lends the warm workers. Fresh ones are always started anew."""
-    overlaps: bool = False
-    """Runs may be begun side by side. That changes no verdict, though some are made in vain."""
+    jobs: int = 1
+    """Above 1, runs are begun side by side. That changes no verdict, but some are made in vain."""
     ledger: Ledger = field(default_factory=Ledger)
     limits: Limits = field(default_factory=Limits)
     recorder: Backend | None = None
@@ -48,13 +49,14 @@ class Setup:
 
 
 class Rig:
-    """One thread's set of runners. Each is started when first needed, and then kept warm."""
+    """The runners of a run. Each is started when first needed, and then kept warm."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self._warm: dict[int, Runner] = {}
         self._helpers: dict[str, Runner] = {}
         self._fresh: list[Runner] = []
+        self._spares: dict[Worker, list[Worker]] = {}
         self._fills = itertools.cycle(FILL_BYTES[WARM_WORKERS - 1 :] + FILL_BYTES)
         self._expected: Recent[Outcome] = Recent(4)
         self._ahead, self._closing = Ahead(), contextlib.ExitStack()
@@ -95,10 +97,12 @@ class Rig:
         options: Mapping[str, str] | None = None,
     ) -> Outcome:
         """Give a case to the backend under test. This is what counts as a check."""
-        if not fresh and (key := _trial_key(case, turn, runs, options)) in self._ahead:
-            return self._ahead.collect(key, *self._trial_limits(case))
+        key = None if fresh else _trial_key(case, turn, runs, options)
+        if outcome := self._ahead.collect(key, *self._trial_limits(case)):
+            return outcome
         self.setup.ledger.charge(case.nodes)
         with model_file(case) as path, self._runner(turn, fresh) as runner:
+            self._ahead.free([runner])
             job = self._trial_job(case, runs, options, path)
             if self.traits.asks and isinstance(expected := self.expected(case), Outputs):
                 job = replace(job, expected=expected.runs[0])
@@ -108,8 +112,10 @@ class Rig:
         self, backend: Backend, case: Case, runs: int = 1, *, filled: bool = False
     ) -> Outcome:
         runner = self.helper(backend, filled=filled)
-        if (key := (case, id(runner), runs)) in self._ahead:
-            return self._ahead.collect(key, *self._helper_limits(runner, case))
+        key = case, id(runner), runs
+        if outcome := self._ahead.collect(key, *self._helper_limits(runner, case)):
+            return outcome
+        self._ahead.free([runner])
         with model_file(case) as path:
             return runner.run(self._helper_job(runner, case, runs, path))
 
@@ -118,12 +124,11 @@ class Rig:
         case: Case,
         turn: int = 0,
         options: Mapping[str, str] | None = None,
-        *,
-        elsewhere: bool = False,
     ) -> None:
-        """Start what `trial` will be asked. `elsewhere` leaves the turn's own worker free."""
+        """Start what `trial` will be asked."""
         key = _trial_key(case, turn, 1, options)
-        if self._may_begin(key) and isinstance(worker := self.warm(turn + elsewhere), Worker):
+        if self._may_begin(key) and isinstance(worker := self.warm(turn), Worker):
+            worker = worker if turn else self._least_busy(worker, self.setup.backend)
             self.setup.ledger.charge(case.nodes)
             self._ahead.begin(key, worker, case, partial(self._trial_job, case, 1, options))
 
@@ -133,11 +138,17 @@ class Rig:
             return
         worker = self.helper(reference, filled=filled)
         if self._may_begin(key := (case, id(worker), 1)) and isinstance(worker, Worker):
+            worker = worker if filled else self._least_busy(worker, reference)
             self._ahead.begin(key, worker, case, partial(self._helper_job, worker, case, 1))
 
-    def abandon(self) -> None:
-        """Whatever was begun and not asked for, will not be."""
-        self._ahead.abandon()
+    def abandon(self, case: Case | None = None) -> None:
+        """What was begun for this case, or for any, will not be asked for."""
+        self._ahead.abandon(case)
+
+    def call(self, hook: str, *arguments: Any) -> Any:
+        """One of the optional functions of the backend's adapter."""
+        self._ahead.free([self.warm(0)])
+        return self.warm(0).call(hook, *arguments)
 
     def expected(self, case: Case) -> Outcome | None:
         """The reference's answer; None if there is no reference."""
@@ -171,7 +182,8 @@ class Rig:
         )
 
     def close(self) -> None:
-        for runner in (*self._warm.values(), *self._helpers.values(), *self._fresh):
+        spares = itertools.chain.from_iterable(self._spares.values())
+        for runner in (*self._warm.values(), *self._helpers.values(), *self._fresh, *spares):
             runner.close()
         self._closing.close()
 
@@ -181,7 +193,18 @@ class Rig:
         return start(backend, self.setup.host, fill)
 
     def _may_begin(self, key: Hashable) -> bool:
-        return self.setup.overlaps and key not in self._ahead
+        return self.setup.jobs > 1 and key not in self._ahead
+
+    def _least_busy(self, first: Worker, backend: Backend) -> Worker:
+        """It, or another with a plain heap. There are at most as many as jobs."""
+        assert isinstance(backend, Spec)
+        workers = self._spares.setdefault(first, [first])
+        if chosen := next((each for each in workers if each.is_free), None):
+            return chosen
+        if len(workers) < self.setup.jobs:
+            workers.append(Worker(backend, self.setup.host))
+            return workers[-1]
+        return min(workers, key=self._ahead.is_wanted_of)
 
     def _trial_limits(self, case: Case) -> tuple[float, float]:
         limits = self.setup.limits

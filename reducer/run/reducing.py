@@ -30,14 +30,14 @@ def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = Non
     require_known([*settings.passes, *settings.skip])
     with (
         _claimed(settings.folder, settings, listener) as folder,
-        open_session(settings, listener) as session,
+        open_session(settings, listener, to_reduce=True) as session,
     ):
         identity, journal = fingerprint(session), Journal(folder.private)
         if finished := _finished_earlier(folder, session, identity):
             return finished
         journal.begin(identity, session.setup.ledger, resume=settings.resume)
         with _discarded_on_refusal(journal):
-            diagnosis = session.diagnose(to_reduce=True)
+            diagnosis = session.diagnose()
             publisher = _publisher(session, folder, diagnosis, identity)
             if diagnosis.target is None:
                 journal.discard()
@@ -56,14 +56,14 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
     results: dict[object, Result] = {}
     with contextlib.ExitStack() as stack:
         top = stack.enter_context(_claimed(settings.folder, settings, listener))
-        session = stack.enter_context(open_session(settings, listener))
+        session = stack.enter_context(open_session(settings, listener, to_reduce=True))
         identity, checks = fingerprint(session), Journal(top.private)
         if finished := _each_finished_earlier(session, identity, checks):
             return finished
         # A resumed run goes the same way again, but with every verdict already known.
         checks.begin(identity, session.setup.ledger, resume=settings.resume)
         with _discarded_on_refusal(checks):
-            diagnosis = session.diagnose(to_reduce=True)
+            diagnosis = session.diagnose()
         if diagnosis.target is None:
             checks.discard()
             return [_nothing_to_reduce(_publisher(session, top, diagnosis, identity))]

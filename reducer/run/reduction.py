@@ -20,7 +20,6 @@ from reducer.run.result import Result
 from reducer.run.resume import Journal
 from reducer.search.driver import Driver
 from reducer.search.events import Confirmed, Event, Note, Phase, Tried
-from reducer.search.lookahead import Lookahead
 from reducer.search.passes.table import choose_passes
 from reducer.search.state import State
 
@@ -57,11 +56,8 @@ class Reduction:
         else:
             pinned = matching_nodes(diagnosis.case, settings.keep)
             state = State(diagnosis.case, diagnosis.target, frozenset(pinned))
-        jobs = self.session.jobs
-        observer.setup.overlaps &= state.target.failure.symptom != "hang"
-        self._lookahead = Lookahead(observer.setup, jobs - 1) if jobs > 1 else None
         passes = choose_passes(observer.rig.traits, settings.passes, settings.skip)
-        self.driver = Driver(observer, state, passes, self._hear, self._lookahead)
+        self.driver = Driver(observer, state, passes, self._hear)
         self._stopped: str | None = "the user stopped it"
         self._published: Case | None = None
         self._published_as: str | None = None
@@ -89,8 +85,6 @@ class Reduction:
             raise
         finally:
             self.publisher.pacer.cancel()
-            if self._lookahead:
-                self._lookahead.close()
 
     def search(self) -> None:
         """Go on to the fixed point."""
@@ -157,6 +151,7 @@ class Reduction:
             self._stopped = str(spent)
         finally:
             ledger.max_checks, ledger.deadline, setup.limits = None, None, limits
+            self.session.observer.rig.abandon()
 
     def _finish(self) -> Result:
         driver, observer = self.driver, self.session.observer

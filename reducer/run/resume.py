@@ -103,7 +103,7 @@ class Journal:
 
         def append(key: str, observation: Observation | None) -> None:
             line = [key, ledger.checks, ledger.nodes_checked, observation]
-            with open(self._checks, "ab") as file:
+            with open(self._checks, "ab", buffering=1 << 12) as file:
                 file.write(json.dumps(line, default=vars).encode() + b"\n")
 
         ledger.on_remember = append

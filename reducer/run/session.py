@@ -45,6 +45,7 @@ class Session:
     observer: Observer
     listener: Listener
     warnings: list[str]
+    to_reduce: bool
 
     @property
     def setup(self) -> Setup:
@@ -56,7 +57,7 @@ class Session:
             self.listener(Note(text, warning=True))
 
     @cached_property
-    def jobs(self) -> int:
+    def _jobs(self) -> int:
         """Checks made ahead would count against a limit, and a check command has one file name."""
         if self.settings.max_checks or not isinstance(self.setup.backend, Spec):
             return 1
@@ -67,15 +68,14 @@ class Session:
     def first_trial(self) -> Trial:
         return next(self._trials)
 
-    def diagnose(self, *, to_reduce: bool = False) -> Diagnosis:
+    def diagnose(self) -> Diagnosis:
         self.listener(Phase("confirm"))
-        # A run that shares the machine must not be taken for a hang by the user's own, close limit.
-        self.setup.overlaps = self.jobs > 1 and not self.settings.timeout
+        self.setup.jobs = self._jobs
         trials = chain([self.first_trial], self._trials)
         self._warn_of_caveats(self.first_trial.case)
-        if to_reduce and self.setup.overlaps:
-            self._prepare_for_the_end()
-        found = self.doctor.diagnose(trials, to_locate=to_reduce)
+        found = self.doctor.diagnose(trials, to_locate=self.to_reduce)
+        if found.target and found.target.failure.symptom == "hang":
+            self.setup.jobs = 1  # each would have to be waited for again, alone
         for note in (*found.trial.notes, *found.notes):
             self.listener(Note(note))
         backend = self.setup.backend
@@ -124,13 +124,6 @@ class Session:
             case = case.with_model(model)
         return Trial(case, inputs.origin, inputs.generated, inputs.notes, inputs.position)
 
-    def _prepare_for_the_end(self) -> None:
-        """Imports that a short search would otherwise have to wait for."""
-        backend, rig = self.setup.backend, self.observer.rig
-        if isinstance(backend, Spec) and backend.built_in and "preload" in rig.traits.hooks:
-            rig.standby.prepare()
-            start_evaluator(self.observer)
-
     def _warn_of_caveats(self, case: Case) -> None:
         rig, setup = self.observer.rig, self.setup
         assert setup.reference is not None
@@ -143,7 +136,9 @@ class Session:
 
 
 @contextlib.contextmanager
-def open_session(settings: Settings, listener: Listener) -> Iterator[Session]:
+def open_session(
+    settings: Settings, listener: Listener, *, to_reduce: bool = False
+) -> Iterator[Session]:
     """On the way out, every process is ended and every temporary file removed."""
     with contextlib.ExitStack() as stack:
         settings = stack.enter_context(head_start(settings))
@@ -156,14 +151,24 @@ def open_session(settings: Settings, listener: Listener) -> Iterator[Session]:
         path = _model_path(settings, scratch.folder)
         # A plain model file cannot name a backend, so the workers can start while it is read.
         observer = _start(settings, host, stack) if path.suffix == ".onnx" else None
+        if observer and to_reduce and settings.jobs != 1:
+            _prepare_for_the_end(observer)
         source = open_source(path, store, scratch.folder)
         if source.result:
             settings, observer = inherit(settings, source.result), None
         observer = observer or _start(settings, host, stack)
-        session = Session(settings, source, store, observer, listener, [])
+        session = Session(settings, source, store, observer, listener, [], to_reduce)
         for note in source.notes:
             session.warn(note)
         yield session
+
+
+def _prepare_for_the_end(observer: Observer) -> None:
+    """Starts the imports that a short search would otherwise have to wait for."""
+    backend = observer.setup.backend
+    if isinstance(backend, Spec) and backend.built_in:
+        observer.rig.standby.prepare()
+        start_evaluator(observer)
 
 
 def _model_path(settings: Settings, scratch: Path) -> Path:

@@ -19,7 +19,6 @@ from reducer.oracle.probe import locate
 from reducer.oracle.recent import Recent
 from reducer.oracle.repeats import ONCE, THRICE
 from reducer.search.events import Listener, Note, Phase, Tried
-from reducer.search.lookahead import Lookahead
 from reducer.search.passes.table import PASSES, Pass, Stage
 from reducer.search.passes.vetting import still_ends
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene
@@ -47,13 +46,12 @@ class Driver:
         state: State,
         passes: Sequence[Pass],
         listener: Listener = lambda event: None,
-        lookahead: Lookahead | None = None,
     ) -> None:
         self.observer, self.state, self.passes = observer, state, passes
         self.history: list[State] = []
         """The state before each adoption and each command, oldest first."""
         self.other_failures: dict[tuple[object, ...], Failure] = {}
-        self._listener, self._lookahead = listener, lookahead
+        self._listener = listener
         self._scene: Scene | None = None
         self._refused: set[tuple[str, bool]] = set()
         self._next: tuple[State, Attempt] | None = None
@@ -111,9 +109,9 @@ class Driver:
         attempt = self.peek()
         if attempt is None:
             return None
-        proposal, lookahead, target = attempt.proposal, self._lookahead, self.state.target
-        if lookahead and target.plan == ONCE and target.failure.symptom != "hang":
-            lookahead.begin(attempt.candidate, self._following(attempt), self.observer)
+        proposal = attempt.proposal
+        if self.state.target.plan == ONCE:
+            self.observer.begin_in_turn(attempt.candidate, self._following(attempt))
         candidate, verdict = self._ask(proposal.edit, attempt.candidate)
         before = self.state
         if verdict.target:
@@ -167,6 +165,7 @@ class Driver:
     def _command(self, state: State) -> None:
         self.history.append(self.state)
         self.state = state
+        self.observer.rig.abandon()  # what was begun ahead followed from the old state
 
     def _attempts(self, pass_name: str, cursor: Cursor) -> Iterator[Attempt]:
         """What the pass tries from here on, if all is refused."""
@@ -217,15 +216,13 @@ class Driver:
         return candidate, verdict
 
     def _judge(self, edit: Edit, candidate: Case) -> Verdict:
-        if self._lookahead:
-            self._lookahead.collect(candidate, self.observer)
         best, target = self.scene.recording, self.state.target
         verdict = judge(self.observer, best, target, candidate, exact=edit.exact)
-        self.observer.rig.abandon()
         # New neighbours can bring new bugs, so a cure is pinned before any rewrite is adopted.
         unguarded = verdict.target and not (edit.exact or target.settled or target.cure)
         if unguarded and (cure := find_cure(self.observer, best.case, target)):
             verdict = judge(self.observer, best, replace(target, cure=cure), candidate, exact=False)
+        self.observer.rig.abandon(candidate)
         if other := verdict.other:
             classes = sorted({each.category for each in other.wrong})
             self.other_failures.setdefault((other.kind, other.pattern, *classes), other)
@@ -239,8 +236,6 @@ class Driver:
             self._listener(Note(f"The failure is now seen as: {target.failure}"))
             state = state.restarted()
         self._command(state)
-        if self._lookahead:
-            self._lookahead.abandon()
 
     def _announce(self, pass_name: str, edit: Edit, verdict: Verdict, before: Case) -> Tried:
         checks = self.observer.setup.ledger.checks
