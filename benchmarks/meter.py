@@ -39,8 +39,12 @@ def measure(
     env: Mapping[str, str] | None = None,
     limit: float | None = None,
     watched: Path | None = None,
+    sampled: bool = True,
 ) -> Usage:
-    """`watched` is the folder whose peak size is wanted."""
+    """`watched` is the folder whose peak size is wanted.
+
+    Sampling memory takes a share of a core, and so slows a command that uses all of them.
+    """
     usage, done = Usage(), threading.Event()
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
@@ -56,7 +60,8 @@ def measure(
 
         def watch() -> None:
             while not done.wait(SAMPLE_SECONDS):
-                _sample(process, usage, watched)
+                if sampled:
+                    _sample(process, usage, watched)
                 if limit is not None and time.perf_counter() - started > limit:
                     os.killpg(process.pid, signal.SIGKILL)
 

@@ -56,7 +56,9 @@ class Reduced:
         return {node["original_name"] for node in self.record.get("nodes", ())} == set(planted)
 
 
-def run_reducer(subject: Subject, scratch: Path, *, watch_disk: bool = False) -> Reduced:
+def run_reducer(
+    subject: Subject, scratch: Path, *, watch_disk: bool = False, sampled: bool = True
+) -> Reduced:
     """With the command's defaults. Its temporary files and its result go under `scratch`."""
     compileall.compile_dir(ROOT / "reducer", quiet=2)  # as an installed package is
     home = Path(tempfile.mkdtemp(prefix="run-", dir=scratch))
@@ -67,6 +69,7 @@ def run_reducer(subject: Subject, scratch: Path, *, watch_disk: bool = False) ->
         ROOT,
         env={"TMPDIR": str(home)},
         watched=home if watch_disk else None,
+        sampled=sampled,
     )
     written = folder / "result.json"
     record = json.loads(written.read_text()) if written.exists() else {}

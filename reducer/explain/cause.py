@@ -8,7 +8,14 @@ from reducer.explain.lab import Experiment, Lab
 from reducer.explain.neighbour import Neighbour, find_neighbour
 from reducer.explain.origin import MOST_NODES, fails_alone, find_bystanders, find_origin
 from reducer.explain.stale import MOST_DRAWS, StaleRead, find_stale_read
-from reducer.explain.switches import OnOriginal, Original, confirm_passes, find_passes, turned
+from reducer.explain.switches import (
+    OnOriginal,
+    Original,
+    begin_on_original,
+    confirm_passes,
+    find_passes,
+    turned,
+)
 from reducer.graph import walk
 from reducer.graph.recording import Recording
 from reducer.oracle.identity import Target
@@ -46,6 +53,8 @@ def explain(
 ) -> Cause:
     """`brief` allows each experiment only a run or two, as suits a search that was stopped."""
     lab = Lab(observer, recording, target, brief)
+    if original and target.cure and not brief:
+        begin_on_original(lab, original)
     cause = _with_passes(lab, _place(lab), original)
     good = lab.attempt(
         "good",

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -55,16 +55,16 @@ class Observer:
         self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
     ) -> Observation:
         """Cached by content. `off` turns switches off; `filtered` sets rounding aside."""
-        key = observation_key(case, plan, off, filtered)
-        if key not in self.setup.ledger.observations:
-            self.setup.ledger.remember(key, self.look(case, plan, off, filtered=filtered))
-        return self.setup.ledger.observations[key]
+        if (seen := self._known(case, plan, off, filtered)) is None:
+            seen = self.look(case, plan, off, filtered=filtered)
+            self.setup.ledger.remember(observation_key(case, plan, off, filtered), seen)
+        return seen
 
     def begin(
         self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
     ) -> None:
         """Set the processes to work on what `observe` will need, where runs may overlap."""
-        if observation_key(case, plan, off, filtered) not in self.setup.ledger.observations:
+        if not self._known(case, plan, off, filtered):
             self._begin(case, plan, off)
 
     def begin_in_turn(self, case: Case, following: Iterable[Case]) -> None:
@@ -75,9 +75,7 @@ class Observer:
         if min(self._durations, default=0) < WORTHWHILE_SECONDS:
             next(iter(following), None)  # at least it is built while the processes work
             return
-        known = self.setup.ledger.observations
-        unseen = (each for each in following if observation_key(each, ONCE) not in known)
-        for each in islice(unseen, self.setup.jobs - 1):
+        for each in islice(filterfalse(self._known, following), self.setup.jobs - 1):
             self.begin(each)
 
     def look(
@@ -136,6 +134,15 @@ class Observer:
             options = self.rig.call("switch_off", dict(backend.options), list(off))
             self._options_without[key] = None if options is None else dict(options)
         return self._options_without[key]
+
+    def _known(
+        self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), filtered: bool = True
+    ) -> Observation | None:
+        """Where nothing differed even with rounding counted, it need not be set aside."""
+        known = self.setup.ledger.observations
+        plain = known.get(observation_key(case, plan, off, filtered=False))
+        agreed = plain if plain and not (plain.failure or plain.obstacle) else None
+        return known.get(observation_key(case, plan, off, filtered), agreed)
 
     def _begin(self, case: Case, plan: Plan, off: Sequence[str]) -> None:
         if self.setup.jobs > 1 and plan == Plan(min(plan.trials, WARM_WORKERS)):

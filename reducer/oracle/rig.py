@@ -147,8 +147,11 @@ class Rig:
 
     def call(self, hook: str, *arguments: Any) -> Any:
         """One of the optional functions of the backend's adapter."""
-        self._ahead.free([self.warm(0)])
-        return self.warm(0).call(hook, *arguments)
+        runner = self.warm(0)
+        if isinstance(runner, Worker):
+            runner = self._least_busy(runner, self.setup.backend)
+        self._ahead.free([runner])
+        return runner.call(hook, *arguments)
 
     def expected(self, case: Case) -> Outcome | None:
         """The reference's answer; None if there is no reference."""
