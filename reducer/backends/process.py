@@ -13,9 +13,10 @@ from typing import IO
 
 import psutil
 
+from reducer.backends.forked import Forked
 from reducer.backends.janitor_main import end_group
 from reducer.backends.scratch import Scratch, await_exit
-from reducer.backends.templates import Forked, Templates
+from reducer.backends.templates import Templates
 
 TAIL_BYTES = 256 * 1024
 POLL_SECONDS = 0.2  # each poll walks the machine's process table

@@ -7,17 +7,16 @@ imports the backend. A request is a line of JSON with file descriptors attached.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import json
 import os
 import signal
 import socket
+import sys
 import tempfile
-from typing import Any
+from typing import Any, NoReturn
 
-HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 LONGEST_REQUEST = 65536
 M_PERTURB = -6  # glibc's number for the setting that MALLOC_PERTURB_ gives at the start
 
@@ -36,25 +35,25 @@ class Template:
             line, descriptors, _, _ = socket.recv_fds(self.requests, LONGEST_REQUEST, 4)
             if not line:
                 self.end()
-            # A fork loses every other thread. Dropping the request has the worker started anew.
-            if len(os.listdir("/proc/self/task")) == 1:
+            if is_alone():  # else the request is dropped, and the worker is started anew
                 self.fork(json.loads(line), descriptors)
             for descriptor in descriptors:
                 os.close(descriptor)
 
     def fork(self, request: dict[str, Any], descriptors: list[int]) -> None:
+        handled = (signal.SIGCHLD, signal.SIGTERM)
         gc.freeze()  # or a collection in the copy would touch, and so duplicate, every page
-        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)  # until the child is on our lists
+        signal.pthread_sigmask(signal.SIG_BLOCK, handled)  # until the child is on our lists
         pid = os.fork()
         if not pid:
-            for number in HANDLED:
+            for number in handled:
                 signal.signal(number, signal.SIG_DFL)
         elif "home" in request:
             self.reports[pid] = os.dup(descriptors[3])
             self.tell(self.reports[pid], pid)
         else:
             self.templates.append(pid)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, handled)
         if pid:
             return
         try:
@@ -70,6 +69,7 @@ class Template:
 
     def become_template(self, path: str, requests: int) -> None:
         os.set_inheritable(requests, False)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # it was the first template's socket
         with contextlib.suppress(Exception):  # each worker meets it again, and reports it
             getattr(self.worker.load_adapter(path), "preload", lambda: None)()
         Template(socket.socket(fileno=requests), self.worker).serve()
@@ -83,6 +83,8 @@ class Template:
         os.environ.update(env)
         tempfile.tempdir = None
         if fill := env.get("MALLOC_PERTURB_"):
+            import ctypes
+
             with contextlib.suppress(AttributeError):  # only glibc has it
                 ctypes.CDLL(None).mallopt(M_PERTURB, int(fill))
         gc.enable()
@@ -99,7 +101,7 @@ class Template:
 
     def end(self, *_: object) -> None:
         """Waits for its children: in a container, nobody else may ever collect them."""
-        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         for pid in self.templates:
             os.kill(pid, signal.SIGTERM)
         for pid in self.reports:
@@ -113,6 +115,31 @@ class Template:
     def tell(report: int, number: int) -> None:
         with contextlib.suppress(OSError):
             os.write(report, number.to_bytes(4, "little", signed=True))
+
+
+def is_alone() -> bool:
+    """A fork loses every other thread, and keeps the locks that they held."""
+    return len(os.listdir("/proc/self/task")) == 1
+
+
+def take_over(requests: int, env: dict[str, str]) -> NoReturn:
+    """In a fork of the reducer: shed all that a process started for this would not have."""
+    try:
+        os.setsid()
+        os.dup2(requests, 0)
+        os.closerange(3, 1 + max(map(int, os.listdir("/proc/self/fd"))))
+        for standard in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), standard)
+        os.environ.update(env)
+        tempfile.tempdir, sys.unraisablehook = None, sys.__unraisablehook__
+        sys.path[: not sys.flags.safe_path] = [os.path.dirname(__file__)]
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        gc.freeze()  # the reducer's files have lost their descriptors, and must never close them
+        main()
+    finally:
+        os._exit(1)
 
 
 def main() -> None:

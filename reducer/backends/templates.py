@@ -11,88 +11,66 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
+from reducer.backends import template_main
 from reducer.backends.environment import (
     FILL_VARIABLE,
     TEMPORARY_FOLDER_VARIABLES,
     worker_environment,
 )
-from reducer.backends.scratch import Scratch, await_exit, is_readable
-from reducer.backends.spec import Spec
+from reducer.backends.forked import Forked
+from reducer.backends.janitor_main import end_group
+from reducer.backends.scratch import Scratch, is_readable
+from reducer.backends.spec import DEFAULT_REFERENCE, Spec, parse_spec
 
 ANY_FILL = 1
 END_SECONDS = 1.0
 
 
-class Forked:
-    """As much of a `Popen` as a `Child` uses. Its template reports its pid, then its exit code."""
-
-    def __init__(self, stdin: int, stdout: int, stderr: int, report: int) -> None:
-        self.stdin, self.stdout = os.fdopen(stdin, "wb"), os.fdopen(stdout, "rb")
-        self.stderr, self._report = os.fdopen(stderr, "rb"), os.fdopen(report, "rb", 0)
-        weakref.finalize(self, self._report.close)
-        self.pid = 0
-        self.returncode: int | None = None
-
-    def await_start(self, seconds: float) -> bool:
-        """False if it has not been forked by then, or never will be."""
-        if not self.pid and self.returncode is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.pid = self._next_number(seconds) or 0
-        return bool(self.pid)
-
-    def poll(self) -> int | None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.wait(0)
-        return self.returncode
-
-    def wait(self, timeout: float | None = None) -> int:
-        if self.returncode is None:
-            code = self._next_number(timeout)
-            self.returncode = -signal.SIGKILL if code is None else code
-        return self.returncode
-
-    def let_go(self) -> None:
-        """One that is forked only later finds its input closed, and ends by itself."""
-        with contextlib.suppress(OSError):
-            self.stdin.close()
-        self.returncode = self.returncode or -signal.SIGKILL
-
-    def _next_number(self, seconds: float | None) -> int | None:
-        """None once the template is gone."""
-        if not is_readable(self._report.fileno(), seconds):
-            raise subprocess.TimeoutExpired("worker", seconds or 0)
-        data = self._report.read(4)
-        return int.from_bytes(data, "little", signed=True) if data else None
-
-
 class Templates:
+    """Each environment has a first template, from which one is forked for each adapter."""
+
     def __init__(self, scratch: Scratch) -> None:
         self.scratch = scratch
-        self._sockets: dict[object, socket.socket] = {}
-        self._firsts: list[subprocess.Popen[bytes]] = []
-        self._lock = threading.Lock()
+        self._firsts: dict[Hashable, tuple[int, socket.socket]] = {}
+        self._adapters: dict[Hashable, socket.socket] = {}
+        self._own_copy: int | None = None
 
     def prepare(self, spec: Spec, *, filled: bool = False) -> socket.socket | None:
         """Have the backend imported, without waiting. None where it is not to be forked."""
         if sys.platform != "linux" or not spec.built_in:  # we know what ours do at import
             return None
-        env = worker_environment(spec, ANY_FILL * filled)
-        if filled:
-            del env[FILL_VARIABLE]
-        python = spec.python or sys.executable
-        first = (python, *env.items())
-        with self._lock, contextlib.suppress(OSError):
-            if first not in self._sockets:
-                self._sockets[first] = self._start(python, env)
-            if (first, spec.adapter) not in self._sockets:
-                self._sockets[first, spec.adapter] = _fork_for(spec.adapter, self._sockets[first])
-            return self._sockets[first, spec.adapter]
-        return None
+        python, env = _origin(spec, filled)
+        if (python, env) not in self._firsts:
+            try:
+                self._firsts[python, env] = self._start(python, dict(env))
+            except OSError:
+                return None
+        if (key := (python, env, spec.adapter)) not in self._adapters:
+            self._adapters[key] = _fork_for(spec.adapter, self._firsts[python, env][1])
+        return self._adapters[key]
+
+    def copy_this_process(self) -> None:
+        """Let a fork of ours be the first template for our interpreter, to save it our imports.
+
+        Only for a process that is ours alone, and has done nothing but import.
+        """
+        origin = _origin(parse_spec(DEFAULT_REFERENCE), filled=False)
+        if sys.platform != "linux" or origin in self._firsts or not template_main.is_alone():
+            return
+        env = self._with_home(dict(origin[1]))
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            try:
+                if not (pid := os.fork()):
+                    template_main.take_over(theirs.fileno(), env)
+                self._own_copy, self._firsts[origin] = pid, (pid, ours)
+                self.scratch.watch(pid)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def fork(self, spec: Spec, fill: int, home: Path) -> Forked | None:
         """It is not waited for either, and may turn out never to start."""
@@ -110,26 +88,44 @@ class Templates:
         return Forked(stdin[1], *(reading for reading, _ in outputs))
 
     def close(self) -> None:
-        with self._lock:
-            for process in self._firsts:
-                process.terminate()
-            for each in self._sockets.values():
-                each.close()
-            for process in self._firsts:
-                with contextlib.suppress(subprocess.TimeoutExpired):  # then the janitor ends it
-                    await_exit(process, END_SECONDS)
+        for pid, _ in self._firsts.values():
+            os.kill(pid, signal.SIGTERM)
+        for each in self._adapters.values():
+            each.close()
+        for _, requests in self._firsts.values():
+            with requests:
+                is_readable(requests.fileno(), END_SECONDS)  # it has ended, or the janitor ends it
+        if self._own_copy:
+            self.scratch.forget(self._own_copy)
+            end_group(self._own_copy)
+            os.waitpid(self._own_copy, 0)
 
-    def _start(self, python: str, env: Mapping[str, str]) -> socket.socket:
-        home = self.scratch.new_path("template")
-        home.mkdir()
-        env = {**env, **dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(home))}
-        argv = [python, str(Path(__file__).with_stem("template_main")), str(home)]
+    def _start(self, python: str, env: Mapping[str, str]) -> tuple[int, socket.socket]:
+        env = self._with_home(env)
+        argv = [python, template_main.__file__, env["TMPDIR"]]
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             silent = subprocess.DEVNULL
             first = self.scratch.spawn(argv, stdin=theirs, stdout=silent, stderr=silent, env=env)
-        self._firsts.append(first)
-        return ours
+        return first.pid, ours
+
+    def _with_home(self, env: Mapping[str, str]) -> dict[str, str]:
+        home = self.scratch.new_path("template")
+        home.mkdir()
+        return {**env, **dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(home))}
+
+
+def runs_like_us(spec: Spec) -> bool:
+    """Whether its workers with a plain heap would come from `copy_this_process`."""
+    return _origin(spec, filled=False) == _origin(parse_spec(DEFAULT_REFERENCE), filled=False)
+
+
+def _origin(spec: Spec, filled: bool) -> tuple[str, frozenset[tuple[str, str]]]:
+    """The interpreter and the variables of a first template. Each fork sets its own fill."""
+    env = worker_environment(spec, ANY_FILL * filled)
+    if filled:
+        del env[FILL_VARIABLE]
+    return spec.python or sys.executable, frozenset(env.items())
 
 
 def _fork_for(adapter: Path, template: socket.socket) -> socket.socket:

@@ -2,8 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -27,6 +25,7 @@ class Invocation:
     argv: list[str]
     out: Screen
     err: Screen
+    own_process: bool = False
     json: bool = False
     folder: Path | None = None
     """Where a reduction writes."""
@@ -84,7 +83,7 @@ def _backends(call: Invocation, options: argparse.Namespace) -> int:
 def _check(call: Invocation, options: argparse.Namespace) -> int:
     call.json = options.json
     settings = arguments.settings_from(options)
-    with _started(settings) as settings, _display(call, options) as listener:
+    with _started(call, settings) as settings, _display(call, options) as listener:
         comparison = api.run_check(settings, listener)
     if options.json:
         call.out.emit({"event": "result", "agrees": comparison.agrees, **asdict(comparison)})
@@ -101,7 +100,7 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
         stray = settings.check_command[-1]
         call.err.say(f"warning: {stray} goes to the check command. If it is ours, put it first.")
     with contextlib.ExitStack() as stack:
-        settings = stack.enter_context(_started(settings))
+        settings = stack.enter_context(_started(call, settings))
         steer: Steer | None = None
         if options.step:
             from reducer.cli.step import take_steps
@@ -122,23 +121,10 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
     return 0 if any(result.status == "reduced" for result in results) else 1
 
 
-@contextlib.contextmanager
-def _started(settings: Settings) -> Iterator[Settings]:
+def _started(call: Invocation, settings: Settings) -> contextlib.AbstractContextManager[Settings]:
     from reducer.run.head_start import head_start
 
-    with head_start(settings) as started:
-        _import_numpy_without_threads()
-        yield started
-
-
-def _import_numpy_without_threads() -> None:
-    """We multiply no matrices, and idle BLAS threads spin on the cores that the backends need."""
-    if (variable := "OPENBLAS_NUM_THREADS") not in os.environ:
-        os.environ[variable] = "1"
-        try:
-            importlib.import_module("numpy")
-        finally:
-            del os.environ[variable]
+    return head_start(settings, own_process=call.own_process)
 
 
 @contextlib.contextmanager

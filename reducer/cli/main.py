@@ -24,13 +24,15 @@ def program() -> int:
     """The entry point of a process that is ours alone, and so can be tuned for a quick start."""
     gc.set_threshold(50_000)  # imports and graphs make many objects, and few cycles
     try:
-        return main()
+        return main(own_process=True)
     finally:
         gc.freeze()  # nothing is gained by collecting on the way out
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    call = Invocation(list(sys.argv[1:] if argv is None else argv), *standard_screens())
+def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:
+    call = Invocation(
+        list(sys.argv[1:] if argv is None else argv), *standard_screens(), own_process
+    )
     with stopping_on_signals():
         try:
             return run_command(call)
