@@ -28,7 +28,7 @@ class Usage:
     own_memory: int = 0
     """The kernel's high-water mark of the process's resident bytes, mapped files included."""
     tree_memory: int = 0
-    """The largest sampled sum of resident bytes over the process and its descendants."""
+    """The largest sampled sum over the process tree, with shared pages counted once."""
     disk: int = 0
 
 
@@ -87,7 +87,7 @@ def _sample(root: psutil.Process, usage: Usage, watched: Path | None) -> None:
     family, resident = [root, *root.children(recursive=True)], 0
     for process in family:
         with contextlib.suppress(*_GONE):
-            resident += process.memory_info().rss
+            resident += process.memory_full_info().pss
     usage.tree_memory = max(usage.tree_memory, resident)
     if peak := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{root.pid}/status").read_text()):
         usage.own_memory = int(peak[1]) * 1024

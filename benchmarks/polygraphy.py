@@ -46,28 +46,34 @@ class Race:
         return not self.case.apart and nodes is not None and nodes <= self.case.fewest_nodes
 
 
-def race(case: Case, scratch: Path, old_python: str | None, *, alone: bool) -> Race:
+def race(case: Case, scratch: Path, old_python: str | None, rounds: int, *, alone: bool) -> Race:
+    """The first round is for memory. Times are the medians of the others, in which the two tools
+    take turns, so that a machine whose speed drifts treats them alike."""
     subject, python = case.subject(scratch), sys.executable
     ours = subject
     if case.needs and old_python:
         python, ours = old_python, replace(subject, backend=f"{case.backend}:python={old_python}")
+
+    def polygraphy(*, sampled: bool) -> Outcome:
+        return Recipe(case, subject, Path(tempfile.mkdtemp(dir=scratch)), python, sampled).run()
+
     run = run_reducer(ours, scratch)
     if run.record["status"] != "reduced":
         raise SystemExit(f"{case.name} gives no reproducer here: {run.record['status']}.")
+    theirs = None if alone else polygraphy(sampled=True)
+    finished = theirs and theirs.nodes and theirs.nodes <= case.fewest_nodes
+    our_times, their_times = [], []
+    for _ in range(rounds):
+        our_times.append(run_reducer(ours, scratch, sampled=False).usage.seconds)
+        if theirs:
+            their_times.append((polygraphy(sampled=False) if finished else theirs).seconds)
+    work = (run.record[key] for key in ("checks", "nodes_checked", "nodes_after"))
     return Race(
         case,
         run.record["nodes_before"],
-        floor_seconds(subject, run, python),
-        Outcome(
-            run.usage.seconds,
-            run.usage.tree_memory,
-            run.record["checks"],
-            run.record["nodes_checked"],
-            run.record["nodes_after"],
-            run.bytes,
-            (),
-        ),
-        None if alone else Recipe(case, subject, scratch / "polygraphy", python).run(),
+        statistics.median(floor_seconds(subject, run, python) for _ in range(rounds)),
+        Outcome(statistics.median(our_times), run.usage.tree_memory, *work, run.bytes, ()),
+        theirs and replace(theirs, seconds=statistics.median(their_times)),
     )
 
 
@@ -78,7 +84,9 @@ def floor_seconds(subject: Subject, run: Reduced, python: str) -> float:
     np.savez(final.inputs, **feeds)
     files = (subject.model, subject.inputs, final.model, final.inputs)
     usage = measure(
-        [python, floor.__file__, subject.backend, subject.reference, *files], run.folder
+        [python, floor.__file__, subject.backend, subject.reference, *files],
+        run.folder,
+        sampled=False,
     )
     if usage.code:
         raise SystemExit(f"The floor cannot be measured:\n{usage.output}")
@@ -106,6 +114,8 @@ def print_summary(races: Sequence[Race]) -> None:
             f"reduces fully: {statistics.geometric_mean(counted):.1f} (least {min(counted):.1f}). "
             "Those in brackets are left out."
         )
+    if len(counted) > 1:
+        print(f"- Without the best case: {statistics.geometric_mean(sorted(counted)[:-1]):.1f}.")
     for each in races:
         if each.theirs and each.theirs.remarks:
             print(f"- Polygraphy on {each.case.name}: {'; '.join(each.theirs.remarks)}.")
@@ -118,7 +128,7 @@ def print_summary(races: Sequence[Race]) -> None:
             f"- Nodes checked by onnx-reduce, over the model's nodes: median "
             f"{statistics.median(work.values()):.1f}, worst {work[worst]:.1f} ({worst})."
         )
-    times = (measure([*COMMAND, "--help"], ROOT).seconds for _ in range(HELP_RUNS))
+    times = (measure([*COMMAND, "--help"], ROOT, sampled=False).seconds for _ in range(HELP_RUNS))
     print(f"- `--help`: {seconds(statistics.median(times))}, the median of {HELP_RUNS} runs.")
 
 
@@ -132,6 +142,7 @@ def compile_bytecode() -> None:
 def main() -> None:
     parser = case_parser(__doc__)
     parser.add_argument("--alone", action="store_true", help="run onnx-reduce only")
+    parser.add_argument("--rounds", type=int, default=3, help="timed runs of each (default 3)")
     parser.add_argument(
         "--old-python",
         type=lambda path: str(Path(path).absolute()),
@@ -151,7 +162,8 @@ def main() -> None:
     for case in cases:
         if case not in skipped:
             with tempfile.TemporaryDirectory() as scratch:
-                races.append(race(case, Path(scratch), options.old_python, alone=options.alone))
+                given = Path(scratch), options.old_python, max(options.rounds, 1)
+                races.append(race(case, *given, alone=options.alone))
             print_race(races[-1])
     print_summary(races)
     for case in skipped:

@@ -45,6 +45,7 @@ class Recipe:
     folder: Path
     python: str = sys.executable
     """The interpreter that has the backend."""
+    sampled: bool = True
     _counted: list[Usage] = field(default_factory=list)
     _remarks: list[str] = field(default_factory=list)
 
@@ -83,6 +84,7 @@ class Recipe:
         usage = measure(
             [*POLYGRAPHY, *sanitize, "--fold-constants", "--override-input-shapes", *shapes],
             self.folder,
+            sampled=self.sampled,
         )
         if usage.code == 0 and self._shows(folded, "in.json"):
             self._counted.append(usage)
@@ -112,7 +114,7 @@ class Recipe:
 
     def _command(self, step: str, *arguments: str) -> None:
         left = TIME_LIMIT - sum(usage.seconds for usage in self._counted)
-        usage = measure([*POLYGRAPHY, *arguments], self.folder, limit=left)
+        usage = measure([*POLYGRAPHY, *arguments], self.folder, limit=left, sampled=self.sampled)
         self._counted.append(usage)
         if usage.code is None:
             raise _Stopped(f"out of time in {step}")

@@ -32,6 +32,7 @@ class CutStyle:
 
 
 DEFAULT_STYLE = CutStyle()
+STATIC_STYLE = CutStyle(symbolic=False)
 
 
 class _NoValue(Exception):

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import NamedTuple
 
-from reducer.graph.cut import cut
+from reducer.graph.case import Case
+from reducer.graph.cut import DEFAULT_STYLE, STATIC_STYLE, cut
 from reducer.graph.recording import Recording
 from reducer.oracle.identity import Target, same_failure
 from reducer.oracle.observer import Observer
@@ -12,18 +14,28 @@ from reducer.oracle.probe import probe
 WIDENINGS = (1, 2, 4)
 
 
+class Stretch(NamedTuple):
+    nodes: tuple[str, ...]
+    """The last first."""
+    case: Case
+
+
 def close_in(
     observer: Observer, recording: Recording, target: Target, region: tuple[str, ...]
-) -> tuple[str, ...]:
-    """The stretch, last node first; or the region as it is, if no part of it fails alone.
+) -> Stretch | None:
+    """None if no part of the region, or of what lies just behind it, fails alone.
 
     A probe is one run, where a step of the search takes several. So the search gets there in one.
     """
-    flow = recording.flow
+    flow, style = recording.flow, DEFAULT_STYLE
 
     def fails(nodes: Sequence[str]) -> bool:
-        case = cut(recording, nodes)
+        nonlocal style
+        case = cut(recording, nodes, style)
         seen = case and probe(observer, recording, target, case).failure
+        if seen and seen.fault and style.symbolic and recording.has_symbolic_inputs:
+            style = STATIC_STYLE  # symbolic sizes that come from nowhere trouble many backends
+            return fails(nodes)
         return bool(case and seen and same_failure(target, flow, case, seen, exact=True))
 
     # A tensor can be right although a node behind it is not, so the region may begin too late.
@@ -35,8 +47,10 @@ def close_in(
             nodes = _shortest_start(nodes, fails)
             cone = flow.cone(flow.writes[nodes[-1]], stop_at=_outside(recording, nodes))
             ordered = [*flow.latest_order(set(nodes) - cone), *flow.latest_order(cone & {*nodes})]
-            return tuple(_shortest_start(ordered[::-1], fails))
-    return region
+            nodes = _shortest_start(ordered[::-1], fails)
+            case = cut(recording, nodes, style)
+            return case and Stretch(tuple(nodes), case)
+    return None
 
 
 def _shortest_start(nodes: list[str], fails: Callable[[Sequence[str]], bool]) -> list[str]:

@@ -13,7 +13,7 @@ from reducer.graph.cut import cut, sever
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.oracle.failure import Failure, Observation, Tally
-from reducer.oracle.flakiness import changing_part, flaky_target, provoke
+from reducer.oracle.flakiness import changing_part, flaky_target, provoke, unmeasured_target
 from reducer.oracle.gate import checker_complaint
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.identity import Target
@@ -55,16 +55,20 @@ class Diagnosis:
 
 class Doctor:
     def __init__(
-        self, observer: Observer, only_outputs: Sequence[str], warn: Callable[[str], None]
+        self,
+        observer: Observer,
+        only_outputs: Sequence[str],
+        warn: Callable[[str], None],
+        *,
+        to_reduce: bool = False,
     ) -> None:
+        """With `to_reduce`, a search follows: its first probe is begun, and work is left to it."""
+        self._to_reduce = to_reduce
         self._observer, self._setup = observer, observer.setup
         self._only, self._warn = tuple(only_outputs), warn
 
-    def diagnose(self, trials: Iterable[Trial], *, to_locate: bool = False) -> Diagnosis:
-        """The first trial that fails. Failing that, one that differs by rounding, or agrees.
-
-        With `to_locate`, the search's first probe is begun beside the first run, in case it fails.
-        """
+    def diagnose(self, trials: Iterable[Trial]) -> Diagnosis:
+        """The first trial that fails. Failing that, one that differs by rounding, or agrees."""
         refused: list[tuple[Trial, Fault]] = []
         seen: list[Diagnosis] = []
         for trial in trials:
@@ -78,7 +82,7 @@ class Doctor:
             self._observer.begin(trial.case)
             if not seen:
                 self._calibrate(trial.case, expected)
-                if to_locate:
+                if self._to_reduce:
                     begin_locating(self._observer, self._observer.recorder.record(trial.case))
             seen.append(self._examine(trial))
             if not (seen[-1].target and seen[-1].target.failure.wrong):
@@ -156,6 +160,8 @@ class Doctor:
         seen = self._restrict(provoke(self._observer, found.case), found)
         if seen.failure is None:
             return replace(found, tally=seen.tally)
+        if self._to_reduce and seen.failure.wrong:
+            return _failing(found, found.case, unmeasured_target(seen.failure))
         return _failing(found, found.case, flaky_target(self._observer, found.case, seen.failure))
 
     def _with_stand_in(self, trials: Sequence[Trial], refusal: Fault) -> Diagnosis | None:

@@ -39,6 +39,18 @@ def measure(observer: Observer, case: Case, *, fresh: bool) -> Observation:
     return observer.observe(case, replace(plan, trials=FULL_SAMPLE))
 
 
+def varies(observer: Observer, case: Case, *, fresh: bool) -> bool:
+    """For a case that was seen to fail. It takes as many trials as `measure` only to say no."""
+    plan = Plan(FIRST_SAMPLE + FULL_SAMPLE, RUNS_PER_TRIAL, "fresh" if fresh else "warm")
+    seen = observer.observe(case, plan).failure
+    return seen is None or seen.flaky
+
+
+def unmeasured_target(failure: Failure) -> Target:
+    """Measuring a rate takes many trials, which are better spent on a small case."""
+    return Target(changing_part(failure), Plan(FEWEST_TRIALS, RUNS_PER_TRIAL), rate_pending=True)
+
+
 def flaky_target(observer: Observer, case: Case, failure: Failure) -> Target:
     """The target for a failure that was seen to come and go, with repeats to suit its rate.
 

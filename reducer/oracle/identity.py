@@ -21,6 +21,8 @@ class Target:
     """No node can simply be deleted any more, so each has a part in the failure."""
     cure: tuple[str, ...] = ()
     """Switches that cure the settled case, and so must cure all that follow."""
+    rate_pending: bool = False
+    """It is flaky, and `plan` is only good for probes. The rate is measured once it is located."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Target":

@@ -126,6 +126,11 @@ class Observer:
         outcome = self.rig.expected(case)
         return outcome.runs[0] if isinstance(outcome, Outputs) else {}
 
+    def forget_after(self, count: int) -> None:
+        """Keep only the first `count` observations, so that later cases are asked about again."""
+        self.setup.ledger.forget_after(count)
+        self._first_trials.clear()
+
     def options_without(self, off: Sequence[str]) -> dict[str, str] | None:
         backend = self.setup.backend
         if not off or not isinstance(backend, Spec):

@@ -10,7 +10,7 @@ from reducer.backends.spec import suggestion
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
-from reducer.oracle.flakiness import flaky_target, measure
+from reducer.oracle.flakiness import flaky_target, measure, varies
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.limits import HANG_SEARCH_SHARE
 from reducer.oracle.observer import Values
@@ -126,7 +126,7 @@ class Reduction:
 
     def rewind(self, bookmark: Bookmark) -> None:
         """Go back, and forget what was seen since: an answer may have been a mistake."""
-        self.session.setup.ledger.forget_after(bookmark.observations)
+        self.session.observer.forget_after(bookmark.observations)
         self.driver.rewind(bookmark.state, bookmark.depth)
         self.save()
 
@@ -200,12 +200,8 @@ class Reduction:
         assert diagnosis.target is not None
         # Flakiness is usually found on a small case: ask whether the user's model has it too.
         if final and self.driver.state.target.failure.flaky and not diagnosis.target.failure.flaky:
-            looks = (
-                measure(self.session.observer, diagnosis.case, fresh=each) for each in (False, True)
-            )
-            kind = (
-                "flaky" if any(not seen.failure or seen.failure.flaky for seen in looks) else None
-            )
+            look = partial(varies, self.session.observer, diagnosis.case)
+            kind = "flaky" if look(fresh=False) or look(fresh=True) else None
         return Ending(stopped, tuple(self.driver.other_failures.values()), kind)
 
 

@@ -29,6 +29,8 @@ from reducer.run.session import Session
 from reducer.search.state import State, Step
 
 FORMAT = 1
+PASSES_VERSION = 2
+"""Rises when a pass lists other edits, or in another order. A state without it has version 1."""
 
 Fingerprint = dict[str, str]
 
@@ -119,6 +121,7 @@ class Journal:
         saved = {each.name: getattr(state, each.name) for each in fields(state)}
         saved |= {
             "original": original.digest,
+            "passes_version": PASSES_VERSION,
             "case": {
                 "model": _encode(case.model),
                 "inputs": {name: _encode(handle) for name, handle in case.inputs.items()},
@@ -147,7 +150,7 @@ class Journal:
                 shutil.copyfile(path, original.store.folder / path.name)
             model = ModelProto.FromString(base64.b64decode(saved["case"]["model"]))
             inputs = {name: _decode(each) for name, each in saved["case"]["inputs"].items()}
-            return State(
+            state = State(
                 Case(model, inputs, original.store),
                 Target.from_json(saved["target"]),
                 frozenset(saved["pinned"]),
@@ -158,6 +161,8 @@ class Journal:
                 frozenset(saved["spent"]),
                 tuple(Step(**step) for step in saved["steps"]),
             )
+        # Other passes' sweeps begin again. What they had tried is still among the saved verdicts.
+        return state if saved.get("passes_version") == PASSES_VERSION else state.restarted()
 
     def discard(self) -> None:
         self._header.unlink(missing_ok=True)  # first, so that half a journal is never resumed

@@ -73,7 +73,7 @@ class Session:
         self.setup.jobs = self._jobs
         trials = chain([self.first_trial], self._trials)
         self._warn_of_caveats(self.first_trial.case)
-        found = self.doctor.diagnose(trials, to_locate=self.to_reduce)
+        found = self.doctor.diagnose(trials)
         if found.target and found.target.failure.symptom == "hang":
             self.setup.jobs = 1  # each would have to be waited for again, alone
         for note in (*found.trial.notes, *found.notes):
@@ -97,7 +97,9 @@ class Session:
                     f"--only-output: {self.settings.model_name} has no output {name!r}."
                     f"{suggestion(name, outputs)} Its outputs: {', '.join(outputs[:20])}."
                 )
-        return Doctor(self.observer, self.settings.only_outputs, self.warn)
+        return Doctor(
+            self.observer, self.settings.only_outputs, self.warn, to_reduce=self.to_reduce
+        )
 
     @cached_property
     def _trials(self) -> Iterator[Trial]:

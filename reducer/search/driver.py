@@ -3,22 +3,19 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from reducer.graph.case import Case
-from reducer.graph.recording import Recording
-from reducer.oracle.closing_in import close_in
 from reducer.oracle.cure import find_cure
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_target
 from reducer.oracle.gate import Answer, Verdict, judge
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
-from reducer.oracle.probe import locate
 from reducer.oracle.recent import Recent
 from reducer.oracle.repeats import ONCE, THRICE
 from reducer.search.events import Listener, Note, Phase, Tried
+from reducer.search.focus import find_focus
 from reducer.search.passes.table import PASSES, Pass, Stage
 from reducer.search.passes.vetting import still_ends
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene
@@ -209,7 +206,8 @@ class Driver:
 
     def _ask(self, edit: Edit, candidate: Case) -> tuple[Case, Verdict]:
         verdict = self._judge(edit, candidate)
-        if verdict.answer is Answer.CANNOT_TELL and edit.otherwise:
+        stumbled = verdict.answer is Answer.CANNOT_TELL or (verdict.other and verdict.other.fault)
+        if stumbled and edit.otherwise:
             other = edit.otherwise()
             if other and other.digest != candidate.digest and self._is_progress(edit, other):
                 return other, self._judge(edit, other)
@@ -244,18 +242,11 @@ class Driver:
         return tried
 
     def _locate(self) -> None:
-        """Find a focus to grow from, and hold the failure to that place while it is large."""
-        state = self.state
-        target, focus = state.target, _named_nodes(self.scene.recording, state.target.failure)
-        if target.failure.wrong and any(each.name == "grow" for each in self.passes):
+        state, probing = self.state, any(each.name == "grow" for each in self.passes)
+        probing &= bool(state.target.failure.wrong)
+        if probing:
             self._listener(Phase("locate"))
-            if found := locate(self.observer, self.scene.recording, target):
-                # A faint first difference may be beside the point, so it holds nothing.
-                if found.tensor.margin > 1 or target.failure.margin <= 1:
-                    suspects = _with_sources(self.scene.recording, found.suspects)
-                    target = replace(target, suspects=suspects)
-                focus = close_in(self.observer, self.scene.recording, target, found.region)
-        self.observer.rig.abandon()
+        target, focus = find_focus(self.observer, self.scene.recording, state.target, probing)
         self.state = replace(state, target=target, focus=focus)
         self._listener(Phase("reduce"))
 
@@ -279,20 +270,3 @@ class Driver:
 def _must_settle(state: State) -> bool:
     rewriting = state.pass_name is None or _BY_NAME[state.pass_name].stage > Stage.NODES
     return rewriting and not state.target.settled
-
-
-def _named_nodes(recording: Recording, failure: Failure) -> tuple[str, ...]:
-    """The nodes that a fault's message names, or else the only ones of the operator it blames."""
-    if failure.fault is None:
-        return ()
-    flow, line = recording.flow, failure.fault.headline
-    quoted = {word.strip("'\"`,.;") for word in line.replace("Name:", " ").split()}
-    named = [name for name in flow.operations if name in quoted and not name.isalpha()]
-    blamed = [name for name in flow.operations if flow.nodes[name].op_type in failure.blamed]
-    return tuple(named or blamed[: len(blamed) == 1 or failure.unsupported])
-
-
-def _with_sources(recording: Recording, nodes: tuple[str, ...]) -> tuple[str, ...]:
-    """A difference can start within the tolerance, so the nodes just before are suspects too."""
-    layers = islice(recording.flow.generations(nodes), 3)
-    return tuple(name for layer in layers for name in layer)

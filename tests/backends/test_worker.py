@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
+from reducer.backends import mailbox
 from reducer.backends.process import Host
 from reducer.backends.runner import Fault, Job
 from reducer.backends.scratch import Scratch
@@ -127,3 +128,51 @@ def test_the_spec_sets_variables_and_telemetry_is_off(start):
 def test_an_unusable_backend_is_refused_with_the_remedy(start, source, options, said):
     with pytest.raises(InputError, match=said):
         _ = start(source, options).traits
+
+
+def job(code=""):
+    return Job("unused", {"x": np.ones(2)}, ("x",), 60, 60, options={"do": code})
+
+
+def test_a_posted_job_keeps_its_answer_while_the_worker_serves_another(start):
+    worker = start()
+    posted = worker.post(job("feeds['x'] += 1"))
+    assert not worker.is_free
+    assert run(worker).runs[0]["x"].tolist() == [1, 1]
+    assert worker.collect(posted).runs[0]["x"].tolist() == [2, 2]
+
+
+def test_an_abandoned_job_is_not_waited_for(start):
+    worker = start()
+    worker.abandon(worker.post(job("time.sleep(3600)")))
+    assert worker.is_free
+    assert run(worker).runs[0]["x"].tolist() == [1, 1]
+
+
+def test_an_answer_that_an_interrupt_lost_is_not_made_up(start, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    worker = start()
+    posted = worker.post(job())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(mailbox.Mailbox, "get", interrupt)
+        run(worker)
+    assert worker.collect(posted) is None
+    assert run(worker).runs
+
+
+def test_the_memory_cap_holds_for_a_job_that_nobody_is_waiting_for(start, tmp_path):
+    hog, other, note = start(), start(), str(tmp_path / "pid")
+    announce = f"os.symlink(f'/{{os.getpid()}}', {note!r})"
+    posted = hog.post(job(f"{announce}; hoard = b'x' * (600 << 20); time.sleep(600)"))
+    alive = f"not os.path.islink({note!r}) or psutil.pid_exists(int(os.readlink({note!r})[1:]))"
+    assert run(other, f"import psutil\nwhile {alive}: time.sleep(0.05)").runs
+    assert hog.collect(posted) == Fault("crash", "run", "passed the memory limit of 400 MB")
+
+
+def test_replies_arrive_through_a_thread_as_on_windows(start, monkeypatch):
+    monkeypatch.setattr("reducer.backends.worker.open_mailbox", mailbox.ThreadedMailbox)
+    worker, feeds = start(), {f"x{at}": np.arange(5000.0) for at in range(9)}
+    assert run(worker, feeds=feeds).runs[0]["x8"][-1] == 4999
+    assert run(worker, "os.abort()").signal == 6

@@ -23,11 +23,12 @@ def test_a_scripted_sitting_ends_where_a_plain_run_does(place):
     plain = (place.folder / "model.onnx").read_bytes()
     (place.folder).rename(place.path / "plain")
     (place.path / "m-reduced.zip").unlink(missing_ok=True)
-    step, graph, nonsense, *_ = sitting(
-        place, "step", "graph", "nonsense", "step 2", "undo", "continue"
+    whole, step, graph, nonsense, more, *_ = sitting(
+        place, "graph", "step", "graph", "nonsense", "step 2", "undo", "continue"
     )
-    assert "refused" in step and "next: " in step
-    assert re.search(r"n18 .*wrong", graph) and "more nodes" in graph
+    assert re.search(r"n18 .*wrong", whole) and "more nodes" in whole
+    assert "reproduces" in step and "next: " in step and "refused" in more
+    assert re.search(r"n18 .*wrong", graph) and "more nodes" not in graph
     assert "Unknown command 'nonsense'" in nonsense and "next: " not in nonsense
     assert (place.folder / "model.onnx").read_bytes() == plain
     assert place.record["minimal"]

@@ -1,3 +1,7 @@
+import numpy as np
+import pytest
+
+from reducer.graph.case import intricacy_of
 from tests.graphs import make_case, parse
 
 
@@ -19,3 +23,17 @@ def test_fewer_trips_are_smaller(tmp_path):
     short, long = (make_case(parse(text % trips), tmp_path) for trips in (4, 8))
     assert short.smaller_than(long)
     assert not long.smaller_than(short)
+
+
+@pytest.mark.parametrize(
+    ("grade", "values"),
+    [
+        (0, [0]),
+        (1, [1]),
+        (2, [-1, 9, -9]),
+        (3, [10, 0.25, -999.99]),
+        (4, [-0.0, 1000, 0.125, np.nan, np.inf, -np.inf]),
+    ],
+)
+def test_each_element_has_its_grade(grade, values):
+    assert [intricacy_of(np.array(each, np.float32)) for each in values] == [grade] * len(values)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reducer.oracle.compare import Tolerance, compare, side_by_side
+from reducer.oracle.compare import Tolerance, compare, median, side_by_side
 from reducer.oracle.tolerance import Tolerances
 from tests.graphs import make_case, parse
 
@@ -79,3 +79,14 @@ def test_the_tolerance_follows_the_narrowest_ancestor_of_each_output(tmp_path):
         "plain": Tolerance(1e-3),
     }
     assert Tolerances(atol=0.5).for_outputs(case)["plain"] == Tolerance(1e-5, 0.5)
+
+
+@given(st.lists(st.floats(0, 1e30), min_size=1, max_size=9))
+def test_the_median_is_numpys(values):
+    assert median(np.array(values)) == pytest.approx(np.median(values), abs=1e-300)
+
+
+def test_the_same_bits_in_another_type_or_shape_still_differ():
+    zeros = np.zeros(4, np.float32)
+    assert compare(zeros, zeros.view(np.int32), Tolerance()).category == "type"
+    assert compare(zeros, zeros.reshape(2, 2), Tolerance()).category == "shape"

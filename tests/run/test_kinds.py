@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,6 +124,28 @@ def test_parallel_checks_end_at_the_same_bytes(reduce):
     ]
     assert results[0].model_path.read_bytes() == results[1].model_path.read_bytes()
     assert results[1].checks > results[0].checks  # some were made ahead, in vain
+
+
+def test_a_check_that_is_slow_only_beside_others_is_no_hang(reduce, tmp_path):
+    """The simulated backend stalls whenever another process is compiling too."""
+    (tmp_path / "crowded.py").write_text(
+        Path(simulated_backend.__file__).read_text()
+        + f"""
+import filelock
+_compile = compile
+def compile(model, options):
+    try:
+        with filelock.FileLock({str(tmp_path / "busy")!r}, timeout=0):
+            return _compile(model, options)
+    except filelock.Timeout:
+        open({str(tmp_path / "stalled")!r}, "w").close()
+        time.sleep(3600)
+"""
+    )
+    given = {"backend": "crowded.py:when=n1,delay=0.1", "timeout": 1, "passes": ["delete"]}
+    result = reduce(chain(4), jobs=2, **given)
+    assert (tmp_path / "stalled").exists()
+    assert (result.kind, result.nodes_after, result.record["other_failures"]) == ("mismatch", 1, [])
 
 
 def test_the_search_does_not_slip_to_an_output_that_the_reference_never_wrote(reduce, tmp_path):

@@ -23,16 +23,39 @@ def checks_to_reach_its_size(found):
 def test_one_node(tmp_path, position):
     found = search(chain(300), simulated(when=f"n{position}"), tmp_path)
     assert found.names == [f"n{position}"]
-    assert checks_to_reach_its_size(found) <= 25
-    assert found.ledger.checks <= 60
+    assert checks_to_reach_its_size(found) <= 15
+    assert found.ledger.checks <= 40
     assert found.ledger.nodes_checked <= 3 * 300
 
 
 def test_a_pattern(tmp_path):
     found = search(chain(300), simulated(when="n100>n101+n101>n102"), tmp_path)
     assert found.names == ["n100", "n101", "n102"]
-    assert checks_to_reach_its_size(found) <= 30
-    assert found.ledger.nodes_checked <= 4 * 300
+    assert checks_to_reach_its_size(found) <= 15
+    assert found.ledger.nodes_checked <= 3 * 300
+
+
+@pytest.mark.parametrize("block", [3, 40, 97])
+def test_skip_connections_and_shape_arithmetic_do_not_widen_the_focus(tmp_path, block):
+    lines = [
+        f"s{n} = Shape(x{n})\n r{n} = Reshape(x{n}, s{n})\n a{n} = Sin(r{n})\n"
+        f"b{n} = Sub(a{n}, a{n})\n x{n + 1} = Add(x{n}, b{n})"
+        for n in range(100)
+    ]
+    model = parse(f"g (float[2] x0) => (float[2] x100) {{ {' '.join(lines)} }}")
+    found = search(model, simulated(when=f"Sin_a{block}>Sub_b{block}"), tmp_path, only=["grow"])
+    assert found.names == [f"Sin_a{block}", f"Sub_b{block}"]
+    assert len(found.driver.state.steps) == 1
+    assert found.ledger.nodes_checked <= 2.5 * 500
+
+
+def test_node_passes_are_swept_again_only_once_the_data_is_final(tmp_path):
+    found = search(chain(60), simulated(when="n30>n31+n31>n32"), tmp_path)
+    tried = [each for each in found.events if isinstance(each, Tried)]
+    gains = [at for at, each in enumerate(tried) if each.adopted and each.pass_name != "grow"]
+    assert len({tried[at].pass_name for at in gains}) > 2
+    assert "delete" not in {each.pass_name for each in tried[gains[0] : gains[-1]]}
+    assert "delete" in {each.pass_name for each in tried[gains[-1] :]}
 
 
 @pytest.mark.slow
@@ -102,6 +125,16 @@ def test_nodes_that_can_only_go_in_pairs(tmp_path):
     assert search(model, needs_an_even_path, tmp_path, only=["pairs"]).names == ["n1", "n2"]
 
 
+def test_nodes_that_undo_each_other_go_as_a_pair(tmp_path):
+    def needs_both_or_neither(model, feeds):
+        operators = {node.op_type for node in model.graph.node}
+        balanced = len(model.graph.input) == 1 and ("Exp" in operators) == ("Log" in operators)
+        return (simulated(when="Sin+Cos") if balanced else healthy)(model, feeds)
+
+    model = chain(4, dict(enumerate(["Sin", "Exp", "Log", "Cos"])))
+    assert search(model, needs_both_or_neither, tmp_path, only=["pairs"]).names == ["n0", "n3"]
+
+
 def test_a_node_that_can_only_go_if_the_outputs_change_places(tmp_path):
     def scheduled(model, feeds):
         order = [info.name for info in model.graph.output]
@@ -149,15 +182,17 @@ def test_only_the_named_output_is_judged(tmp_path):
         assert search(model, both, tmp_path, only_outputs=[output]).names == [culprit]
 
 
-def test_a_refusal_of_symbolic_sizes_is_met_with_the_other_cut(tmp_path):
+@pytest.mark.parametrize("refusal", [NotImplementedError, RuntimeError])
+@pytest.mark.parametrize("pass_name", ["grow", "delete"])
+def test_a_refusal_of_symbolic_sizes_is_met_with_the_other_cut(tmp_path, refusal, pass_name):
     def static_inside(model, feeds):
         for info in model.graph.input:
             if info.name != "x" and info.type.tensor_type.shape.dim[0].dim_param:
-                raise NotImplementedError("no dynamic shapes here")
+                raise refusal("no dynamic shapes here")
         return simulated(when="Cos")(model, feeds)
 
     model = parse("g (float[N,2] x) => (float[N,2] y) { a = Sin(x)\n y = Cos(a) }")
-    assert search(model, static_inside, tmp_path, only=["delete"]).names == ["Cos_y"]
+    assert search(model, static_inside, tmp_path, only=[pass_name]).names == ["Cos_y"]
 
 
 @pytest.mark.slow

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from reducer.graph.cut import DEFAULT_STYLE, CutStyle
+from reducer.graph.cut import DEFAULT_STYLE, STATIC_STYLE, CutStyle
 from reducer.search.chunks import SHORT, listed, sweep_chunks
 from reducer.search.passes.narrow import keeping
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
 OTHER_STYLES = {
-    "with static shapes": CutStyle(symbolic=False),
+    "with static shapes": STATIC_STYLE,
     "with unknown sizes": CutStyle(unknown_sizes=True),
     "with shapes as inputs": CutStyle(constant_shapes=False),
     "leaving constants": CutStyle(constant_data=True),
