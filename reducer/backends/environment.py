@@ -11,7 +11,7 @@ TEMPORARY_FOLDER_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 
 def backend_environment(spec: Spec) -> dict[str, str]:
     """The environment in which a backend runs, whatever its working directory."""
-    # Our adapters have no use for numpy's thread pool, which spins a while in each new process.
+    # numpy's thread pool spins a while in each new process, and a template with one cannot fork.
     quiet = {"OPENBLAS_NUM_THREADS": "1"} if spec.built_in else {}
     env = {**quiet, **os.environ, **spec.env, **TELEMETRY_OFF}
     if (variable := BINARY_VARIABLES.get(spec.name)) and env.get(variable):

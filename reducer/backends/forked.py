@@ -27,8 +27,10 @@ class Forked:
         return bool(self.pid)
 
     def poll(self) -> int | None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.wait(0)
+        """With its template gone, there is no telling: its end then shows in its pipes alone."""
+        if self.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.returncode = self._next_number(0)
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:

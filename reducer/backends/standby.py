@@ -18,7 +18,7 @@ class Standby:
 
     def prepare(self) -> None:
         """Have the next script's imports done by the time that it is known."""
-        if self._waiting is None:
+        if self._waiting is None and sys.platform == "linux":  # elsewhere the script starts anew
             program = Path(__file__).with_stem("standby_main")
             self._waiting = self._start([str(program), str(self._spec.adapter)], converses=True)
             assert self._waiting.popen.stdout is not None

@@ -1,6 +1,6 @@
 """A new interpreter that imports what a script will need, and then waits to be told the script.
 
-A leaf. It runs no model before the script does. The script's command line is one line of JSON.
+A leaf, for Linux. It runs no model before the script does. The script's command line is one line of JSON.
 """
 
 import contextlib
@@ -14,7 +14,8 @@ import sys
 
 def main(adapter: str) -> None:
     os.dup2(2, 1)
-    del sys.path[0]
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     gc.disable()  # imports make no garbage
     with contextlib.suppress(Exception):  # the script meets it again, and reports it
         importlib.import_module("onnx")
@@ -23,6 +24,8 @@ def main(adapter: str) -> None:
     gc.enable()
     sys.argv = json.loads(sys.stdin.readline())
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if len(os.listdir("/proc/self/task")) > 1:  # the script forks, which would lose the others
+        os.execv(sys.executable, [sys.executable, *sys.argv])
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as end:

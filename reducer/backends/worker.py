@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,6 +37,7 @@ class Posted:
     job: Job
     spills: list[str]
     outcome: Outcome | None = None
+    since: float = field(default_factory=time.monotonic)
 
 
 class _Failed(Exception):
@@ -92,7 +93,6 @@ class Worker:
     def collect(self, posted: Posted) -> Outcome | None:
         """None if an earlier wait for it was interrupted, which loses its answer."""
         if posted is self._posted:
-            self._posted = None
             self._host.unattended.difference_update([self._child])
             posted.outcome = self._answers(posted)
         if isinstance(posted.outcome, Fault):
@@ -110,6 +110,7 @@ class Worker:
         stage: Literal["compile", "run"] = "compile"
         try:
             with self._recovering():
+                self._posted = None
                 compile_seconds = self._reply(job.compile_limit)
                 stage = "run"
                 for spill in posted.spills[1:]:
@@ -173,6 +174,8 @@ class Worker:
         if self._posted:
             self.collect(self._posted)
         with self._recovering():
+            if self._child and self._child.overrun:
+                self._stop()
             if self._child is None:
                 self._start()
             if not self._loaded:

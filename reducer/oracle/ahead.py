@@ -1,6 +1,7 @@
 """Runs that were begun before their answers are needed, so that several processes work at once."""
 
 import contextlib
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -44,21 +45,22 @@ class Ahead:
             job = replace(begun.posted.job, compile_limit=compile_limit, run_limit=run_limit)
             begun.posted.job = job
             outcome = begun.worker.collect(begun.posted)
-        # A loaded machine must not make a hang, so that is tried again alone.
-        if isinstance(outcome, Fault) and outcome.kind == "hang":
+        # Neither a loaded machine nor a late start of the clock may decide what is a hang.
+        if outcome and _may_have_overrun(begun.posted, outcome):
             self.abandon()
             self.free()
             return None
         return outcome
 
-    def abandon(self, case: Case | None = None) -> None:
-        """The runs of this case, or of all, will not be asked for.
+    def abandon(self, case: Case | None = None) -> int:
+        """The runs of this case, or of all, will not be asked for. Returns how many they are.
 
         Replacing a worker is dear, so each may finish until the next time or until it is needed.
         """
         if keys := [key for key, each in self._begun.items() if case in (None, each.case)]:
             self.free()
             self._unwanted = [self._begun.pop(key) for key in keys]
+        return len(keys)
 
     def is_wanted_of(self, worker: Worker) -> bool:
         """Whether it has a job that will be asked for."""
@@ -72,3 +74,12 @@ class Ahead:
             self._unwanted.remove(begun)
             with begun.file:
                 begun.worker.abandon(begun.posted)
+
+
+def _may_have_overrun(posted: Posted, outcome: Outcome) -> bool:
+    job = posted.job
+    if isinstance(outcome, Fault):
+        waited = time.monotonic() - posted.since
+        limit = job.compile_limit if outcome.stage == "compile" else job.run_limit
+        return outcome.kind == "hang" or waited > limit
+    return outcome.compile_seconds > job.compile_limit or outcome.seconds > job.run_limit

@@ -155,7 +155,8 @@ def _look(
     likely = suspects - _vouched_for(flow, right, before=node)
     layers = takewhile(likely.intersection, flow.generations([node]))
     region = [name for layer in layers for name in layer if name in likely]
-    return Location(wrong[tensor], node, tuple(region), tuple(flow.in_order(suspects)))
+    possible = flow.in_order(suspects.intersection(flow.operations) or [node])
+    return Location(wrong[tensor], node, tuple(region), tuple(possible))
 
 
 def _vouched_for(flow: Dataflow, right: set[str], before: str) -> set[str]:

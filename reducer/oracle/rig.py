@@ -143,7 +143,14 @@ class Rig:
 
     def abandon(self, case: Case | None = None) -> None:
         """What was begun for this case, or for any, will not be asked for."""
-        self._ahead.abandon(case)
+        in_vain, ledger = self._ahead.abandon(case), self.setup.ledger
+        if ledger.max_checks:  # an allowance is for the runs that are used
+            ledger.max_checks += in_vain
+
+    def rest(self) -> None:
+        """Leave nothing running, since nobody would mind its time and memory."""
+        self._ahead.abandon()
+        self._ahead.free()
 
     def call(self, hook: str, *arguments: Any) -> Any:
         """One of the optional functions of the backend's adapter."""

@@ -56,6 +56,8 @@ class Reduction:
         else:
             pinned = matching_nodes(diagnosis.case, settings.keep)
             state = State(diagnosis.case, diagnosis.target, frozenset(pinned))
+        # Every hang that is seen beside other runs has to be waited for again, alone.
+        observer.setup.jobs = 1 if state.target.failure.symptom == "hang" else self.session.jobs
         passes = choose_passes(observer.rig.traits, settings.passes, settings.skip)
         self.driver = Driver(observer, state, passes, self._hear)
         self._stopped: str | None = "the user stopped it"
@@ -151,7 +153,7 @@ class Reduction:
             self._stopped = str(spent)
         finally:
             ledger.max_checks, ledger.deadline, setup.limits = None, None, limits
-            self.session.observer.rig.abandon()
+            self.session.observer.rig.rest()
 
     def _finish(self) -> Result:
         driver, observer = self.driver, self.session.observer

@@ -57,7 +57,7 @@ class Session:
             self.listener(Note(text, warning=True))
 
     @cached_property
-    def _jobs(self) -> int:
+    def jobs(self) -> int:
         """Checks made ahead would count against a limit, and a check command has one file name."""
         if self.settings.max_checks or not isinstance(self.setup.backend, Spec):
             return 1
@@ -70,12 +70,10 @@ class Session:
 
     def diagnose(self) -> Diagnosis:
         self.listener(Phase("confirm"))
-        self.setup.jobs = self._jobs
+        self.setup.jobs = self.jobs
         trials = chain([self.first_trial], self._trials)
         self._warn_of_caveats(self.first_trial.case)
         found = self.doctor.diagnose(trials)
-        if found.target and found.target.failure.symptom == "hang":
-            self.setup.jobs = 1  # each would have to be waited for again, alone
         for note in (*found.trial.notes, *found.notes):
             self.listener(Note(note))
         backend = self.setup.backend

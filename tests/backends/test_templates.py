@@ -103,6 +103,7 @@ def test_a_template_that_cannot_be_forked_is_done_without(start, preload):
 def test_a_template_that_is_killed_is_done_without(start):
     worker = start()
     psutil.Process(value(worker, "LOADED_IN")).kill()
+    assert run(worker, "time.sleep(0.5)").runs, "the worker itself is still sound"
     assert run(worker, "os.abort()").kind == "crash"
     assert not is_forked(worker)
 

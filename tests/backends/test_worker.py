@@ -171,6 +171,16 @@ def test_the_memory_cap_holds_for_a_job_that_nobody_is_waiting_for(start, tmp_pa
     assert hog.collect(posted) == Fault("crash", "run", "passed the memory limit of 400 MB")
 
 
+def test_a_worker_that_answered_before_it_was_found_too_large_is_replaced(start):
+    hog, other = start(), start()
+    posted = hog.post(job("sys.hoard = b'x' * (600 << 20)"))
+    child = hog._child
+    while not child.overrun:
+        run(other, "time.sleep(0.3)")
+    hog.collect(posted)
+    assert run(hog).runs
+
+
 def test_replies_arrive_through_a_thread_as_on_windows(start, monkeypatch):
     monkeypatch.setattr("reducer.backends.worker.open_mailbox", mailbox.ThreadedMailbox)
     worker, feeds = start(), {f"x{at}": np.arange(5000.0) for at in range(9)}

@@ -10,7 +10,7 @@ from onnx import helper
 
 import reducer
 from tests import simulated_backend
-from tests.graphs import chain, parse
+from tests.graphs import SHAPE, chain, parse
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +124,13 @@ def test_parallel_checks_end_at_the_same_bytes(reduce):
     ]
     assert results[0].model_path.read_bytes() == results[1].model_path.read_bytes()
     assert results[1].checks > results[0].checks  # some were made ahead, in vain
+
+
+def test_a_run_begun_ahead_is_held_to_the_time_limit_too():
+    slow = f"{simulated_backend.__file__}:delay="
+    comparison = reducer.check(chain(2), backend=f"{slow}0.6", reference=f"{slow}1", timeout=0.3,
+                               inputs={"x": np.ones(SHAPE, "f")})  # fmt: skip
+    assert comparison.kind == "hang"
 
 
 def test_a_check_that_is_slow_only_beside_others_is_no_hang(reduce, tmp_path):

@@ -49,6 +49,14 @@ def test_skip_connections_and_shape_arithmetic_do_not_widen_the_focus(tmp_path, 
     assert found.ledger.nodes_checked <= 2.5 * 500
 
 
+def test_a_shared_constant_is_no_suspect(tmp_path):
+    text = """g (float[2] x) => (float[2] y) { k = Constant<value = float {2}>()
+        a = Add(x, k)\n b = Sin(a)\n y = Mul(b, k) }"""
+    found = search(parse(text), simulated(when="Mul"), tmp_path, only=["grow"])
+    suspects = found.driver.history[0].target.suspects
+    assert "Mul_y" in suspects and not any("Constant" in name for name in suspects)
+
+
 def test_node_passes_are_swept_again_only_once_the_data_is_final(tmp_path):
     found = search(chain(60), simulated(when="n30>n31+n31>n32"), tmp_path)
     tried = [each for each in found.events if isinstance(each, Tried)]
