@@ -23,6 +23,7 @@ from benchmarks.selection import case_parser, picked
 from benchmarks.subject import COMMAND, ROOT, Reduced, Subject, run_reducer
 
 HELP_RUNS = 7
+OUR_RUNS = 3  # in each round: a short run is noisier than a long one
 COMPILED = ("reducer", "polygraphy", "onnx_graphsurgeon", "onnx", "onnxruntime", "numpy")
 
 
@@ -64,7 +65,8 @@ def race(case: Case, scratch: Path, old_python: str | None, rounds: int, *, alon
     finished = theirs and theirs.nodes and theirs.nodes <= case.fewest_nodes
     our_times, their_times = [], []
     for _ in range(rounds):
-        our_times.append(run_reducer(ours, scratch, sampled=False).usage.seconds)
+        for _ in range(OUR_RUNS):
+            our_times.append(run_reducer(ours, scratch, sampled=False).usage.seconds)
         if theirs:
             their_times.append((polygraphy(sampled=False) if finished else theirs).seconds)
     work = (run.record[key] for key in ("checks", "nodes_checked", "nodes_after"))
@@ -142,7 +144,7 @@ def compile_bytecode() -> None:
 def main() -> None:
     parser = case_parser(__doc__)
     parser.add_argument("--alone", action="store_true", help="run onnx-reduce only")
-    parser.add_argument("--rounds", type=int, default=3, help="timed runs of each (default 3)")
+    parser.add_argument("--rounds", type=int, default=3, help="timed rounds (default 3)")
     parser.add_argument(
         "--old-python",
         type=lambda path: str(Path(path).absolute()),

@@ -45,7 +45,7 @@ class Observer:
         self.setup = setup
         self.rig = Rig(setup)
         self.recorder = Recorder(self.rig)
-        self._first_trials: Recent[Outcome] = Recent(2)
+        self._first_trials: Recent[Outcome] = Recent(3)
         self._options_without: dict[tuple[str, ...], dict[str, str] | None] = {}
         self._durations: deque[float] = deque(maxlen=8)
         """How long the backend was busy with each of the last trials that it finished."""
