@@ -1,6 +1,6 @@
 """A new interpreter that imports what a script will need, and then waits to be told the script.
 
-A leaf, for Linux. It runs no model before the script does. The script's command line is one line of JSON.
+A leaf, for Linux. It runs no model before the script does. It is told the command line in JSON.
 """
 
 import contextlib

@@ -35,7 +35,7 @@ class Opinion:
 def start_evaluator(observer: Observer) -> None:
     """Its import takes longer than its work, so it is started while the search goes on."""
     if not _objection(observer):
-        observer.rig.helper(parse_spec(EVALUATOR))
+        observer.rig.runners.helper(parse_spec(EVALUATOR))
 
 
 def third_opinion(observer: Observer, case: Case, failure: Failure, got: Values) -> Opinion:

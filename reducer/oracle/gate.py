@@ -91,7 +91,7 @@ def _begin_repeats(observer: Observer, candidate: Case, target: Target, *, exact
         observer.begin(candidate, TWICE)
         if target.cure:
             observer.begin(candidate, target.plan, target.cure)
-        if observer.rig.native_reference and not exact:
+        if observer.rig.runners.native_reference and not exact:
             observer.rig.begin_reference(candidate, filled=True)
 
 
@@ -121,7 +121,7 @@ def _flaw(observer: Observer, best: Recording, candidate: Case, *, exact: bool) 
 
 def _reference_wavers(observer: Observer, case: Case) -> bool:
     """The reference has bugs too, and an output that it never wrote differs from any backend."""
-    reference = observer.rig.native_reference
+    reference = observer.rig.runners.native_reference
     if reference is None:
         return False
     again = observer.rig.run_helper(reference, case, filled=True)

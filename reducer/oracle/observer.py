@@ -18,8 +18,10 @@ from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
 from reducer.oracle.recent import Recent
 from reducer.oracle.recorder import Recorder
 from reducer.oracle.repeats import ONCE, Plan
-from reducer.oracle.rig import WARM_WORKERS, Rig, Setup
+from reducer.oracle.rig import Rig
 from reducer.oracle.rounding import Noise, measure_noise
+from reducer.oracle.runners import WARM_WORKERS
+from reducer.oracle.setup import Setup
 
 Values = Mapping[str, Value]
 

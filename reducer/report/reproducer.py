@@ -25,7 +25,8 @@ from reducer.graph.store import Handle, Value
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.repeats import Plan
-from reducer.oracle.rig import FILL_BYTES, Setup
+from reducer.oracle.runners import FILL_BYTES
+from reducer.oracle.setup import Setup
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
 

@@ -82,7 +82,8 @@ class Registrar:
             "warnings": list(map(self._without_folders, session.warnings)),
             "options": {name: getattr(settings, name) for name in _OPTIONS},
             **environment(
-                rig.traits.version, rig.helper(reference).traits.version if reference else None
+                rig.traits.version,
+                rig.runners.helper(reference).traits.version if reference else None,
             ),
             "fingerprint": self.fingerprint,
             "anonymized": not_anonymized(reason) if settings.anonymize else None,

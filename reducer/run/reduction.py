@@ -72,7 +72,7 @@ class Reduction:
         self._steered = steer is not None
         try:
             session.listener(Confirmed(state.case, state.target.failure))
-            session.observer.rig.warm_up()
+            session.observer.rig.runners.warm_up()
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
                 self._save_soon()
             session.listener(Phase("reduce"))

@@ -44,7 +44,9 @@ def fingerprint(session: Session) -> Fingerprint:
         "the model": Case(session.source.model, {}, case.store).digest,
         "the inputs": Case(ModelProto(), case.inputs, case.store).digest,
         "the backend": _identity(setup.backend, rig.traits.version),
-        "the reference": _identity(setup.reference, rig.helper(setup.reference).traits.version),
+        "the reference": _identity(
+            setup.reference, rig.runners.helper(setup.reference).traits.version
+        ),
         "--rtol or --atol": (settings.rtol, settings.atol),
         "--only-output": sorted(settings.only_outputs),
         "--reduce-rounding": settings.reduce_rounding,

@@ -25,8 +25,8 @@ from reducer.oracle.limits import Limits
 from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
 from reducer.oracle.recorder import plain_onnxruntime
-from reducer.oracle.rig import Setup
 from reducer.oracle.sanity import require_discerning_check, require_working_adapter
+from reducer.oracle.setup import Setup
 from reducer.oracle.tolerance import Tolerances
 from reducer.run.capacity import jobs_that_fit
 from reducer.run.head_start import head_start
@@ -127,7 +127,10 @@ class Session:
     def _warn_of_caveats(self, case: Case) -> None:
         rig, setup = self.observer.rig, self.setup
         assert setup.reference is not None
-        sides = ((setup.backend, rig.warm(0)), (setup.reference, rig.helper(setup.reference)))
+        sides = (
+            (setup.backend, rig.runners.warm(0)),
+            (setup.reference, rig.runners.helper(setup.reference)),
+        )
         for backend, runner in sides:
             if isinstance(backend, Spec) and "caveats" in runner.traits.hooks:
                 with model_file(case) as path:
@@ -167,7 +170,7 @@ def _prepare_for_the_end(observer: Observer) -> None:
     """Starts the imports that a short search would otherwise have to wait for."""
     backend = observer.setup.backend
     if isinstance(backend, Spec) and backend.built_in:
-        observer.rig.standby.prepare()
+        observer.rig.runners.standby.prepare()
         start_evaluator(observer)
 
 
@@ -196,8 +199,8 @@ def _start(settings: Settings, host: Host, stack: contextlib.ExitStack) -> Obser
     setup.limits = Limits(settings.timeout)
     observer = Observer(setup)
     stack.callback(observer.rig.close)
-    observer.rig.warm(0)
-    observer.rig.helper(reference)
+    observer.rig.runners.warm(0)
+    observer.rig.runners.helper(reference)
     return observer
 
 

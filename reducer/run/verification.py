@@ -24,7 +24,9 @@ class Verification:
         self._script: Child | None = None
         if isinstance(spec := observer.setup.backend, Spec):
             options = [f"{key}={value}" for key, value in local_options(spec).items()]
-            self._script = observer.rig.standby.run([str(folder.absolute() / "repro.py"), *options])
+            self._script = observer.rig.runners.standby.run(
+                [str(folder.absolute() / "repro.py"), *options]
+            )
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""

@@ -10,7 +10,7 @@ from reducer.backends.runner import Traits
 from reducer.backends.scratch import Scratch
 from reducer.oracle.diagnosis import Doctor, Trial
 from reducer.oracle.observer import Observer
-from reducer.oracle.rig import Setup
+from reducer.oracle.setup import Setup
 from reducer.search.driver import Driver
 from reducer.search.passes.table import choose_passes
 from reducer.search.state import State

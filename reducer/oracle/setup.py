@@ -1,0 +1,31 @@
+"""What is compared with what, and by which rules."""
+
+from dataclasses import dataclass, field
+
+from reducer.backends.backend import Backend
+from reducer.backends.pool import WorkerPool
+from reducer.backends.process import Host
+from reducer.oracle.ledger import Ledger
+from reducer.oracle.limits import Limits
+from reducer.oracle.tolerance import Tolerances
+
+
+@dataclass
+class Setup:
+    """How a run's cases are judged. The diagnosis settles the last three."""
+
+    backend: Backend
+    reference: Backend | None
+    """None where nothing but the backend can run the model."""
+    host: Host
+    tolerances: Tolerances = field(default_factory=Tolerances)
+    repeat: int | None = None
+    accept_rounding: bool = False
+    pool: WorkerPool | None = None
+    """Lends the warm workers. Fresh ones are always started anew."""
+    jobs: int = 1
+    """Above 1, runs are begun side by side. That changes no verdict, but some are made in vain."""
+    ledger: Ledger = field(default_factory=Ledger)
+    limits: Limits = field(default_factory=Limits)
+    recorder: Backend | None = None
+    checker_accepts: bool = True
