@@ -68,7 +68,7 @@ def run_reduce(
 ) -> list[Result]:
     from reducer.run.head_start import head_start
 
-    with head_start(settings) as started:
+    with head_start(settings, to_reduce=True) as started:
         from reducer.run.reducing import reduce_each, reduce_one
 
         return reduce_each(started, listener) if each else [reduce_one(started, listener, steer)]
@@ -77,7 +77,7 @@ def run_reduce(
 def run_check(settings: Settings, listener: "Listener") -> "Comparison":
     from reducer.run.head_start import head_start
 
-    with head_start(settings) as started:
+    with head_start(settings, to_reduce=False) as started:
         from reducer.run.checking import compare_backends
 
         return compare_backends(started, listener)

@@ -5,7 +5,9 @@ import os
 from reducer.backends.spec import BINARY_VARIABLES, Spec, anchored
 
 TELEMETRY_OFF = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
-FILL_VARIABLE = "MALLOC_PERTURB_"
+FILL_BYTES = (165, 190, 60, 77, 201, 33, 131, 250)  # as floats: huge, ordinary, tiny, negative
+WARM_FILLS = (0, *FILL_BYTES[:2])
+"""Of the workers that take turns at a case. The first has a plain heap."""
 TEMPORARY_FOLDER_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 
 
@@ -24,5 +26,5 @@ def backend_environment(spec: Spec) -> dict[str, str]:
 
 def worker_environment(spec: Spec, fill: int) -> dict[str, str]:
     """With a `fill` byte, glibc fills new memory, so that reading it unwritten shows."""
-    heap = {FILL_VARIABLE: str(fill), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    heap = {"MALLOC_PERTURB_": str(fill), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     return {**backend_environment(spec), **(heap if fill else {}), "PYTHONUNBUFFERED": "1"}

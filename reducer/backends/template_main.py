@@ -18,7 +18,6 @@ import tempfile
 from typing import Any, NoReturn
 
 LONGEST_REQUEST = 65536
-M_PERTURB = -6  # glibc's number for the setting that MALLOC_PERTURB_ gives at the start
 
 
 class Template:
@@ -82,11 +81,6 @@ class Template:
             os.close(descriptor)
         os.environ.update(env)
         tempfile.tempdir = None
-        if fill := env.get("MALLOC_PERTURB_"):
-            import ctypes
-
-            with contextlib.suppress(AttributeError):  # only glibc has it
-                ctypes.CDLL(None).mallopt(M_PERTURB, int(fill))
         gc.enable()
         self.worker.serve(home)
 

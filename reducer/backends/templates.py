@@ -1,7 +1,7 @@
 """Makes workers by forking processes that have done their imports (see `template_main.py`).
 
-Forks of one template share an address layout. So workers with a plain heap and those with a filled
-one come from separate templates, and a trial that asks for a fresh process never gets a fork.
+Forks of one template share an address layout and a hash seed. So each fill of the heap has a
+template of its own, started apart, and a trial that asks for a fresh process never gets a fork.
 """
 
 import contextlib
@@ -16,7 +16,6 @@ from pathlib import Path
 
 from reducer.backends import template_main
 from reducer.backends.environment import (
-    FILL_VARIABLE,
     TEMPORARY_FOLDER_VARIABLES,
     worker_environment,
 )
@@ -25,7 +24,6 @@ from reducer.backends.janitor_main import end_group
 from reducer.backends.scratch import Scratch, is_readable
 from reducer.backends.spec import DEFAULT_REFERENCE, Spec, parse_spec
 
-ANY_FILL = 1
 END_SECONDS = 1.0
 
 
@@ -38,11 +36,11 @@ class Templates:
         self._adapters: dict[Hashable, socket.socket] = {}
         self._own_copy: int | None = None
 
-    def prepare(self, spec: Spec, *, filled: bool = False) -> socket.socket | None:
+    def prepare(self, spec: Spec, fill: int = 0) -> socket.socket | None:
         """Have the backend imported, without waiting. None where it is not to be forked."""
         if sys.platform != "linux" or not spec.built_in:  # we know what ours do at import
             return None
-        python, env = _origin(spec, filled)
+        python, env = _origin(spec, fill)
         if (python, env) not in self._firsts:
             try:
                 self._firsts[python, env] = self._start(python, dict(env))
@@ -57,7 +55,7 @@ class Templates:
 
         Only for a process that is ours alone, and has done nothing but import.
         """
-        origin = _origin(parse_spec(DEFAULT_REFERENCE), filled=False)
+        origin = _origin(parse_spec(DEFAULT_REFERENCE), 0)
         if sys.platform != "linux" or origin in self._firsts or not template_main.is_alone():
             return
         env = self._with_home(dict(origin[1]))
@@ -74,11 +72,10 @@ class Templates:
 
     def fork(self, spec: Spec, fill: int, home: Path) -> Forked | None:
         """It is not waited for either, and may turn out never to start."""
-        template = self.prepare(spec, filled=bool(fill))
+        template = self.prepare(spec, fill)
         if template is None:
             return None
         env = dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(home))
-        env |= {FILL_VARIABLE: str(fill)} if fill else {}
         stdin, *outputs = (os.pipe() for _ in range(4))
         theirs = [stdin[0], *(writing for _, writing in outputs)]
         with contextlib.suppress(OSError):
@@ -117,15 +114,12 @@ class Templates:
 
 def runs_like_us(spec: Spec) -> bool:
     """Whether its workers with a plain heap would come from `copy_this_process`."""
-    return _origin(spec, filled=False) == _origin(parse_spec(DEFAULT_REFERENCE), filled=False)
+    return _origin(spec, 0) == _origin(parse_spec(DEFAULT_REFERENCE), 0)
 
 
-def _origin(spec: Spec, filled: bool) -> tuple[str, frozenset[tuple[str, str]]]:
-    """The interpreter and the variables of a first template. Each fork sets its own fill."""
-    env = worker_environment(spec, ANY_FILL * filled)
-    if filled:
-        del env[FILL_VARIABLE]
-    return spec.python or sys.executable, frozenset(env.items())
+def _origin(spec: Spec, fill: int) -> tuple[str, frozenset[tuple[str, str]]]:
+    """The interpreter and the variables of a first template."""
+    return spec.python or sys.executable, frozenset(worker_environment(spec, fill).items())
 
 
 def _fork_for(adapter: Path, template: socket.socket) -> socket.socket:

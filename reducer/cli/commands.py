@@ -124,7 +124,7 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
 def _started(call: Invocation, settings: Settings) -> contextlib.AbstractContextManager[Settings]:
     from reducer.run.head_start import head_start
 
-    return head_start(settings, own_process=call.own_process)
+    return head_start(settings, to_reduce=call.folder is not None, own_process=call.own_process)
 
 
 @contextlib.contextmanager

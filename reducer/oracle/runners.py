@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from reducer.backends.backend import Backend, start
+from reducer.backends.environment import FILL_BYTES, WARM_FILLS
 from reducer.backends.runner import Runner
 from reducer.backends.spec import Spec
 from reducer.backends.standby import Standby
 from reducer.backends.worker import Worker
 from reducer.oracle.setup import Setup
 
-WARM_WORKERS = 3
-FILL_BYTES = (165, 190, 60, 77, 201, 33, 131, 250)  # as floats: huge, ordinary, tiny, negative
+WARM_WORKERS = len(WARM_FILLS)
 
 
 class Runners:
@@ -39,15 +39,14 @@ class Runners:
     def warm(self, turn: int) -> Runner:
         slot = turn % WARM_WORKERS if isinstance(self.setup.backend, Spec) else 0
         if slot not in self._warm:
-            fill = FILL_BYTES[slot - 1] if slot else 0
-            self._warm[slot] = self._lasting(self.setup.backend, fill)
+            self._warm[slot] = self._lasting(self.setup.backend, WARM_FILLS[slot])
         return self._warm[slot]
 
     def helper(self, backend: Backend, *, filled: bool = False) -> Runner:
         """A runner for something that is not under test: the reference, or a recorder."""
         key = repr((backend, filled))
         if key not in self._helpers:
-            self._helpers[key] = self._lasting(backend, FILL_BYTES[0] if filled else 0)
+            self._helpers[key] = self._lasting(backend, WARM_FILLS[filled])
         return self._helpers[key]
 
     @contextlib.contextmanager

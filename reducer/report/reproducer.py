@@ -14,7 +14,7 @@ from onnx import ValueInfoProto
 from reducer.backends import faults
 from reducer.backends.backend import label
 from reducer.backends.check_command import CheckCommand
-from reducer.backends.environment import TELEMETRY_OFF
+from reducer.backends.environment import FILL_BYTES, TELEMETRY_OFF
 from reducer.backends.runner import Traits
 from reducer.backends.spec import BINARY_VARIABLES, Spec
 from reducer.graph import walk
@@ -25,7 +25,6 @@ from reducer.graph.store import Handle, Value
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.repeats import Plan
-from reducer.oracle.runners import FILL_BYTES
 from reducer.oracle.setup import Setup
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING

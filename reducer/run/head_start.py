@@ -6,15 +6,18 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from reducer.backends.environment import WARM_FILLS
 from reducer.backends.scratch import Scratch
 from reducer.backends.spec import DEFAULT_BACKEND, DEFAULT_REFERENCE, Spec, parse_spec
 from reducer.backends.templates import Templates, runs_like_us
 from reducer.errors import InputError
-from reducer.run.settings import Settings
+from reducer.run.settings import BackendChoice, Settings
 
 
 @contextlib.contextmanager
-def head_start(settings: Settings, *, own_process: bool = False) -> Iterator[Settings]:
+def head_start(
+    settings: Settings, *, to_reduce: bool, own_process: bool = False
+) -> Iterator[Settings]:
     """The settings with their templates. On the way out, no process or temporary file is left.
 
     `own_process` says that nothing but the command has run in this process, or will.
@@ -23,11 +26,14 @@ def head_start(settings: Settings, *, own_process: bool = False) -> Iterator[Set
         yield settings
         return
     with contextlib.closing(Scratch()) as scratch, contextlib.closing(Templates(scratch)) as made:
-        specs = [] if settings.pool else list(_named_specs(settings))
+        backend, reference = _named_specs(settings) if not settings.pool else (None, None)
+        specs = list(filter(None, (backend, reference)))
         for spec in specs:
             if not (own_process and runs_like_us(spec)):
                 made.prepare(spec)
-            made.prepare(spec, filled=True)
+        if backend and to_reduce:
+            for fill in WARM_FILLS[1:]:
+                made.prepare(backend, fill)
         if own_process:
             _import_onnx_without_threads()
             made.copy_this_process()
@@ -36,13 +42,15 @@ def head_start(settings: Settings, *, own_process: bool = False) -> Iterator[Set
         yield replace(settings, templates=made)
 
 
-def _named_specs(settings: Settings) -> Iterator[Spec]:
+def _named_specs(settings: Settings) -> tuple[Spec | None, Spec | None]:
+    def parsed(choice: BackendChoice | None) -> Spec | None:
+        with contextlib.suppress(InputError):  # it is reported when its turn comes
+            return parse_spec(choice) if choice and not callable(choice) else None
+        return None
+
     judged_otherwise = settings.check_command or settings.ask
     backend = None if judged_otherwise else settings.backend or DEFAULT_BACKEND
-    for choice in (backend, settings.reference or DEFAULT_REFERENCE):
-        if choice and not callable(choice):
-            with contextlib.suppress(InputError):  # it is reported when its turn comes
-                yield parse_spec(choice)
+    return parsed(backend), parsed(settings.reference or DEFAULT_REFERENCE)
 
 
 def _import_onnx_without_threads() -> None:

@@ -144,7 +144,7 @@ def open_session(
 ) -> Iterator[Session]:
     """On the way out, every process is ended and every temporary file removed."""
     with contextlib.ExitStack() as stack:
-        settings = stack.enter_context(head_start(settings))
+        settings = stack.enter_context(head_start(settings, to_reduce=to_reduce))
         assert settings.templates is not None
         scratch = settings.templates.scratch
         limit = settings.memory_limit and settings.memory_limit * 2**20

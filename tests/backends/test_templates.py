@@ -1,12 +1,12 @@
 """A forked worker must serve as a new process would. The adapter is simulated."""
 
 import contextlib
-import os
 import sys
 
 import psutil
 import pytest
 
+from reducer.backends.environment import WARM_FILLS
 from reducer.backends.process import Host
 from reducer.backends.runner import Fault
 from reducer.backends.scratch import Scratch
@@ -58,13 +58,11 @@ def test_only_our_own_adapters_are_forked_and_never_for_a_fresh_trial(start):
     assert not is_forked(start(name="theirs.py"))
 
 
-def test_plain_and_filled_heaps_come_from_separate_programs(start):
-    first, second, filled = start(), start(), start(fill=165)
-    seeds = [value(each, "hash('drawn when an interpreter starts')") for each in (first, second)]
-    assert seeds[0] == seeds[1]
-    if "PYTHONHASHSEED" not in os.environ:
-        assert value(filled, "hash('drawn when an interpreter starts')") != seeds[0]
-    assert value(first, "LOADED_IN") != value(filled, "LOADED_IN")
+def test_the_workers_that_take_turns_come_from_separate_programs(start, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    workers = [start(fill) for fill in (0, *WARM_FILLS)]
+    seeds = [value(each, "hash('drawn when an interpreter starts')") for each in workers]
+    assert seeds[0] == seeds[1] and len(set(seeds)) == len(WARM_FILLS)
 
 
 @pytest.mark.parametrize("size", [48, 5000])
