@@ -54,6 +54,7 @@ class Child:
         *,
         converses: bool = False,
         observe: Callable[[bytes], None] | None = None,
+        own_session: bool = True,
     ) -> None:
         """With `converses`, stdin and stdout are pipes for messages and only stderr is kept."""
         popen = host.scratch.spawn(
@@ -63,6 +64,7 @@ class Child:
             stderr=subprocess.PIPE if converses else subprocess.STDOUT,
             env=env,
             cwd=cwd,
+            start_new_session=own_session,
         )
         self._follow(popen, host, observe)
 

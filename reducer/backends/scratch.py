@@ -54,14 +54,15 @@ class Scratch:
         return f"{self.folder}{os.sep}{stem}-{next(self._numbers)}"
 
     def spawn(self, argv: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-        """Start a watched process that leads its own group, out of the way of Ctrl-C."""
+        """Start a watched process. By default it leads a session, out of the way of Ctrl-C."""
+        options.setdefault("start_new_session", True)
 
         def start() -> "subprocess.Popen[bytes]":
             assert self._janitor.stdin is not None
             with self._lock:
                 if self._janitor.stdin.closed:
                     raise RuntimeError("the run has ended")
-                child = subprocess.Popen(argv, start_new_session=True, **options)
+                child = subprocess.Popen(argv, **options)
                 self._children[child.pid] = child
                 self.watch(child.pid)
                 return child

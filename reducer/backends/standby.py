@@ -20,9 +20,14 @@ class Standby:
         """Have the next script's imports done by the time that it is known."""
         if self._waiting is None and sys.platform == "linux":  # elsewhere the script starts anew
             program = Path(__file__).with_stem("standby_main")
-            self._waiting = self._start([str(program), str(self._spec.adapter)], converses=True)
+            self._waiting = self._start([str(program), str(self._spec.adapter)], waits=True)
             assert self._waiting.popen.stdout is not None
             self._waiting.popen.stdout.close()
+
+    @property
+    def is_prepared(self) -> bool:
+        """The next script then runs at a low priority."""
+        return self._waiting is not None
 
     def run(self, argv: Sequence[str]) -> Child:
         child, self._waiting = self._waiting, None
@@ -36,13 +41,14 @@ class Standby:
             child.end()
         return self._start(argv)
 
-    def _start(self, argv: Sequence[str], *, converses: bool = False) -> Child:
+    def _start(self, argv: Sequence[str], *, waits: bool = False) -> Child:
         home = self._host.scratch.new_path("script")
         home.mkdir()
         env = backend_environment(self._spec) | dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(home))
         python = self._spec.python or sys.executable
-        return Child([python, *argv], self._host, env, home, converses=converses)
+        return Child([python, *argv], self._host, env, home, converses=waits, own_session=not waits)
 
     def close(self) -> None:
         if self._waiting:
             self._waiting.end()
+        self._waiting = None

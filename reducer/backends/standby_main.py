@@ -16,6 +16,7 @@ def main(adapter: str) -> None:
     os.dup2(2, 1)
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    os.nice(10)  # the search needs the cores sooner
     gc.disable()  # imports make no garbage
     with contextlib.suppress(Exception):  # the script meets it again, and reports it
         importlib.import_module("onnx")
@@ -23,6 +24,7 @@ def main(adapter: str) -> None:
     gc.freeze()
     gc.enable()
     sys.argv = json.loads(sys.stdin.readline())
+    os.setsid()  # now it has children to be ended with; so far, the end of its input would do
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if len(os.listdir("/proc/self/task")) > 1:  # the script forks, which would lose the others
         os.execv(sys.executable, [sys.executable, *sys.argv])

@@ -74,7 +74,7 @@ class Template:
         Template(socket.socket(fileno=requests), self.worker).serve()
 
     def become_worker(self, home: str, env: dict[str, str], descriptors: list[int]) -> None:
-        os.setsid()
+        os.setpgid(0, 0)
         for standard, descriptor in enumerate(descriptors[:3]):
             os.dup2(descriptor, standard)
         for descriptor in descriptors:
@@ -119,7 +119,7 @@ def is_alone() -> bool:
 def take_over(requests: int, env: dict[str, str]) -> NoReturn:
     """In a fork of the reducer: shed all that a process started for this would not have."""
     try:
-        os.setsid()
+        os.setpgid(0, 0)
         os.dup2(requests, 0)
         os.closerange(3, 1 + max(map(int, os.listdir("/proc/self/fd"))))
         for standard in (1, 2):

@@ -103,7 +103,10 @@ class Templates:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             silent = subprocess.DEVNULL
-            first = self.scratch.spawn(argv, stdin=theirs, stdout=silent, stderr=silent, env=env)
+            streams = {"stdin": theirs, "stdout": silent, "stderr": silent}
+            # Linux shares the cores by session, so in one of their own no priority would count.
+            group = {"start_new_session": False, "process_group": 0}
+            first = self.scratch.spawn(argv, env=env, **streams, **group)
         return first.pid, ours
 
     def _with_home(self, env: Mapping[str, str]) -> dict[str, str]:

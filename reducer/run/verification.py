@@ -22,16 +22,29 @@ class Verification:
     def __init__(self, observer: Observer, folder: Path, reproducer: Reproducer) -> None:
         self._observer, self._folder, self._reproducer = observer, folder, reproducer
         self._script: Child | None = None
-        if isinstance(spec := observer.setup.backend, Spec):
+        self._may_be_starved = False
+        self._start()
+
+    def _start(self) -> None:
+        if isinstance(spec := self._observer.setup.backend, Spec):
+            standby = self._observer.rig.runners.standby
+            if self._reproducer.failure.symptom == "hang":  # a low priority must not pass for one
+                standby.close()
+            self._may_be_starved = standby.is_prepared
             options = [f"{key}={value}" for key, value in local_options(spec).items()]
-            self._script = observer.rig.runners.standby.run(
-                [str(folder.absolute() / "repro.py"), *options]
-            )
+            self._script = standby.run([str(self._folder.absolute() / "repro.py"), *options])
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""
         if self._script is None:
             return self._read_back()
+        said = self._scripts_objection(self._script)
+        if "no answer within" in said and self._may_be_starved:
+            self._start()
+            return self.objection()
+        return said
+
+    def _scripts_objection(self, script: Child) -> str:
         case, plan, limits = (
             self._reproducer.case,
             self._reproducer.plan,
@@ -39,10 +52,10 @@ class Verification:
         )
         each = START_SECONDS + limits.compile(case) + plan.runs * limits.run(case, compiles=True)
         try:
-            code = self._script.wait(plan.trials * each)
+            code = script.wait(plan.trials * each)
         except Overrun as overrun:
             return f"repro.py gave {overrun}"
-        said = self._script.output.strip()
+        said = script.output.strip()
         if code == 1 and said.endswith("The bug is present."):
             return ""
         return f"repro.py exits with {code}: {said[-600:]}"
