@@ -76,8 +76,8 @@ class Place:
     def leftovers(self):
         """Temporary files, and processes that were started for a run here."""
         found = list((self.path / "tmp").iterdir())
-        for process in psutil.process_iter(["cmdline"]):
-            if str(self.path / "tmp") in " ".join(process.info["cmdline"] or ()):
+        for process in psutil.process_iter(["environ"]):
+            if (process.info["environ"] or {}).get("TMPDIR", "").startswith(self.env["TMPDIR"]):
                 found.append(process)
         return found
 

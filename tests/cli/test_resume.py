@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -11,7 +12,7 @@ import onnx
 import pytest
 
 from tests import graphs
-from tests.cli.command import Place, events, finish, small_chain, wait_until
+from tests.cli.command import ROOT, Place, events, finish, small_chain, wait_until
 
 pytestmark = [
     pytest.mark.slow,
@@ -91,6 +92,23 @@ def test_after_kill_9_and_a_torn_record_no_finished_check_is_repeated(place, unb
     assert written_case(place.folder) == written_case(unbroken.folder)
     assert finished > 5 and len(place.compiled) <= len(unbroken.compiled) + 2
     wait_until(lambda: not place.leftovers())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_forked_workers_and_parallel_checks_change_no_byte_and_leave_nothing(tmp_path, number):
+    """On real ONNX Runtime, since the workers of a simulated backend are never forked."""
+    place, sample = Place(tmp_path), ROOT / "samples" / "ort-layernorm-pow"
+    shutil.copy(sample / "model.onnx", tmp_path / "m.onnx")
+    shutil.copy(sample / "inputs.npz", tmp_path / "in.npz")
+    if place.reduce("-j", "1", "-o", "serial").returncode == 1:
+        pytest.skip("upstream has fixed this bug")
+    for moment in ("load", "locate", 30, "verify"):
+        stopped = stop_at(place, moment, number, more=("--resume", "-j", "3"))
+        assert "Traceback" not in stopped.stderr
+        wait_until(lambda: not place.leftovers())
+    assert place.reduce("--resume", "-j", "3").returncode == 0
+    assert written_case(place.folder) == written_case(tmp_path / "serial")
+    assert not place.leftovers()
 
 
 def test_the_printed_command_goes_on_and_more_signals_do_no_harm(place, unbroken):
