@@ -15,10 +15,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 from reducer.backends import template_main
-from reducer.backends.environment import (
-    TEMPORARY_FOLDER_VARIABLES,
-    worker_environment,
-)
+from reducer.backends.environment import TEMPORARY_FOLDER_VARIABLES, worker_environment
 from reducer.backends.forked import Forked
 from reducer.backends.janitor_main import end_group
 from reducer.backends.scratch import Scratch, is_readable
@@ -86,7 +83,8 @@ class Templates:
 
     def close(self) -> None:
         for pid, _ in self._firsts.values():
-            os.kill(pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
         for each in self._adapters.values():
             each.close()
         for _, requests in self._firsts.values():
@@ -95,7 +93,8 @@ class Templates:
         if self._own_copy:
             self.scratch.forget(self._own_copy)
             end_group(self._own_copy)
-            os.waitpid(self._own_copy, 0)
+            with contextlib.suppress(ChildProcessError):  # our starter may ignore SIGCHLD
+                os.waitpid(self._own_copy, 0)
 
     def _start(self, python: str, env: Mapping[str, str]) -> tuple[int, socket.socket]:
         env = self._with_home(env)
