@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,7 +31,7 @@ class Ahead:
     def begin(
         self, key: Hashable, worker: Worker, case: Case, make_job: Callable[[Path], Job]
     ) -> None:
-        self.free([worker])
+        self.free(worker)
         with contextlib.ExitStack() as file:
             posted = worker.post(make_job(file.enter_context(model_file(case))))
             self._begun[key] = _Begun(case, worker, posted, file.pop_all())
@@ -47,8 +47,7 @@ class Ahead:
             outcome = begun.worker.collect(begun.posted)
         # Neither a loaded machine nor a late start of the clock may decide what is a hang.
         if outcome and _may_have_overrun(begun.posted, outcome):
-            self.abandon()
-            self.free()
+            self.end_all()
             return None
         return outcome
 
@@ -68,9 +67,13 @@ class Ahead:
             each.worker is worker and each.posted.outcome is None for each in self._begun.values()
         )
 
-    def free(self, workers: Sequence[object] | None = None) -> None:
-        """End the abandoned runs of these workers, or of all."""
-        for begun in [each for each in self._unwanted if not workers or each.worker in workers]:
+    def end_all(self) -> None:
+        self.abandon()
+        self.free()
+
+    def free(self, runner: object = None) -> None:
+        """End the abandoned runs of this runner, or of all."""
+        for begun in [each for each in self._unwanted if runner in (None, each.worker)]:
             self._unwanted.remove(begun)
             with begun.file:
                 begun.worker.abandon(begun.posted)

@@ -3,7 +3,7 @@
 A probe is one run, where a step of the search takes several. So the search gets there in one step.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,6 +13,7 @@ from reducer.graph.case import Case
 from reducer.graph.cut import DEFAULT_STYLE, STATIC_STYLE, cut
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
+from reducer.oracle.bisection import shortest_start
 from reducer.oracle.identity import Target, same_failure
 from reducer.oracle.observer import Observer
 from reducer.oracle.probe import STRIDE, probe
@@ -46,8 +47,8 @@ def close_in(
         nodes = flow.latest_order(behind[:size])
         if fails(nodes):
             # With taps, a wrong tensor still shows where the last nodes kept would hide it.
-            nodes = _shortest_start(nodes, partial(fails, taps=True))
-            nodes = _shortest_start(_from_the_last(flow, nodes), fails)
+            nodes = shortest_start(nodes, partial(fails, taps=True))
+            nodes = shortest_start(_from_the_last(flow, nodes), fails)
             case = cut(recording, nodes, style)
             return Stretch(tuple(nodes), case) if case else None
     return None
@@ -57,15 +58,6 @@ def _doublings(size: int, most: int) -> Iterator[int]:
     yield size
     while size < most:
         yield (size := min(2 * size, most))
-
-
-def _shortest_start(nodes: list[str], fails: Callable[[Sequence[str]], bool]) -> list[str]:
-    """Bisects, given that all of them fail."""
-    too_few, enough = 0, len(nodes)
-    while too_few + 1 < enough:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if fails(nodes[:middle]) else (middle, enough)
-    return nodes[:enough]
 
 
 def _from_the_last(flow: Dataflow, nodes: list[str]) -> list[str]:

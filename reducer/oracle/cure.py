@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from reducer.backends.spec import Spec
 from reducer.graph.case import Case
+from reducer.oracle.bisection import shortest_start
 from reducer.oracle.identity import Target
 from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
@@ -44,10 +45,7 @@ def find_cure(observer: Observer, case: Case, target: Target) -> tuple[str, ...]
 def fewest(items: list[str], works: Callable[[Sequence[str]], bool]) -> list[str]:
     """A minimal subset that works, given that all do: bisects for the last one needed, in turn."""
     needed: list[str] = []
-    while items and not works(needed):
-        low, high = 0, len(items)
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (low, middle) if works(items[:middle] + needed) else (middle, high)
-        items, needed = items[:low], [items[low], *needed]
+    while items and not works(tuple(needed)):
+        *items, last = shortest_start(items, lambda start: works([*start, *needed]))
+        needed.insert(0, last)
     return needed

@@ -62,11 +62,9 @@ class Observer:
             self.setup.ledger.remember(observation_key(case, plan, off, filtered), seen)
         return seen
 
-    def begin(
-        self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
-    ) -> None:
+    def begin(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> None:
         """Set the processes to work on what `observe` will need, where runs may overlap."""
-        if not self._known(case, plan, off, filtered):
+        if not self._known(case, plan, off):
             self._begin(case, plan, off)
 
     def begin_in_turn(self, case: Case, following: Iterable[Case]) -> None:

@@ -42,7 +42,7 @@ class Rig:
             return outcome
         self.setup.ledger.charge(case.nodes)
         with model_file(case) as path, self.runners.for_trial(turn, fresh) as runner:
-            self._ahead.free([runner])
+            self._ahead.free(runner)
             job = self._trial_job(case, runs, options, path)
             if self.traits.asks and isinstance(expected := self.expected(case), Outputs):
                 job = replace(job, expected=expected.runs[0])
@@ -55,7 +55,7 @@ class Rig:
         key = case, id(runner), runs
         if outcome := self._ahead.collect(key, *self._helper_limits(runner, case)):
             return outcome
-        self._ahead.free([runner])
+        self._ahead.free(runner)
         with model_file(case) as path:
             return runner.run(self._helper_job(runner, case, runs, path))
 
@@ -89,15 +89,14 @@ class Rig:
 
     def rest(self) -> None:
         """Leave nothing running, since nobody would mind its time and memory."""
-        self._ahead.abandon()
-        self._ahead.free()
+        self._ahead.end_all()
 
     def call(self, hook: str, *arguments: Any) -> Any:
         """One of the optional functions of the backend's adapter."""
         runner = self.runners.warm(0)
         if isinstance(runner, Worker):
             runner = self._least_busy(runner, self.setup.backend)
-        self._ahead.free([runner])
+        self._ahead.free(runner)
         return runner.call(hook, *arguments)
 
     def expected(self, case: Case) -> Outcome | None:

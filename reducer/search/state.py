@@ -58,9 +58,10 @@ class State:
         spent = self.spent
         if self.pass_name and (not self.productive or self.pass_name in _OPENING):
             spent |= {self.pass_name}
-        waiting = [each for each in passes if each.name not in spent]
         if self.target.settled:
             waiting = _in_turn(passes, self.pass_name, spent)
+        else:
+            waiting = [each for each in passes if each.name not in spent]
         chosen = waiting[0].name if waiting else None
         return replace(self, pass_name=chosen, cursor=(), productive=False, spent=spent)
 
