@@ -97,7 +97,7 @@ def test_no_value_makes_a_loop_endless(tmp_path):
 def test_a_shape_that_follows_from_values_is_declared_anew_and_is_never_empty(tmp_path):
     model = parse("g (float[4] x) => (int64[1,4] y) { y = NonZero(x) }")
     small = shrink(make_case(model, tmp_path), [simplify_values]).case
-    assert sorted(small.feeds()["x"].tolist()) == [0, 0, 0, 1]
+    assert small.feeds()["x"].tolist() == [1, 0, 0, 0]
     assert [dim.dim_value for dim in small.model.graph.output[0].type.tensor_type.shape.dim] == [
         1,
         1,
