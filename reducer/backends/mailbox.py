@@ -14,7 +14,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 class Mailbox:
-    """Reads the pipe itself: a thread in between would add a third to a quick check."""
+    """Reads the pipe itself: a thread in between would slow every quick check."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._pending = stream, bytearray()

@@ -120,6 +120,7 @@ def in_float64(case: Case) -> Case | None:
 
 def _objection(observer: Observer) -> str:
     setup = observer.setup
+    # A Spec never judges, and asking for its traits would wait for its worker to start.
     if not isinstance(setup.backend, Spec) and observer.rig.traits.judges:
         return f"{label(setup.backend)} gives no values to compare"
     for role, side in (

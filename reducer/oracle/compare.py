@@ -105,7 +105,7 @@ def allowance(expected: Any, got: Any, tolerance: Tolerance) -> Any:
 
 
 def median(values: Any) -> float:
-    """Of a flat array without NaN; 0 if it is empty. numpy's own takes ten times as long."""
+    """Of a flat array without NaN; 0 if it is empty. numpy's own has more overhead."""
     if not values.size:
         return 0.0
     low, high = (values.size - 1) // 2, values.size // 2

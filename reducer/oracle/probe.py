@@ -45,7 +45,10 @@ class Sighting:
 
 
 def probe(observer: Observer, recording: Recording, target: Target, part: Case) -> Observation:
-    """A look at a case whose tensors hold the recorded values. Rounding is not asked about."""
+    """A look at a case whose tensors hold the recorded values.
+
+    Rounding is asked about only where the failure is noisy.
+    """
     setup, noisy = observer.setup, target.failure.noisy
     recorded = not recording.made_up and all(map(recording.has, part.output_names))
     # For a noisy failure the observation is the gate's too, so the reference must really run.

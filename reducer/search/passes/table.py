@@ -46,7 +46,7 @@ class Pass:
 
 _ROWS = (
     ("bisect", Stage.OPENING, narrow.bisect, "Find the shortest prefix that fails (for --manual)."),
-    ("grow", Stage.OPENING, narrow.grow, "Keep the nodes where it was located, then ever more."),
+    ("grow", Stage.OPENING, narrow.grow, "Keep the suspect nodes, then ever more."),
     ("slice", Stage.NODES, narrow.slice_back, "Keep only what a wrong output depends on."),
     ("halve", Stage.NODES, delete.halve, "Delete halves, quarters or eighths of a large graph."),
     ("outputs", Stage.NODES, rewire.drop_outputs, "Drop outputs."),
