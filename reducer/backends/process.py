@@ -13,8 +13,8 @@ from typing import IO
 
 import psutil
 
+from reducer.backends.clearing import end_group
 from reducer.backends.forked import Forked
-from reducer.backends.janitor_main import end_group
 from reducer.backends.scratch import Scratch, await_exit
 from reducer.backends.templates import Templates
 

@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from reducer.backends.clearing import clear
+
 
 def await_exit(process: "subprocess.Popen[bytes]", seconds: float) -> int:
     """As `Popen.wait`, which with a timeout naps for up to 50 ms at a time."""
@@ -43,6 +45,7 @@ class Scratch:
         )
         self._lock = threading.RLock()
         self._children: dict[int | str, subprocess.Popen[bytes]] = {}
+        self._watched: set[int | str] = set()
         self._numbers = itertools.count()
         self.folder = Path(tempfile.mkdtemp(prefix="onnx-reduce-"))
         self.watch(str(self.folder))
@@ -83,14 +86,21 @@ class Scratch:
         assert self._janitor.stdin is not None
         with self._lock:
             if not self._janitor.stdin.closed:
+                (self._watched.add if add else self._watched.discard)(entry)
                 self._janitor.stdin.write(json.dumps([add, entry]).encode() + b"\n")
                 self._janitor.stdin.flush()
 
     def close(self) -> None:
         assert self._janitor.stdin is not None
-        with self._lock, contextlib.suppress(OSError):
-            self._janitor.stdin.close()
-        self._janitor.wait()
+        with self._lock:
+            try:
+                clear(self._watched)
+                self._watched.clear()
+                self._janitor.kill()
+            finally:  # if that was interrupted, the janitor takes over
+                with contextlib.suppress(OSError):
+                    self._janitor.stdin.close()
+                self._janitor.wait()
         for child in list(self._children.values()):
             child.kill()
             child.wait()

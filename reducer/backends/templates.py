@@ -15,9 +15,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 from reducer.backends import template_main
+from reducer.backends.clearing import end_group
 from reducer.backends.environment import TEMPORARY_FOLDER_VARIABLES, worker_environment
 from reducer.backends.forked import Forked
-from reducer.backends.janitor_main import end_group
 from reducer.backends.scratch import Scratch, is_readable
 from reducer.backends.spec import DEFAULT_REFERENCE, Spec, parse_spec
 
