@@ -143,6 +143,8 @@ def _config(options: Options) -> Options:
     if precision not in PRECISIONS:
         raise ValueError(f"precision={precision} is unknown: use one of {', '.join(PRECISIONS)}")
     config = {} if precision == "native" else {"INFERENCE_PRECISION_HINT": precision}
+    if _device(options) == "CPU":  # or processes side by side would all take the first cores
+        config["ENABLE_CPU_PINNING"] = "NO"
     return config | {k.partition(".")[2]: v for k, v in options.items() if k.startswith("config.")}
 
 
