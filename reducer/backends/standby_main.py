@@ -5,7 +5,7 @@ A leaf, for Linux. It runs no model before the script does. It is told the comma
 
 import contextlib
 import gc
-import importlib
+import importlib.util
 import json
 import os
 import runpy
@@ -20,7 +20,10 @@ def main(adapter: str) -> None:
     gc.disable()  # imports make no garbage
     with contextlib.suppress(Exception):  # the script meets it again, and reports it
         importlib.import_module("onnx")
-        runpy.run_path(adapter)["preload"]()
+        spec = importlib.util.spec_from_file_location("adapter", adapter)  # runpy would compile it
+        assert spec is not None and spec.loader is not None
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        module.preload()
     gc.freeze()
     gc.enable()
     sys.argv = json.loads(sys.stdin.readline())

@@ -1,7 +1,9 @@
 """The `onnx-reduce` command: picks the job, and turns however it ends into an exit code."""
 
+import atexit
 import errno
 import gc
+import os
 import sys
 import tempfile
 import traceback
@@ -22,11 +24,16 @@ FRAMES_SHOWN = 6
 
 def program() -> int:
     """The entry point of a process that is ours alone, and so can be tuned for a quick start."""
-    gc.set_threshold(50_000)  # imports and graphs make many objects, and few cycles
-    try:
-        return main(own_process=True)
-    finally:
-        gc.freeze()  # nothing is gained by collecting on the way out
+    gc.set_threshold(200_000)  # imports and graphs make many objects, and few cycles
+    code = None
+
+    @atexit.register  # as the first, so that it runs after every other
+    def skip_taking_the_modules_apart() -> None:
+        if code is not None:  # else Python has an exception's exit code to give
+            os._exit(code)
+
+    code = main(own_process=True)
+    return code
 
 
 def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:

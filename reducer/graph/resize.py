@@ -139,7 +139,8 @@ def _oddest(flat: Array) -> tuple[float, int]:
         counts = np.bincount(kinds)[kinds]
         if counts.min() * 4 <= flat.size:
             return 1 + flat.size / counts.min(), int(counts.argmin())
-        distance = np.nan_to_num(np.abs(wide - np.median(wide)))
+        middle = [(flat.size - 1) // 2, flat.size // 2]  # np.median would import all of numpy.ma
+        distance = np.nan_to_num(np.abs(wide - np.partition(wide, middle)[middle].mean()))
         return float(np.nan_to_num(1 - distance.mean() / distance.max())), int(distance.argmax())
 
 

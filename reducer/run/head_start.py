@@ -31,14 +31,16 @@ def head_start(
         for spec in specs:
             if not (own_process and runs_like_us(spec)):
                 made.prepare(spec)
-        if backend and to_reduce:
-            for fill in WARM_FILLS[1:]:
-                made.prepare(backend, fill)
+        filled = [(backend, fill) for fill in WARM_FILLS[1:]] if backend and to_reduce else []
         if own_process:
-            _import_onnx_without_threads()
+            for spec, fill in filled[:1]:  # more at once would slow our own import
+                made.prepare(spec, fill)
+            _load_onnx_without_threads()
             made.copy_this_process()
             for spec in specs:
                 made.prepare(spec)
+        for spec, fill in filled:
+            made.prepare(spec, fill)
         yield replace(settings, templates=made)
 
 
@@ -53,12 +55,12 @@ def _named_specs(settings: Settings) -> tuple[Spec | None, Spec | None]:
     return parsed(backend), parsed(settings.reference or DEFAULT_REFERENCE)
 
 
-def _import_onnx_without_threads() -> None:
+def _load_onnx_without_threads() -> None:
     """We multiply no matrices, and idle BLAS threads spin on the cores that the backends need."""
     unset = (variable := "OPENBLAS_NUM_THREADS") not in os.environ
     os.environ.setdefault(variable, "1")
     try:
-        importlib.import_module("onnx")
+        importlib.import_module("onnx.defs").has("Add")  # registers the schemas, for our forks too
     finally:
         if unset:
             del os.environ[variable]

@@ -15,7 +15,6 @@ from reducer.backends.check_command import CheckCommand
 from reducer.backends.process import Host
 from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec, suggestion
 from reducer.errors import InputError
-from reducer.explain.opinion import start_evaluator
 from reducer.files.inputs import InputSet, input_sets
 from reducer.files.source import Source, open_source
 from reducer.graph.case import Case
@@ -155,7 +154,7 @@ def open_session(
         # A plain model file cannot name a backend, so the workers can start while it is read.
         observer = _start(settings, host, stack) if path.suffix == ".onnx" else None
         if observer and to_reduce and settings.jobs != 1:
-            _prepare_for_the_end(observer)
+            _prepare_to_verify(observer)
         source = open_source(path, store, scratch.folder)
         if source.result:
             settings, observer = inherit(settings, source.result), None
@@ -166,12 +165,11 @@ def open_session(
         yield session
 
 
-def _prepare_for_the_end(observer: Observer) -> None:
+def _prepare_to_verify(observer: Observer) -> None:
     """Starts the imports that a short search would otherwise have to wait for."""
     backend = observer.setup.backend
     if isinstance(backend, Spec) and backend.built_in:
         observer.rig.runners.standby.prepare()
-        start_evaluator(observer)
 
 
 def _model_path(settings: Settings, scratch: Path) -> Path:
