@@ -1,6 +1,5 @@
 """Any kind of backend that a user can name, and how to start a runner for it."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from reducer.backends.check_command import CheckCommand, CommandRunner
@@ -9,9 +8,10 @@ from reducer.backends.process import Host
 from reducer.backends.runner import Runner
 from reducer.backends.spec import Spec
 from reducer.backends.worker import Worker
+from reducer.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Person:
     ask: Question
 

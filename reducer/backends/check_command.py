@@ -4,7 +4,6 @@ import os
 import re
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +15,13 @@ from reducer.backends.process import Child, Host, Overrun
 from reducer.backends.runner import Fault, Job, Outcome, Outputs, Traits
 from reducer.errors import InputError
 from reducer.graph.store import Value
+from reducer.immutable import immutable
 
 POLYGRAPHY_NAME = "polygraphy_debug.onnx"
 _EXCEPTION = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+([\w.]+)", re.M)
 
 
-@dataclass(frozen=True)
+@immutable
 class CheckCommand:
     argv: tuple[str, ...]
     fail_codes: tuple[int, ...] = ()

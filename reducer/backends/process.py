@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import IO
 
@@ -17,12 +17,13 @@ from reducer.backends.clearing import end_group
 from reducer.backends.forked import Forked
 from reducer.backends.scratch import Scratch, await_exit
 from reducer.backends.templates import Templates
+from reducer.immutable import immutable
 
 TAIL_BYTES = 256 * 1024
 POLL_SECONDS = 0.2  # each poll walks the machine's process table
 
 
-@dataclass(frozen=True)
+@immutable
 class Host:
     """What all the child processes of a run share."""
 

@@ -2,14 +2,15 @@
 
 import signal as signals
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
 from reducer.graph.store import Value
+from reducer.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Traits:
     """What an adapter declares; see docs/adapters.md."""
 
@@ -28,7 +29,7 @@ class Traits:
     """Each answer costs a person's time, and is taken at its word."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Job:
     model: Path
     feeds: Mapping[str, Value] = field(repr=False)
@@ -42,7 +43,7 @@ class Job:
     """Only for a person, who has nothing else to tell wrong values by."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Outputs:
     runs: list[dict[str, Value]] = field(repr=False)
     """One entry for each run of the one compiled model. A judge gives none."""
@@ -51,7 +52,7 @@ class Outputs:
     compile_seconds: float = 0.0
 
 
-@dataclass(frozen=True)
+@immutable
 class Fault:
     kind: Literal["error", "crash", "hang", "check"]
     stage: Literal["compile", "run"]

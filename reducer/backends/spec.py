@@ -4,10 +4,11 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from reducer.errors import InputError
+from reducer.immutable import immutable
 
 ADAPTERS = Path(__file__).with_name("adapters")
 BUILT_IN = (
@@ -30,7 +31,7 @@ DEFAULT_REFERENCE = "ort:opt=none"
 _KEY = r"[A-Za-z_][\w.]*"
 
 
-@dataclass(frozen=True)
+@immutable
 class Spec:
     name: str
     """A built-in backend, or the file name of an adapter."""

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 
 from reducer.backends.spec import suggestion
@@ -14,6 +13,7 @@ from reducer.cli.signals import Terminated
 from reducer.cli.terminal import Screen, Styled, columns
 from reducer.errors import InputError
 from reducer.graph import walk
+from reducer.immutable import immutable
 from reducer.oracle.gate import Answer
 from reducer.report.spelling import counted
 from reducer.run.reduction import Reduction, matching_nodes
@@ -229,7 +229,7 @@ class Shell:
         return COMMANDS if "COMMAND" in usage else ()
 
 
-@dataclass(frozen=True)
+@immutable
 class Command:
     usage: str
     action: Callable[..., None]

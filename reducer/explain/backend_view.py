@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -13,6 +13,7 @@ from reducer.backends.worker import Arrays
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.types import INFERENCE_ERRORS
+from reducer.immutable import immutable
 from reducer.oracle.failure import Failure
 from reducer.oracle.model_file import INLINE_MODEL_BYTES, model_file
 from reducer.oracle.observer import Observer
@@ -21,7 +22,7 @@ MOST_NODES = 60
 _FILE_NAME = re.compile(r"\w[\w.+-]{0,99}", re.ASCII)
 
 
-@dataclass(frozen=True)
+@immutable
 class BackendView:
     dumps: dict[str, str] = field(default_factory=dict)
     """Its optimized graph or IR by file name, in the order of its stages."""

@@ -1,7 +1,7 @@
 """Names the cause of a failure, as far as experiments on the small case show it."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from reducer.explain.lab import Experiment, Lab
@@ -18,13 +18,14 @@ from reducer.explain.switches import (
 )
 from reducer.graph import walk
 from reducer.graph.recording import Recording
+from reducer.immutable import immutable
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
 
 LONGEST_HEADLINE = 160
 
 
-@dataclass(frozen=True)
+@immutable
 class Cause:
     """None, or an empty tuple, stands for "not found"; `experiments` says why."""
 

@@ -11,6 +11,7 @@ from reducer.backends.spec import Spec
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
+from reducer.immutable import immutable
 from reducer.oracle.failure import Observation
 from reducer.oracle.identity import Target
 from reducer.oracle.ledger import BudgetSpent
@@ -28,7 +29,7 @@ class NotFound(Exception):
     """An experiment showed nothing, or could not be made. The message says why."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Experiment:
     claim: str
     """The key of `Cause` that rests on it."""

@@ -1,16 +1,15 @@
 """Each tensor's error in graph order, for a difference that builds up gradually."""
 
-from dataclasses import dataclass
-
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.cut import expose, sever
 from reducer.graph.recording import Recording
+from reducer.immutable import immutable
 from reducer.oracle.observer import Observer
 from reducer.oracle.rounding import relative_distance
 
 
-@dataclass(frozen=True)
+@immutable
 class Layer:
     """Errors are the largest `|got - expected| / (|expected| + median |expected|)` of a tensor."""
 

@@ -1,7 +1,7 @@
 """Finds a model, one edit from the failing one, that the backend gets right."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -17,6 +17,7 @@ from reducer.graph.dtypes import is_float, is_integer
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Handle
 from reducer.graph.types import retype
+from reducer.immutable import immutable
 from reducer.oracle.gate import checker_complaint
 from reducer.oracle.hazards import undefined_behaviour
 
@@ -25,7 +26,7 @@ MOST_EDITS = 60
 OF_EACH_KIND = 3  # before the next kind of edit has its turn
 
 
-@dataclass(frozen=True)
+@immutable
 class Neighbour:
     case: Case = field(repr=False)
     edit: str

@@ -1,6 +1,5 @@
 """Asks onnx.reference which side is right: the user's reference can be the wrong one."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -15,6 +14,7 @@ from reducer.graph.case import Case
 from reducer.graph.clutter import messages_in
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Value
+from reducer.immutable import immutable
 from reducer.oracle.compare import compare
 from reducer.oracle.failure import Failure
 from reducer.oracle.observer import Observer, Values
@@ -25,7 +25,7 @@ _NARROWER = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
-@dataclass(frozen=True)
+@immutable
 class Opinion:
     supports: Literal["reference", "backend", "neither", "unavailable"]
     precision: Literal["float64", "native"] | None

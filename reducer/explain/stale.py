@@ -1,7 +1,6 @@
 """Tells whether the wrong values are what a node gives when it reads another node's result."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -17,6 +16,7 @@ from reducer.graph.cut import add_initializer
 from reducer.graph.dtypes import is_string
 from reducer.graph.operands import structural_operands
 from reducer.graph.store import Value, arrays_in
+from reducer.immutable import immutable
 from reducer.oracle.compare import compare, widened
 from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Values
@@ -31,7 +31,7 @@ _BROADCASTING = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@immutable
 class StaleRead:
     node: str
     wanted: str
@@ -44,7 +44,7 @@ class StaleRead:
         return f"{self.node} read {self.found} where it should read {self.wanted}"
 
 
-@dataclass(frozen=True)
+@immutable
 class _Misreading:
     node: str
     operands: tuple[int, ...]

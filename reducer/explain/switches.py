@@ -1,20 +1,21 @@
 """Which of the backend's switches cure the small case, and whether they cure the original."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from reducer.backends.runner import Outcome
 from reducer.explain.lab import Lab, NotFound
 from reducer.graph.case import Case
 from reducer.graph.cut import cut
+from reducer.immutable import immutable
 from reducer.oracle.cure import cures, fewest, find_cure, switches_for
 from reducer.oracle.identity import Target
 
 OnOriginal = Literal["cured", "another failure", "not cured"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Original:
     """The model that the small case came from."""
 

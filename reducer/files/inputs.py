@@ -1,7 +1,7 @@
 """The values that a model is fed and is expected to give: the user's, or else generated ones."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
@@ -21,6 +21,7 @@ from reducer.files.tensors.matching import Matched, load, match
 from reducer.files.tensors.specs import Spec, read_spec
 from reducer.graph import walk
 from reducer.graph.store import Handle, Store, Value, tensors_in
+from reducer.immutable import immutable
 
 if TYPE_CHECKING:
     from reducer.files.generate.generator import Generator
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _NAMED_IN_NOTE = 12
 
 
-@dataclass(frozen=True)
+@immutable
 class InputSet:
     values: dict[str, Handle] = field(repr=False)
     """One for each of `walk.fed_inputs`, in that order."""

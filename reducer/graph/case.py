@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from itertools import filterfalse
 
@@ -13,12 +13,13 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from reducer.graph import walk
 from reducer.graph.dtypes import is_string
 from reducer.graph.store import Array, Handle, Store, Value, is_stored, stored_bytes, tensors_in
+from reducer.immutable import immutable_by_identity
 
 SMALL_INTEGER = 9
 _BLOCK = 1 << 20  # elements rated at a time, to bound the temporaries
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Case:
     """Immutable by agreement: edits work on `copy_model()` and build a new case.
 

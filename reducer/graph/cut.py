@@ -1,7 +1,6 @@
 """Turns any set of nodes into a valid case, fed with the values that it saw in the whole."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,9 +12,10 @@ from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.graph.store import Handle
 from reducer.graph.types import conforms, is_invented, type_of
+from reducer.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class CutStyle:
     """How a cut declares its new inputs and outputs. Bugs and backends can depend on each."""
 

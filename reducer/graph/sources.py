@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.store import Array, Handle, tensors_in
+from reducer.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Source:
     """An input (or an item of one), an initializer or a Constant's value, at any depth."""
 

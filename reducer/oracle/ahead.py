@@ -3,16 +3,17 @@
 import contextlib
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from reducer.backends.runner import Fault, Job, Outcome
 from reducer.backends.worker import Posted, Worker
 from reducer.graph.case import Case
+from reducer.immutable import immutable_by_identity
 from reducer.oracle.model_file import model_file
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class _Begun:
     case: Case
     worker: Worker

@@ -1,7 +1,7 @@
 """The first look at a user's model: whether it fails, how, and on which inputs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 from reducer.backends.backend import label
@@ -12,6 +12,7 @@ from reducer.graph.case import Case
 from reducer.graph.cut import cut, sever
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
+from reducer.immutable import immutable
 from reducer.oracle.failure import Failure, Observation, Tally
 from reducer.oracle.flakiness import changing_part, flaky_target, provoke, unmeasured_target
 from reducer.oracle.gate import checker_complaint
@@ -24,7 +25,7 @@ from reducer.oracle.recorder import plain_onnxruntime
 from reducer.oracle.rounding import Amplifier, edges, find_amplifiers
 
 
-@dataclass(frozen=True)
+@immutable
 class Trial:
     """The user's model with one set of inputs."""
 
@@ -36,7 +37,7 @@ class Trial:
     """Which of the user's sets of inputs this is."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Diagnosis:
     status: Literal["fails", "agrees", "rounding"]
     trial: Trial

@@ -1,17 +1,18 @@
 """How a case fails, and what repeated runs of it showed."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from reducer.backends.faults import signature
 from reducer.backends.runner import Fault
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.immutable import immutable
 
 _KEPT_CHARACTERS = 4000
 
 
-@dataclass(frozen=True)
+@immutable
 class WrongOutput:
     name: str
     category: str
@@ -20,7 +21,7 @@ class WrongOutput:
     varies: bool = False
 
 
-@dataclass(frozen=True)
+@immutable
 class Failure:
     """Either wrong outputs or a fault."""
 
@@ -83,7 +84,7 @@ class Failure:
         return f"changes between runs; {what}" if self.flaky else what
 
 
-@dataclass(frozen=True)
+@immutable
 class Tally:
     """A trial compiles the case once and runs it one or more times."""
 
@@ -95,7 +96,7 @@ class Tally:
     failing_runs: int = 0
 
 
-@dataclass(frozen=True)
+@immutable
 class Observation:
     failure: Failure | None = None
     obstacle: str = ""

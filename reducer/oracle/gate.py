@@ -1,7 +1,7 @@
 """The verdict on a candidate: all that must hold before it may replace the best case."""
 
 import enum
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import onnx
 
@@ -9,6 +9,7 @@ from reducer.backends.runner import Outputs
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.types import INFERENCE_ERRORS
+from reducer.immutable import immutable
 from reducer.oracle.compare import compare
 from reducer.oracle.cure import cures
 from reducer.oracle.failure import Failure
@@ -29,7 +30,7 @@ class Answer(enum.Enum):
     CANNOT_TELL = "cannot tell"
 
 
-@dataclass(frozen=True)
+@immutable
 class Verdict:
     answer: Answer
     reason: str = ""

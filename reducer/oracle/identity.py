@@ -1,16 +1,17 @@
 """The failure that a search keeps to, and whether another case shows the same one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from reducer.backends.faults import same_signature
 from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
+from reducer.immutable import immutable
 from reducer.oracle.failure import Failure, WrongOutput
 from reducer.oracle.repeats import ONCE, Plan
 
 
-@dataclass(frozen=True)
+@immutable
 class Target:
     failure: Failure
     """As the best case shows it."""

@@ -1,8 +1,7 @@
 """How long a compile or a run may take before it counts as a hang."""
 
-from dataclasses import dataclass
-
 from reducer.graph.case import Case
+from reducer.immutable import immutable
 
 RUN_FLOOR = 10.0
 COMPILE_FLOOR = 30.0
@@ -12,7 +11,7 @@ HANG_SEARCH_SHARE = 0.2
 The result is verified at the full limit."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Limits:
     timeout: float | None = None
     """The user's limit for each stage of the backend under test."""

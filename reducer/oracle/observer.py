@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import filterfalse, islice
 
@@ -13,6 +13,7 @@ from reducer.backends.spec import Spec
 from reducer.graph.case import Case
 from reducer.graph.store import Value
 from reducer.graph.types import conforms
+from reducer.immutable import immutable
 from reducer.oracle.compare import Difference, Tolerance, compare, flattened
 from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
 from reducer.oracle.recent import Recent
@@ -28,7 +29,7 @@ Values = Mapping[str, Value]
 WORTHWHILE_SECONDS = 0.005  # a quicker check is mostly our own work, which no other core can share
 
 
-@dataclass(frozen=True)
+@immutable
 class Run:
     """One run of the backend: its fault, or its outputs and those among them that are wrong."""
 

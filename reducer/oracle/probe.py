@@ -1,7 +1,6 @@
 """Runs made to look, not to shrink. Looking can hide a bug, so what they find is a hint."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import filterfalse, takewhile
 
@@ -11,6 +10,7 @@ from reducer.graph.cut import expose
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
+from reducer.immutable import immutable
 from reducer.oracle.compare import Difference
 from reducer.oracle.failure import Observation, WrongOutput
 from reducer.oracle.identity import Target
@@ -22,7 +22,7 @@ SMALL = 40  # up to this many nodes, exposing everything is tried first
 BLIND = frozenset({"Shape", "Size"})  # right whatever values they are given
 
 
-@dataclass(frozen=True)
+@immutable
 class Location:
     tensor: WrongOutput
     """The first wrong tensor among those looked at."""
@@ -33,7 +33,7 @@ class Location:
     """All that lead to it by some way past the right tensors: the possible ones."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Sighting:
     """One tensor on both sides."""
 

@@ -1,7 +1,6 @@
 """Asks whether the reference itself moves as much as the backend differs, when it is nudged."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from reducer.backends.spec import Spec
 from reducer.graph import walk
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Value, arrays_in
+from reducer.immutable import immutable
 from reducer.oracle.compare import Tolerance, compare, flattened, gap, median, widened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.rig import Rig
@@ -28,7 +28,7 @@ DISCONTINUOUS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@immutable
 class Noise:
     explained: frozenset[str] = frozenset()
     """The outputs whose whole difference is within the reference's own movement."""
@@ -36,7 +36,7 @@ class Noise:
     """Nudging moves some output past its tolerance."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Amplifier:
     node: str
     operator: str

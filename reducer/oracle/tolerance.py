@@ -1,13 +1,13 @@
 """Chooses the tolerance for each tensor: the user's, or one that fits its precision."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 
 from onnx import NodeProto, TensorProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.immutable import immutable
 from reducer.oracle.compare import Tolerance
 
 # Healthy float32 models need at most 2e-5 and real bugs at least 1e-2; healthy float16 needs 1e-3.
@@ -16,7 +16,7 @@ _NARROW: dict[int, float] = {TensorProto.FLOAT16: 3e-2, TensorProto.BFLOAT16: 1e
 _NUMPY_RTOL, _NUMPY_ATOL = 1e-5, 1e-8
 
 
-@dataclass(frozen=True)
+@immutable
 class Tolerances:
     rtol: float | None = None
     atol: float | None = None

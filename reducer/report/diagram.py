@@ -1,11 +1,12 @@
 """The case as boxes and arrows, for Mermaid and SVG alike."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from reducer.graph import walk
+from reducer.immutable import immutable
 from reducer.report.dossier import Dossier
 from reducer.report.spelling import clipped, counted, printable
 from reducer.report.wording import type_text, value_text
@@ -14,7 +15,7 @@ MOST_NODES, MOST_BOXES = 24, 80
 LONGEST_LABEL = 28
 
 
-@dataclass(frozen=True)
+@immutable
 class Box:
     kind: Literal["input", "constant", "node", "output"]
     name: str
@@ -23,7 +24,7 @@ class Box:
     mark: Literal["", "wrong", "overwrites"] = ""
 
 
-@dataclass(frozen=True)
+@immutable
 class Arrow:
     source: int
     target: int
@@ -32,7 +33,7 @@ class Arrow:
     """It is no edge of the model: the backend read this in place of one."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Diagram:
     boxes: tuple[Box, ...]
     arrows: tuple[Arrow, ...]

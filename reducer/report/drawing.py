@@ -1,10 +1,10 @@
 """A diagram as SVG."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
+from reducer.immutable import immutable
 from reducer.report.diagram import Box, Diagram
 from reducer.report.layout import Layout, lay_out
 from reducer.report.markup import Markup, tag
@@ -16,7 +16,7 @@ ARROW = 7.0
 PORT_GAP = 22.0
 
 
-@dataclass(frozen=True)
+@immutable
 class _Stop:
     """Where an edge passes a layer."""
 

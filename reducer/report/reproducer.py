@@ -5,7 +5,7 @@ import pprint
 import re
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from reducer.graph.case import Case
 from reducer.graph.clutter import messages_in
 from reducer.graph.save import save_model, value_proto
 from reducer.graph.store import Handle, Value
+from reducer.immutable import immutable
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.repeats import Plan
@@ -34,7 +35,7 @@ _SURE_CHARACTERS = 200
 _PLACEHOLDER = "CASE: dict[str, Any] = {}"
 
 
-@dataclass(frozen=True)
+@immutable
 class Reproducer:
     case: Case
     failure: Failure

@@ -1,10 +1,11 @@
 """--anonymize: the final case under new names, and a record that lets no old one through."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from reducer.backends.spec import Spec
 from reducer.graph.anonymize import anonymize, original_values_left
 from reducer.graph.case import Case
+from reducer.immutable import immutable
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import changing_part
 from reducer.oracle.observer import Observer
@@ -12,7 +13,7 @@ from reducer.report.record import Record
 from reducer.search.state import State
 
 
-@dataclass(frozen=True)
+@immutable
 class Disguise:
     state: State
     nodes: dict[str, str]

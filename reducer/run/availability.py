@@ -2,16 +2,16 @@
 
 import ast
 import contextlib
-from dataclasses import dataclass
 
 from reducer.backends.process import Host
 from reducer.backends.scratch import Scratch
 from reducer.backends.spec import BUILT_IN, Spec, parse_spec
 from reducer.backends.worker import Worker
 from reducer.errors import InputError
+from reducer.immutable import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Availability:
     name: str
     usable: bool

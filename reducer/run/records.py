@@ -11,6 +11,7 @@ from reducer.backends.spec import Spec
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.store import Value
+from reducer.immutable import immutable
 from reducer.oracle.diagnosis import Diagnosis
 from reducer.oracle.failure import Failure
 from reducer.report.privacy import Privacy
@@ -27,7 +28,7 @@ _OPTIONS = (
 )
 
 
-@dataclass(frozen=True)
+@immutable
 class Ending:
     """How the search stood when it stopped."""
 

@@ -3,13 +3,14 @@
 import contextlib
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from reducer.backends.spec import suggestion
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
+from reducer.immutable import immutable
 from reducer.oracle.flakiness import flaky_target, measure, varies
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.limits import HANG_SEARCH_SHARE
@@ -31,7 +32,7 @@ Steer = Callable[["Reduction"], None]
 """Drives a reduction in place of `Reduction.search`, as step mode does."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Bookmark:
     """A moment of the search, with how much of its history and of the ledger there was."""
 

@@ -1,11 +1,12 @@
 """The one search loop. Step mode, resuming and parallel runs are all ways of calling it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from reducer.graph.case import Case
+from reducer.immutable import immutable
 from reducer.oracle.cure import find_cure
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_target
@@ -25,7 +26,7 @@ BUILT_AHEAD = 64
 _BY_NAME = {each.name: each for each in PASSES}
 
 
-@dataclass(frozen=True)
+@immutable
 class Attempt:
     """What the next step will try."""
 

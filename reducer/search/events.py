@@ -1,33 +1,33 @@
 """What a run tells its listener. Displays consume these and decide nothing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from reducer.graph.case import Case
+from reducer.immutable import immutable
 from reducer.oracle.failure import Failure
 from reducer.oracle.gate import Verdict
 
 
-@dataclass(frozen=True)
+@immutable
 class Phase:
     name: Literal["load", "confirm", "locate", "reduce", "verify", "explain", "report"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Note:
     text: str
     warning: bool = False
 
 
-@dataclass(frozen=True)
+@immutable
 class BackendOutput:
     """What a backend printed. It arrives on another thread."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@immutable
 class Confirmed:
     """The search starts, or resumes, from this case."""
 
@@ -35,7 +35,7 @@ class Confirmed:
     failure: Failure
 
 
-@dataclass(frozen=True)
+@immutable
 class Tried:
     pass_name: str
     summary: str

@@ -6,19 +6,20 @@ sweep ends. The driver skips what is not strictly smaller, and alone loops to a 
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import TypeAlias
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
+from reducer.immutable import immutable, immutable_by_identity
 
 Cursor: TypeAlias = tuple[int, ...]
 """Where a pass stands in its sweep. Every sweep starts at `()`."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Scene:
     """All that a pass may know."""
 
@@ -41,7 +42,7 @@ class Scene:
         return self.recording.case
 
 
-@dataclass(frozen=True)
+@immutable
 class Edit:
     summary: str
     """What is tried, in the imperative: "bypass Relu_3"."""
@@ -53,7 +54,7 @@ class Edit:
     """The same edit made another way, for when the backend cannot take the first."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Proposal:
     edit: Edit
     if_refused: Cursor

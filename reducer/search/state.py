@@ -1,9 +1,10 @@
 """The whole state of a search, and the schedule by which it moves from pass to pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from reducer.graph.case import Case
+from reducer.immutable import immutable
 from reducer.oracle.identity import Target
 from reducer.search.passes.table import PASSES, Pass, Stage
 from reducer.search.proposal import Cursor
@@ -11,7 +12,7 @@ from reducer.search.proposal import Cursor
 _OPENING = frozenset(each.name for each in PASSES if each.stage is Stage.OPENING)
 
 
-@dataclass(frozen=True)
+@immutable
 class Step:
     """An adopted edit, for the record."""
 
@@ -22,7 +23,7 @@ class Step:
     checks: int
 
 
-@dataclass(frozen=True)
+@immutable
 class State:
     case: Case
     target: Target

@@ -7,13 +7,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from reducer.backends.backend import label
 from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec
 from reducer.errors import InputError
+from reducer.immutable import immutable
 from reducer.oracle.recorder import plain_onnxruntime
 from reducer.run.settings import Settings
 from reducer.search.events import Note
@@ -33,14 +34,14 @@ POLL_SECONDS = 1.0
 WIND_DOWN_SECONDS = 5
 
 
-@dataclass(frozen=True)
+@immutable
 class Planned:
     models: int
     jobs: int
     """Fewer where work is already done, or models are copies of each other."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Finished:
     model: str
     outcome: Outcome

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from reducer.errors import InputError
@@ -16,11 +15,12 @@ from reducer.files.refusal import Refusal
 from reducer.files.weights import data_file
 from reducer.files.wire import SAME_FILE
 from reducer.graph import walk
+from reducer.immutable import immutable
 from reducer.triage.layouts import Layout, layouts_in, model_stem
 from reducer.triage.shelf import PRIVATE
 
 
-@dataclass(frozen=True)
+@immutable
 class Subject:
     name: str
     """Its path below the folder."""
@@ -32,7 +32,7 @@ class Subject:
     bytes: int
 
 
-@dataclass(frozen=True)
+@immutable
 class Unopened:
     """A model or a folder that the system would not let us read."""
 

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from reducer.immutable import immutable
 from reducer.report.folder import RESULT, files_in, stored_result
 from reducer.report.record import Record
 
@@ -28,7 +29,7 @@ class JobFailed(Exception):
     """No verdict on the model: its job died, or met a fault of our own."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Task:
     model: str
     inputs: tuple[str, ...]
@@ -37,7 +38,7 @@ class Task:
     options: Options
 
 
-@dataclass(frozen=True)
+@immutable
 class Outcome:
     status: Status
     detail: str = ""

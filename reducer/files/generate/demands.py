@@ -10,6 +10,7 @@ from reducer.files.generate.facts import Shapes, Wiring, operand, setting
 from reducer.files.generate.structural import element_count, structural_values
 from reducer.files.generate.uses import Use
 from reducer.graph.operands import structural_operands
+from reducer.immutable import immutable
 
 _FEW = 4
 """A tensor of at most this many elements is a setting rather than data."""
@@ -95,7 +96,7 @@ class Demand:
             self.low, self.high = low, high
 
 
-@dataclass(frozen=True)
+@immutable
 class Request:
     """One input to be made up."""
 

@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -28,13 +27,14 @@ from reducer.files.refusal import Refusal, amount
 from reducer.graph import walk
 from reducer.graph.dtypes import is_float, is_string
 from reducer.graph.store import Value
+from reducer.immutable import immutable
 
 _SEQUENCE_LENGTH = 3
 _STRING_BYTES = 64  # about what Python and protobuf take for each
 _GUESSED_DIMS: Dims = ("", "")
 
 
-@dataclass(frozen=True)
+@immutable
 class Plan:
     scale: Scale
     style: Style

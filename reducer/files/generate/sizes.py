@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from onnx import NodeProto
 from reducer.files.elements import Dims
 from reducer.files.generate.facts import Shapes, Wiring, result, setting
 from reducer.graph.types import is_invented
+from reducer.immutable import immutable
 
 _Pair: TypeAlias = tuple[int | str, int | str]
 _BROADCASTING = {
@@ -25,7 +26,7 @@ _UNNAMED = "?"  # starts the symbols that we make up
 _SUM = re.compile(r"[\w.]+(\s*[-+*]\s*[\w.]+)+")
 
 
-@dataclass(frozen=True)
+@immutable
 class Scale:
     """The sizes to give to open axes, by their role."""
 

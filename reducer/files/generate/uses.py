@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from onnx import NodeProto, TensorProto
 
 from reducer.files.generate.facts import Wiring, operand, setting
 from reducer.graph import walk
+from reducer.immutable import immutable
 
 _REACH = 1000  # tensors followed per input; what constrains an input comes soon after it
 _UNCHANGED = frozenset({"Identity", "Cast", "CastLike", "OptionalGetElement"})
@@ -20,7 +20,7 @@ _MOVE_FIRST = _UNCHANGED | {
 _MOVE_ALL = frozenset({"Concat", "SequenceConstruct"})
 
 
-@dataclass(frozen=True)
+@immutable
 class Use:
     node: NodeProto
     position: int

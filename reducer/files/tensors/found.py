@@ -1,13 +1,15 @@
 """What a reader finds in a file, before it is matched with the model's inputs or outputs."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from onnx import TypeProto
 
+from reducer.immutable import immutable
 
-@dataclass(frozen=True)
+
+@immutable
 class Item:
     """One value. It is read late, as raw bytes and protobufs mean nothing without a type."""
 
@@ -18,7 +20,7 @@ class Item:
     """What may be its name: the stem of its file, or the name within a TensorProto."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Bundle:
     """Values that belong to one run of the model."""
 
@@ -29,7 +31,7 @@ class Bundle:
     """Whether it is a lone unnamed tensor, whose fellows may come from other files."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Wanted:
     """The values that are looked for."""
 

@@ -19,6 +19,7 @@ from reducer.files import limits
 from reducer.files.elements import DType, checked_shape, from_bytes
 from reducer.files.foreign import PYTORCH
 from reducer.files.refusal import FETCH_AGAIN, Refusal, gist
+from reducer.immutable import immutable
 
 _LITERALS = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES)\d?|BYTEARRAY8")
 _SINGLETONS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
@@ -37,7 +38,7 @@ _CALLABLES = {
 _SAVE_ARRAYS = "Save plain arrays, with numpy.savez."
 
 
-@dataclass(frozen=True)
+@immutable
 class _Global:
     name: str
 

@@ -2,11 +2,11 @@
 
 import enum
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from reducer.backends.runner import Traits
 from reducer.backends.spec import suggestion
 from reducer.errors import InputError
+from reducer.immutable import immutable
 from reducer.search.passes import (
     bodies,
     delete,
@@ -36,7 +36,7 @@ class Stage(enum.IntEnum):
     """Dear: runs only when no other pass has anything left."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Pass:
     name: str
     stage: Stage
