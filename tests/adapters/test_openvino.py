@@ -33,6 +33,14 @@ def test_computes_in_float32_even_on_a_cpu_with_bfloat16(openvino, save, options
 
 
 @pytest.mark.parametrize(
+    ("options", "pinning"),
+    [({}, "NO"), ({"config.ENABLE_CPU_PINNING": "YES"}, "YES"), ({"device": "GPU"}, None)],
+)
+def test_threads_are_pinned_only_on_request(openvino, options, pinning):
+    assert openvino._config(options).get("ENABLE_CPU_PINNING") == pinning
+
+
+@pytest.mark.parametrize(
     ("graph", "word"),
     [
         ("(uint8[1] x) => (uint8[1] y) {y = Add(x, x)}", "saturates"),

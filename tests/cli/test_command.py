@@ -142,3 +142,17 @@ def test_backends_says_what_is_missing_and_how_to_get_it(monkeypatch, capsys):
     out = capsys.readouterr().out
     assert re.search(r"^onnx-reference +usable +\d", out, re.M)
     assert re.search(r"^glow +not usable", out, re.M) and "GLOW_REPRO" in out
+
+
+def test_the_quick_exit_keeps_the_code_and_lets_libraries_clear_up(place):
+    script = """
+import atexit, sys
+from reducer.cli import main
+def command(call):
+    atexit.register(open, "cleared", "w")
+    return 1
+main.run_command = command
+sys.exit(main.program())
+"""
+    ended = subprocess.run([sys.executable, "-c", script], cwd=place.path, env=place.env)
+    assert (ended.returncode, (place.path / "cleared").exists()) == (1, True)
