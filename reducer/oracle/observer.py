@@ -66,7 +66,15 @@ class Observer:
     def begin(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> None:
         """Set the processes to work on what `observe` will need, where runs may overlap."""
         if not self._known(case, plan, off):
-            self._begin(case, plan, off)
+            self.begin_runs(case, plan, off)
+
+    def begin_runs(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> None:
+        """The same for `runs`, which the ledger cannot answer."""
+        if self.setup.jobs > 1 and plan == Plan(min(plan.trials, WARM_WORKERS)):
+            for trial in range(plan.trials):
+                if trial or off or (case.digest, 1) not in self._first_trials:
+                    self.rig.begin_trial(case, trial, self.options_without(off))
+            self.rig.begin_reference(case)
 
     def begin_in_turn(self, case: Case, following: Iterable[Case]) -> None:
         """Begin on a case, and on as many of those likely to come next as there are jobs for."""
@@ -77,13 +85,14 @@ class Observer:
             next(iter(following), None)  # at least it is built while the processes work
             return
         for each in islice(filterfalse(self._known, following), self.setup.jobs - 1):
-            self.begin(each)
+            if self.rig.has_room:  # a guess is not worth waiting for a long run to end
+                self.begin(each)
 
     def look(
         self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
     ) -> Observation:
         """As `observe`, but the answer is neither taken from the ledger nor put there."""
-        self._begin(case, plan, off)
+        self.begin_runs(case, plan, off)
         if obstacle := self._obstacle(case):
             self.rig.abandon(case)
             return Observation(obstacle=obstacle)
@@ -149,13 +158,6 @@ class Observer:
         plain = known.get(observation_key(case, plan, off, filtered=False))
         agreed = plain if plain and not (plain.failure or plain.obstacle) else None
         return known.get(observation_key(case, plan, off, filtered), agreed)
-
-    def _begin(self, case: Case, plan: Plan, off: Sequence[str]) -> None:
-        if self.setup.jobs > 1 and plan == Plan(min(plan.trials, WARM_WORKERS)):
-            for trial in range(plan.trials):
-                if trial or off or (case.digest, 1) not in self._first_trials:
-                    self.rig.begin_trial(case, trial, self.options_without(off))
-            self.rig.begin_reference(case)
 
     def _trial(self, case: Case, plan: Plan, trial: int, off: Sequence[str]) -> Outcome:
         fresh = plan.processes == "fresh"

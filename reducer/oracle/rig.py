@@ -27,6 +27,10 @@ class Rig:
     def traits(self) -> Traits:
         return self.runners.warm(0).traits
 
+    @property
+    def has_room(self) -> bool:
+        return self.runners.has_room(self._ahead.is_wanted_of)
+
     def trial(
         self,
         case: Case,

@@ -73,6 +73,12 @@ class Runners:
             return workers[-1]
         return min(workers, key=load)
 
+    def has_room(self, load: Callable[[Worker], bool]) -> bool:
+        """Whether a first trial could begin without waiting for another."""
+        first = self.warm(0)
+        workers = self._spares.get(first, []) if isinstance(first, Worker) else []
+        return len(workers) < self.setup.jobs or not all(map(load, workers))
+
     def warm_up(self) -> None:
         """Start the workers that confirm a success, so that they are ready for the first."""
         for turn in range(1, WARM_WORKERS):

@@ -9,7 +9,14 @@ from reducer.oracle.diagnosis import Diagnosis
 from reducer.oracle.failure import Tally
 from reducer.oracle.flakiness import measure
 from reducer.oracle.observer import Values
-from reducer.oracle.repeats import CONFIDENCE, RUNS_PER_TRIAL, Plan, cautious_rate, trials_needed
+from reducer.oracle.repeats import (
+    CONFIDENCE,
+    ONCE,
+    RUNS_PER_TRIAL,
+    Plan,
+    cautious_rate,
+    trials_needed,
+)
 from reducer.report.folder import ResultFolder
 from reducer.report.privacy import Privacy
 from reducer.report.record import Record, shareable, write_record
@@ -24,7 +31,7 @@ from reducer.run.verification import Verification
 from reducer.search.events import Note, Phase
 from reducer.search.state import State
 
-CHECKPOINT_SECONDS = 0.5  # writing one takes longer than a quick backend takes for its next gain
+CHECKPOINT_SECONDS = 2.0  # writing one takes longer than a quick backend takes for its next gain
 
 
 @dataclass
@@ -78,6 +85,8 @@ class Publisher:
         case, failure = state.case, state.target.failure
         privacy = registrar.privacy_for(case) if disguised else registrar.privacy
         plan, tally = self._fresh_plan(state)
+        if failure.wrong and state.target.plan == ONCE:  # the report shows the backend's values
+            observer.begin_runs(case)
         reproducer = Reproducer(case, failure, plan, observer.expected(case))
         known = counts | {"verified": True, "complete": ending.stopped is None}
         if tally:
