@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import mmap
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -106,8 +107,9 @@ class Store:
         dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
         if math.prod(tensor.dims) * dtype.itemsize != stored_bytes(tensor):  # packed, as int4 is
             return numpy_helper.to_array(self.inlined(tensor))
-        mapped = np.memmap(self.path(tensor), np.uint8, mode="r")
-        return np.asarray(mapped).view(dtype).reshape(tuple(tensor.dims))
+        with open(self.path(tensor), "rb", buffering=0) as file:  # np.memmap is slower to set up
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.frombuffer(mapped, dtype).reshape(tuple(tensor.dims))
 
     def inlined(self, tensor: TensorProto) -> TensorProto:
         """A copy that holds its own data."""

@@ -32,6 +32,8 @@ def head_start(
             if not (own_process and runs_like_us(spec)):
                 made.prepare(spec)
         filled = [(backend, fill) for fill in WARM_FILLS[1:]] if backend and to_reduce else []
+        if filled and backend and reference and reference.python != backend.python:
+            filled.append((reference, WARM_FILLS[1]))  # it shares none of the backend's imports
         if own_process:
             for spec, fill in filled[:1]:  # more at once would slow our own import
                 made.prepare(spec, fill)

@@ -53,6 +53,9 @@ class Compiled(NamedTuple):
 
 def preload() -> None:
     _optimizer()
+    import onnx.defs
+
+    onnx.defs.has("Add")  # the first call registers every schema
 
 
 def version(options: Options) -> str:
