@@ -81,16 +81,22 @@ def test_a_run_stopped_again_and_again_ends_at_the_same_bytes(place, unbroken, n
     assert set(place.compiled) == set(unbroken.compiled)
 
 
-def test_after_kill_9_and_a_torn_record_no_finished_check_is_repeated(place, unbroken):
+@pytest.mark.parametrize("saved", [False, True])
+def test_after_kill_9_and_a_torn_record_no_finished_check_is_repeated(place, unbroken, saved):
+    """The kill may come before the first checkpoint, unless an earlier stop has `saved` one."""
+    if saved:
+        assert stop_at(place, 1, signal.SIGINT).returncode == 128 + signal.SIGINT
     assert stop_at(place, 6, signal.SIGKILL).returncode == -signal.SIGKILL
     journal = place.folder / ".onnx-reduce" / "resume" / "checks.jsonl"
     with journal.open("a") as file:
         file.write('["torn", 7, ')
     finished = len(place.compiled)
     resumed = place.reduce("--resume", *SERIAL)
-    assert resumed.returncode == 0 and "Resuming from" in resumed.stdout
+    assert resumed.returncode == 0
+    if saved:
+        assert "Resuming from" in resumed.stdout
     assert written_case(place.folder) == written_case(unbroken.folder)
-    assert finished > 5 and len(place.compiled) <= len(unbroken.compiled) + 2
+    assert finished > 5 and len(place.compiled) <= len(unbroken.compiled) + 2 * (1 + saved)
     wait_until(lambda: not place.leftovers())
 
 
