@@ -18,8 +18,8 @@ from reducer.oracle.gate import Answer
 from reducer.report.spelling import counted
 from reducer.run.reduction import Reduction, matching_nodes
 from reducer.search import user_edits
+from reducer.search.candidates import Attempt
 from reducer.search.chunks import listed
-from reducer.search.driver import Attempt
 from reducer.search.events import Tried
 from reducer.search.passes.table import PASSES, require_known
 from reducer.search.state import State

@@ -52,12 +52,13 @@ class Ahead:
             return None
         return outcome
 
-    def abandon(self, case: Case | None = None) -> int:
+    def abandon(self, case: Case | None = None, but: Case | None = None) -> int:
         """The runs of this case, or of all, will not be asked for. Returns how many they are.
 
         Replacing a worker is dear, so each may finish until the next time or until it is needed.
         """
-        if keys := [key for key, each in self._begun.items() if case in (None, each.case)]:
+        chosen = (key for key, each in self._begun.items() if case in (None, each.case))
+        if keys := [key for key in chosen if self._begun[key].case is not but]:
             self.free()
             self._unwanted = [self._begun.pop(key) for key in keys]
         return len(keys)

@@ -1,6 +1,7 @@
 """The verdict on a candidate: all that must hold before it may replace the best case."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import replace
 
 import onnx
@@ -21,6 +22,9 @@ from reducer.oracle.observer import Observer
 from reducer.oracle.repeats import TWICE
 
 PLAIN_MARGIN = 50.0  # about 5% of the value: a rewrite may not make a difference fainter than this
+
+Meanwhile = Callable[[Case, Target], None]
+"""Is told of a sound candidate that fails, while the runs that must confirm it are under way."""
 
 
 class Answer(enum.Enum):
@@ -53,7 +57,13 @@ def checker_complaint(case: Case) -> str:
 
 
 def judge(
-    observer: Observer, best: Recording, target: Target, candidate: Case, *, exact: bool
+    observer: Observer,
+    best: Recording,
+    target: Target,
+    candidate: Case,
+    *,
+    exact: bool,
+    meanwhile: Meanwhile | None = None,
 ) -> Verdict:
     """`exact` says that the candidate's tensors hold the values that they have in `best`."""
     seen = observer.observe(candidate, target.plan)
@@ -72,10 +82,16 @@ def judge(
         failure = changing_part(failure)
     if _too_faint(target.failure, failure, exact=exact):
         return Verdict(Answer.AGREES, "the difference would be too faint to see")
-    _begin_repeats(observer, candidate, replace(target, failure=failure), exact=exact)
+    target = replace(target, failure=failure)
+    _begin_repeats(observer, candidate, target, exact=exact)
     if flaw := _flaw(observer, best, candidate, exact=exact):
         return Verdict(Answer.CANNOT_TELL, flaw)
-    return _confirm(observer, candidate, replace(target, failure=failure), exact=exact)
+    if meanwhile:
+        meanwhile(candidate, target)
+    wavers = not exact and _reference_wavers(observer, candidate)
+    if wavers and not _reference_wavers(observer, best.case):
+        return Verdict(Answer.CANNOT_TELL, "the reference's own outputs change between runs")
+    return _confirm(observer, candidate, target, exact=exact)
 
 
 def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
@@ -87,7 +103,7 @@ def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
 
 
 def _begin_repeats(observer: Observer, candidate: Case, target: Target, *, exact: bool) -> None:
-    """What `_flaw` and `_confirm` will ask of three processes, all at once."""
+    """What `_reference_wavers` and `_confirm` will ask of three processes, all at once."""
     if not target.failure.flaky:
         observer.begin(candidate, TWICE)
         if target.cure:
@@ -115,8 +131,6 @@ def _flaw(observer: Observer, best: Recording, candidate: Case, *, exact: bool) 
             return f"it brings in {hazard} at {node}"
     if any(nonfinite_tensors(recording)) and not any(nonfinite_tensors(best)):
         return "it brings in NaN or infinity"
-    if _reference_wavers(observer, candidate) and not _reference_wavers(observer, best.case):
-        return "the reference's own outputs change between runs"
     return ""
 
 

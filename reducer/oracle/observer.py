@@ -27,6 +27,7 @@ from reducer.oracle.setup import Setup
 Values = Mapping[str, Value]
 
 WORTHWHILE_SECONDS = 0.005  # a quicker check is mostly our own work, which no other core can share
+WORTHWHILE_IF_HOPEFUL = 0.012  # behind a case that may well be adopted, many guesses are in vain
 
 
 @immutable
@@ -76,12 +77,17 @@ class Observer:
                     self.rig.begin_trial(case, trial, self.options_without(off))
             self.rig.begin_reference(case)
 
-    def begin_in_turn(self, case: Case, following: Iterable[Case]) -> None:
-        """Begin on a case, and on as many of those likely to come next as there are jobs for."""
+    def begin_in_turn(
+        self, case: Case, following: Iterable[Case], *, hopeful: bool = False
+    ) -> None:
+        """Begin on a case, and on as many of those that follow its refusal as jobs allow."""
         if self.setup.jobs == 1:
             return
         self.begin(case)
-        if min(self._durations, default=0) < WORTHWHILE_SECONDS:
+        if (probed := self._known(case, filtered=False)) and probed.failure:
+            return
+        worthwhile = WORTHWHILE_IF_HOPEFUL if hopeful else WORTHWHILE_SECONDS
+        if min(self._durations, default=0) < worthwhile:
             next(iter(following), None)  # at least it is built while the processes work
             return
         for each in islice(filterfalse(self._known, following), self.setup.jobs - 1):

@@ -85,9 +85,9 @@ class Rig:
             worker = worker if filled else self._least_busy(worker, reference)
             self._ahead.begin(key, worker, case, partial(self._helper_job, worker, case, 1))
 
-    def abandon(self, case: Case | None = None) -> None:
+    def abandon(self, case: Case | None = None, *, but: Case | None = None) -> None:
         """What was begun for this case, or for any, will not be asked for."""
-        in_vain, ledger = self._ahead.abandon(case), self.setup.ledger
+        in_vain, ledger = self._ahead.abandon(case, but), self.setup.ledger
         if ledger.max_checks:  # an allowance is for the runs that are used
             ledger.max_checks += in_vain
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from reducer.graph.case import Case
 from reducer.immutable import immutable
 from reducer.oracle.identity import Target
-from reducer.search.passes.table import PASSES, Pass, Stage
+from reducer.search.passes.table import BY_NAME, PASSES, Pass, Stage
 from reducer.search.proposal import Cursor
 
 _OPENING = frozenset(each.name for each in PASSES if each.stage is Stage.OPENING)
@@ -38,16 +38,18 @@ class State:
     """The passes that have nothing to offer on this very case."""
     steps: tuple[Step, ...] = ()
 
+    @property
+    def must_settle(self) -> bool:
+        """Deleting has gone as far as it can, and the failure has not been settled yet."""
+        rewriting = self.pass_name is None or BY_NAME[self.pass_name].stage > Stage.NODES
+        return rewriting and not self.target.settled
+
+    def moved_to(self, case: Case, target: Target, cursor: Cursor) -> "State":
+        spent = self.spent & _OPENING
+        return replace(self, case=case, target=target, cursor=cursor, productive=True, spent=spent)
+
     def adopting(self, case: Case, target: Target, cursor: Cursor, step: Step) -> "State":
-        return replace(
-            self,
-            case=case,
-            target=target,
-            cursor=cursor,
-            productive=True,
-            spent=self.spent & _OPENING,
-            steps=(*self.steps, step),
-        )
+        return replace(self.moved_to(case, target, cursor), steps=(*self.steps, step))
 
     def restarted(self) -> "State":
         """For when refusals so far mean nothing: the target or the user changed something."""

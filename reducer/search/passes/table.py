@@ -70,10 +70,11 @@ _ROWS = (
      "Remove a node, and also reorder outputs, swap operands, swap input and constant..."),
 )  # fmt: skip
 PASSES = tuple(Pass(*row) for row in _ROWS)
+BY_NAME = {each.name: each for each in PASSES}
 
 
 def require_known(names: Collection[str]) -> None:
-    known = [each.name for each in PASSES]
+    known = list(BY_NAME)
     for name in names:
         if name not in known:
             raise InputError(
