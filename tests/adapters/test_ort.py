@@ -1,9 +1,14 @@
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_array_equal
+
+from tests.adapters.hosted import ADAPTERS
 
 X = np.float32([[1, -2, 3], [-4, 5, -6]])
 RELU_CLIP = """(float[2,3] x) => (float[2,3] y) <float low = {-1}, float high = {4}>
@@ -12,6 +17,13 @@ LAYER_NORM = """(float[3] x) => (float[3] y)
     <float two = {2}, float e = {1e-5}, float[3] g = {1, 2, 3}, float[3] b = {1, 1, 1}> {
     m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes = [-1]>(p)
     a = Add(v, e) s = Sqrt(a) n = Div(d, s) t = Mul(n, g) y = Add(t, b)}"""
+DIES_AFTER_LOADING = """
+_load = _session
+def _session(*arguments):
+    _load(*arguments)
+    os._exit(1)
+print(*switches(sys.argv[1], {}))
+"""
 
 
 @pytest.fixture
@@ -78,6 +90,15 @@ def test_switches_are_found_when_the_session_cannot_be_made(ort, save):
     with pytest.raises(RuntimeError):
         ort.outputs(model, {})
     assert ort.switches(model, {}) == ["ConstantFolding"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux loads the model in a fork")
+def test_switches_are_found_when_loading_kills_the_process(ort, save, tmp_path):
+    dying = tmp_path / "dying.py"
+    dying.write_text((ADAPTERS / "ort.py").read_text() + DIES_AFTER_LOADING)
+    model = save(LAYER_NORM)
+    done = subprocess.run([sys.executable, dying, model], capture_output=True, cwd=tmp_path)
+    assert done.stdout.decode().split() == ort.switches(model, {}) != []
 
 
 def test_a_model_that_does_not_load_has_no_switches_and_no_dump(ort, save):

@@ -115,16 +115,12 @@ def caveats(model: str, options: Options) -> list[str]:
 
 def switches(model: str, options: Options) -> list[str]:
     """The passes that change this model, and those that step in when they are off."""
-    found: dict[str, None] = {}
-    trials: list[list[str]] = [[]]
-    log = functools.cache(lambda *off: _log(model, options, list(off)))
-    for off in trials:
-        new = [name for name in _active_passes(log(*off), options, off) if name not in found]
-        found.update(dict.fromkeys(new))
-        trials += [[*off, name] for name in new] + ([list(found)] if new else [])
-    # A few passes are part of loading a model, and run whatever is disabled.
-    mandatory = re.findall(r"GraphTransformer (\S+) modified", log(*found))
-    names = [n for p in found if p not in mandatory for n in RULES.get(p, p).split()]
+    with tempfile.TemporaryFile("w+") as answer:  # One fork will do, unless a pass crashes.
+        _apart(options, lambda: print(*_passes(model, options), file=answer, flush=True))
+        answer.seek(0)
+        line = answer.read()
+    passes = line.split() if line else _passes(model, options, each_apart=True)
+    names = [name for each in passes for name in RULES.get(each, each).split()]
     # A clean-up often cures a failure only by denying a fusion its pattern.
     return sorted(dict.fromkeys(names), key=lambda name: bool(re.search("Elimin|^Constant", name)))
 
@@ -295,6 +291,19 @@ def _one_node_model(node: Any, constants: list[Any]) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def _passes(model: str, options: Options, each_apart: bool = False) -> list[str]:
+    found: dict[str, None] = {}
+    trials: list[list[str]] = [[]]
+    log = functools.cache(lambda *off: _log(model, options, list(off), apart=each_apart))
+    for off in trials:
+        new = [name for name in _active_passes(log(*off), options, off) if name not in found]
+        found.update(dict.fromkeys(new))
+        trials += [[*off, name] for name in new] + ([list(found)] if new else [])
+    # A few passes are part of loading a model, and run whatever is disabled.
+    mandatory = re.findall(r"GraphTransformer (\S+) modified", log(*found))
+    return [name for name in found if name not in mandatory]
+
+
 def _active_passes(log: str, options: Options, off: list[str]) -> list[str]:
     active = re.findall(r"GraphTransformer (\S+) modified: 1", log)
     steps = re.findall(r"(?:Applying graph transformer|GraphTransformer) (\S+) (.*)", log)
@@ -313,7 +322,7 @@ def _active_passes(log: str, options: Options, off: list[str]) -> list[str]:
     return active + [name for before, name in itertools.pairwise(order) if before == last]
 
 
-def _log(model: str | bytes, options: Options, off: list[str]) -> str:
+def _log(model: str | bytes, options: Options, off: list[str], apart: bool = False) -> str:
     """What ONNX Runtime logs while it loads the model with these passes off."""
     settings = _settings(options)
     settings.log_severity_level = 0
@@ -326,17 +335,25 @@ def _log(model: str | bytes, options: Options, off: list[str]) -> str:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
-            if sys.platform != "linux" or _provider(options) != CPU:
-                load()
-            elif child := os.fork():  # So that the log survives a pass that crashes.
-                os.waitpid(child, 0)
+            if apart:
+                _apart(options, load)
             else:
-                try:
-                    load()
-                finally:
-                    os._exit(0)
+                load()
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
         log.seek(0)
         return log.read().replace(b"\0", b"").decode(errors="replace")  # UTF-16 on Windows.
+
+
+def _apart(options: Options, work: Callable[[], None]) -> None:
+    """In a fork where that is safe, so that we and what it wrote survive a pass that crashes."""
+    if sys.platform != "linux" or _provider(options) != CPU:
+        work()
+    elif child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        try:
+            work()
+        finally:
+            os._exit(0)
