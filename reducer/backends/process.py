@@ -11,8 +11,6 @@ from dataclasses import field
 from pathlib import Path
 from typing import IO
 
-import psutil
-
 from reducer.backends.clearing import end_group
 from reducer.backends.forked import Forked
 from reducer.backends.scratch import Scratch, await_exit
@@ -95,12 +93,10 @@ class Child:
         """Raises Overrun if the time since `started` or the tree's memory is past its limit."""
         if time.monotonic() - started > limit:
             raise Overrun("time", f"no answer within {limit:.3g} s")
-        cap = self._host.memory_limit or psutil.virtual_memory().total * 3 // 4
-        resident = 0
-        for process in self._tree():
-            with contextlib.suppress(psutil.Error):
-                resident += process.memory_info().rss
-        if resident > cap:
+        from reducer.backends.process_tree import machine_bytes, resident_bytes
+
+        cap = self._host.memory_limit or machine_bytes() * 3 // 4
+        if self.popen.returncode is None and resident_bytes(self.popen.pid) > cap:
             raise Overrun("memory", f"passed the memory limit of {cap / 2**20:.0f} MB")
 
     def end_if_too_large(self) -> None:
@@ -124,11 +120,7 @@ class Child:
     def end(self) -> int:
         if not self._ended:
             self._ended = True
-            strays = self._tree()  # some may have left the group
-            end_group(self.popen.pid)
-            for process in strays:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+            self._kill_tree()
             self._host.scratch.forget(self.popen.pid)
             if self.popen.stdin:
                 with contextlib.suppress(OSError):
@@ -144,12 +136,14 @@ class Child:
         popen = self.popen
         return popen.wait(seconds) if isinstance(popen, Forked) else await_exit(popen, seconds)
 
-    def _tree(self) -> list[psutil.Process]:
-        if self.popen.returncode is None:
-            with contextlib.suppress(psutil.Error):
-                root = psutil.Process(self.popen.pid)
-                return [root, *root.children(recursive=True)]
-        return []
+    def _kill_tree(self) -> None:
+        if self.popen.returncode is not None:
+            end_group(self.popen.pid)
+            return
+        from reducer.backends.process_tree import killing_afterwards
+
+        with killing_afterwards(self.popen.pid):  # some may have left the group
+            end_group(self.popen.pid)
 
     def _drain(self, stream: IO[bytes]) -> None:
         with stream:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
 import os
 import pickle
 from typing import IO, Any
@@ -70,12 +71,9 @@ def pack(values: Any, spill_path: str) -> Any:
 def unpack(packed: Any, spill_path: str) -> Any:
     """Decode what `pack` made. Spilled arrays are mapped, and their file goes with the last."""
     mapped = None
-    if os.path.exists(spill_path):
-        mapped = np.asarray(np.memmap(spill_path, np.uint8, mode="r"))
-        with contextlib.suppress(OSError):  # Windows keeps a mapped file until the run ends
-            os.unlink(spill_path)
 
     def decode(item: Any) -> Any:
+        nonlocal mapped
         if isinstance(item, dict):
             return {key: decode(value) for key, value in item.items()}
         if isinstance(item, list):
@@ -87,10 +85,18 @@ def unpack(packed: Any, spill_path: str) -> Any:
             return np.array(data, dtype=object).reshape(shape)
         if isinstance(data, bytes):
             return np.frombuffer(data, _dtype(name)).reshape(shape)
-        assert mapped is not None
+        mapped = _map_and_remove(spill_path) if mapped is None else mapped
         return mapped[data[0] : data[0] + data[1]].view(_dtype(name)).reshape(shape)
 
     return decode(packed)
+
+
+def _map_and_remove(path: str) -> Any:
+    with open(path, "rb", buffering=0) as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with contextlib.suppress(OSError):  # Windows keeps a mapped file until the run ends
+        os.unlink(path)
+    return np.frombuffer(mapped, np.uint8)
 
 
 def _text(item: object) -> str:

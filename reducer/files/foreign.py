@@ -60,8 +60,9 @@ def read_head(path: Path) -> bytes:
 
 def refuse_placeholder(head: bytes) -> None:
     """Refuse the text that a failed download leaves where a binary file should be."""
+    text = as_text(head)
     for signature, verdict in _TEXT_SIGNATURES:
-        if re.match(signature, as_text(head) or ""):
+        if text and re.match(signature, text):
             raise Refusal(f"it is {verdict}")
 
 

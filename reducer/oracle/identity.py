@@ -1,6 +1,7 @@
 """The failure that a search keeps to, and whether another case shows the same one."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from reducer.backends.faults import same_signature
@@ -43,7 +44,7 @@ def same_failure(
         # Every node of a settled error is needed for it, so what is wrong among them is its cause.
         behind = target.settled and exact and kept.symptom == "error" and not kept.unsupported
         return seen if behind and not seen.flaky else None
-    upstream = best.cone(kept.outputs)
+    upstream = _upstream(best, kept.outputs)
     flow = Dataflow(candidate.model.graph) if target.suspects else None
     wrong = tuple(
         output
@@ -53,6 +54,11 @@ def same_failure(
         and (flow is None or not flow.cone([output.name]).isdisjoint(target.suspects))
     )
     return replace(seen, wrong=wrong) if wrong else None
+
+
+@lru_cache(maxsize=1)
+def _upstream(flow: Dataflow, outputs: tuple[str, ...]) -> set[str]:
+    return flow.cone(outputs)
 
 
 def _same_fault(kept: Failure, seen: Failure) -> bool:

@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -103,6 +104,13 @@ def _with_inner_types(model: onnx.ModelProto) -> onnx.ModelProto:
         return model
 
 
+@cache
+def _draw_between(low: float, high: float) -> bytes:
+    """Making each anew is slow. The seed is its last attribute."""
+    node = helper.make_node("RandomUniformLike", [], [], high=high, low=low, seed=0.0)
+    return bytes(node.SerializeToString())
+
+
 class _Nudger:
     def __init__(
         self, types: Mapping[str, int], whole: set[str], taken: set[str], seed: int
@@ -172,9 +180,10 @@ class _Nudger:
 
     def _draw(self, like: str, low: float, high: float) -> NodeProto:
         seed = float(self._seeds.randrange(1, 2**23))
-        node = NodeProto(op_type="RandomUniformLike", input=[like], output=[self._name()])
-        for name, value in (("high", high), ("low", low), ("seed", seed)):  # make_node is slow
-            node.attribute.add(name=name, type=AttributeProto.FLOAT, f=value)
+        node = NodeProto.FromString(_draw_between(low, high))
+        node.input.append(like)
+        node.output.append(self._name())
+        node.attribute[-1].f = seed
         return node
 
     def _name(self) -> str:

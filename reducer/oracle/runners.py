@@ -22,7 +22,7 @@ class Runners:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self._warm: dict[int, Runner] = {}
-        self._helpers: dict[str, Runner] = {}
+        self._helpers: list[tuple[tuple[Backend, bool], Runner]] = []  # a Spec has no hash
         self._fresh: list[Runner] = []
         self._spares: dict[Worker, list[Worker]] = {}
         self._fills = itertools.cycle(FILL_BYTES[WARM_WORKERS - 1 :] + FILL_BYTES)
@@ -44,10 +44,12 @@ class Runners:
 
     def helper(self, backend: Backend, *, filled: bool = False) -> Runner:
         """A runner for something that is not under test: the reference, or a recorder."""
-        key = repr((backend, filled))
-        if key not in self._helpers:
-            self._helpers[key] = self._lasting(backend, WARM_FILLS[filled])
-        return self._helpers[key]
+        for key, runner in self._helpers:
+            if key == (backend, filled):
+                return runner
+        runner = self._lasting(backend, WARM_FILLS[filled])
+        self._helpers.append(((backend, filled), runner))
+        return runner
 
     @contextlib.contextmanager
     def for_trial(self, turn: int, fresh: bool) -> Iterator[Runner]:
@@ -98,7 +100,8 @@ class Runners:
 
     def close(self) -> None:
         spares = itertools.chain.from_iterable(self._spares.values())
-        for runner in (*self._warm.values(), *self._helpers.values(), *self._fresh, *spares):
+        helpers = (runner for _, runner in self._helpers)
+        for runner in (*self._warm.values(), *helpers, *self._fresh, *spares):
             runner.close()
         self._closing.close()
 

@@ -1,11 +1,21 @@
 """How much work this machine can do at a time."""
 
 import os
-
-import psutil
+import sys
 
 
 def jobs_that_fit(bytes_each: int) -> int:
     """One for each core that we may use, as far as the free memory goes; at least one."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, psutil.virtual_memory().available // bytes_each))
+    cores = cores or 1
+    if _unused_bytes() >= cores * bytes_each:
+        return cores
+    import psutil  # it also counts the caches that can be given up, but is slow to import
+
+    return max(1, min(cores, psutil.virtual_memory().available // bytes_each))
+
+
+def _unused_bytes() -> int:
+    if sys.platform != "linux":
+        return 0
+    return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
