@@ -11,7 +11,6 @@ from reducer.explain.stale import MOST_DRAWS, StaleRead, find_stale_read
 from reducer.explain.switches import (
     OnOriginal,
     Original,
-    begin_on_original,
     confirm_passes,
     find_passes,
     turned,
@@ -54,8 +53,6 @@ def explain(
 ) -> Cause:
     """`brief` allows each experiment only a run or two, as suits a search that was stopped."""
     lab = Lab(observer, recording, target, brief)
-    if original and target.cure and not brief:
-        begin_on_original(lab, original)
     cause = _with_passes(lab, _place(lab), original)
     good = lab.attempt(
         "good",

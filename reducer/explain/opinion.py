@@ -19,7 +19,7 @@ from reducer.oracle.compare import compare
 from reducer.oracle.failure import Failure
 from reducer.oracle.observer import Observer, Values
 
-EVALUATOR = "onnx-reference"
+EVALUATOR = parse_spec("onnx-reference")
 MOST_NODES, MOST_BYTES = 200, 8 << 20  # it computes in Python
 _NARROWER = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
@@ -35,7 +35,7 @@ class Opinion:
 def start_evaluator(observer: Observer) -> None:
     """Its import takes longer than its work, so it is started while the search goes on."""
     if not _objection(observer):
-        observer.rig.runners.helper(parse_spec(EVALUATOR))
+        observer.rig.runners.helper(EVALUATOR)
 
 
 def third_opinion(observer: Observer, case: Case, failure: Failure, got: Values) -> Opinion:
@@ -55,7 +55,7 @@ def third_opinion(observer: Observer, case: Case, failure: Failure, got: Values)
 
 def _on_fault(observer: Observer, case: Case) -> Opinion:
     """The backend gave no values, so all there is to ask is whether the model can be run."""
-    outcome = observer.rig.run_helper(parse_spec(EVALUATOR), case)
+    outcome = observer.rig.run_helper(EVALUATOR, case)
     if isinstance(outcome, Outputs):
         return Opinion("reference", "native", "onnx.reference runs the model.")
     return _cannot_run(outcome)
@@ -79,7 +79,7 @@ def _on_values(
     for precision, twin in twins.items():
         if twin is None:
             continue
-        outcome = observer.rig.run_helper(parse_spec(EVALUATOR), twin)
+        outcome = observer.rig.run_helper(EVALUATOR, twin)
         if isinstance(outcome, Outputs):
             sides = matches(outcome.runs[0], expected), matches(outcome.runs[0], got)
             opinion = _verdict(precision, *sides, compared=bool(got))
@@ -127,7 +127,7 @@ def _objection(observer: Observer) -> str:
         ("the backend under test", setup.backend),
         ("the reference", setup.reference),
     ):
-        if isinstance(side, Spec) and side.name == EVALUATOR:
+        if isinstance(side, Spec) and side.name == EVALUATOR.name:
             return f"onnx.reference is itself {role}"
     return "" if setup.reference else "nothing but the backend runs the model"
 

@@ -48,24 +48,14 @@ def turned(passes: Sequence[str]) -> str:
     return "given" if all(name.startswith("-") for name in passes) else "off"
 
 
-def begin_on_original(lab: Lab, original: Original) -> None:
-    """The longest run of all the experiments can go on beside the others."""
-    _recall_expected(lab, original)
-    lab.observer.begin(original.case, lab.target.plan, lab.target.cure)
-
-
-def _recall_expected(lab: Lab, original: Original) -> None:
-    if original.expected:
-        lab.observer.rig.take_as_expected(original.case, original.expected)
-
-
 def confirm_passes(
     lab: Lab, passes: tuple[str, ...], original: Original
 ) -> tuple[tuple[OnOriginal, tuple[str, ...]], str]:
     """How the original fares, and the further switches that it needs for the same failure."""
     observer, target = lab.observer, replace(original.target, plan=lab.target.plan)
 
-    _recall_expected(lab, original)
+    if original.expected:
+        observer.rig.take_as_expected(original.case, original.expected)
 
     def works(more: Sequence[str]) -> bool:
         return cures(observer, original.case, target, (*passes, *more))

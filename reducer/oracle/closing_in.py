@@ -5,7 +5,7 @@ A probe is one run, where a step of the search takes several. So the search gets
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ from reducer.graph.recording import Recording
 from reducer.oracle.bisection import shortest_start
 from reducer.oracle.identity import Target, same_failure
 from reducer.oracle.observer import Observer
-from reducer.oracle.probe import STRIDE, probe
+from reducer.oracle.probe import STRIDE, begin_probe, probe
+from reducer.oracle.repeats import ONCE
 
 
 class Stretch(NamedTuple):
@@ -29,29 +30,53 @@ def close_in(
     observer: Observer, recording: Recording, target: Target, region: tuple[str, ...]
 ) -> Stretch | None:
     """None if neither the region fails alone, nor together with what lies just behind it."""
-    flow, style = recording.flow, DEFAULT_STYLE
-
-    def fails(nodes: Sequence[str], *, taps: bool = False) -> bool:
-        nonlocal style
-        case = cut(recording, nodes, replace(style, keep_taps=taps))
-        seen = probe(observer, recording, target, case).failure if case else None
-        if seen and seen.fault and style.symbolic and recording.has_symbolic_inputs:
-            style = STATIC_STYLE  # symbolic sizes that come from nowhere trouble many backends
-            return fails(nodes, taps=taps)
-        return bool(case and seen and same_failure(target, flow, case, seen, exact=True))
-
+    flow, parts = recording.flow, _Parts(observer, recording, target)
     # A tensor can be right although a node behind it is not, so the region may begin too late.
     behind = list(chain.from_iterable(flow.generations(region)))
     most = min(4 * max(len(region), STRIDE), len(flow.nodes) // 3, len(behind))
     for size in _doublings(len(region), most):
         nodes = flow.latest_order(behind[:size])
-        if fails(nodes):
+        if parts.fails(nodes):
             # With taps, a wrong tensor still shows where the last nodes kept would hide it.
-            nodes = shortest_start(nodes, partial(fails, taps=True))
-            nodes = shortest_start(_from_the_last(flow, nodes), fails)
-            case = cut(recording, nodes, style)
+            nodes = parts.shortest_start(nodes, taps=True)
+            nodes = parts.shortest_start(_from_the_last(flow, nodes), taps=False)
+            case = parts.case(nodes)
             return Stretch(tuple(nodes), case) if case else None
     return None
+
+
+class _Parts:
+    """Cuts sets of nodes out of a recorded case, and probes them."""
+
+    def __init__(self, observer: Observer, recording: Recording, target: Target) -> None:
+        self._observer, self._recording, self._target = observer, recording, target
+        self._style = DEFAULT_STYLE
+        self._cut = lru_cache(maxsize=4)(partial(cut, recording))
+
+    def case(self, nodes: Sequence[str], taps: bool = False) -> Case | None:
+        return self._cut(tuple(nodes), replace(self._style, keep_taps=taps))
+
+    def fails(self, nodes: Sequence[str], taps: bool = False) -> bool:
+        recording, target, case = self._recording, self._target, self.case(nodes, taps)
+        seen = probe(self._observer, recording, target, case).failure if case else None
+        if seen and seen.fault and self._style.symbolic and recording.has_symbolic_inputs:
+            self._style = STATIC_STYLE  # symbolic sizes from nowhere trouble many backends
+            return self.fails(nodes, taps)
+        return bool(case and seen and same_failure(target, recording.flow, case, seen, exact=True))
+
+    def shortest_start(self, nodes: list[str], *, taps: bool) -> list[str]:
+        return shortest_start(nodes, partial(self.fails, taps=taps), partial(self._begin, taps))
+
+    def _begin(self, taps: bool, now: Sequence[str], then: Sequence[str]) -> None:
+        """A guess that was right is under way or done, so none is made behind it."""
+        observer, target = self._observer, self._target
+        if target.plan != ONCE or not observer.guessing_pays(hopeful=True):
+            return
+        case = self.case(now, taps)
+        observer.rig.abandon(but=case)
+        if case and not observer.rig.has_begun(case):
+            for part in filter(None, (case, self.case(then, taps))):
+                begin_probe(observer, self._recording, target, part)
 
 
 def _doublings(size: int, most: int) -> Iterator[int]:

@@ -29,9 +29,11 @@ def switches_for(observer: Observer, case: Case) -> list[str]:
         return list(observer.rig.call("switches", str(path), dict(backend.options)) or ())
 
 
-def find_cure(observer: Observer, case: Case, target: Target) -> tuple[str, ...]:
+def find_cure(
+    observer: Observer, case: Case, target: Target, switches: list[str] | None = None
+) -> tuple[str, ...]:
     """Empty where nothing cures it. Earlier switches are preferred."""
-    switches = switches_for(observer, case)
+    switches = switches_for(observer, case) if switches is None else switches
 
     def works(chosen: Sequence[str]) -> bool:
         return bool(chosen) and cures(observer, case, target, chosen)

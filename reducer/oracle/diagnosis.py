@@ -22,7 +22,7 @@ from reducer.oracle.observer import Observer
 from reducer.oracle.probe import begin_locating
 from reducer.oracle.randomness import freeze, random_nodes, seeded
 from reducer.oracle.recorder import plain_onnxruntime
-from reducer.oracle.rounding import Amplifier, edges, find_amplifiers
+from reducer.oracle.rounding import Amplifier, begin_measuring_noise, edges, find_amplifiers
 
 
 @immutable
@@ -82,9 +82,7 @@ class Doctor:
                 continue
             self._observer.begin(trial.case)
             if not seen:
-                self._calibrate(trial.case, expected)
-                if self._to_reduce:
-                    begin_locating(self._observer, self._observer.recorder.record(trial.case))
+                self._calibrate(trial.case, expected, hopeful=self._to_reduce)
             seen.append(self._examine(trial))
             if not (seen[-1].target and seen[-1].target.failure.wrong):
                 self._observer.rig.abandon()
@@ -107,10 +105,16 @@ class Doctor:
         found = self._judge(Diagnosis("agrees", earlier.trial, earlier.case, notes=earlier.notes))
         return found if found.target else self._try_harder(found)
 
-    def _calibrate(self, case: Case, expected: Outputs | None) -> None:
+    def _calibrate(self, case: Case, expected: Outputs | None, *, hopeful: bool = False) -> None:
+        """`hopeful` begins the runs that follow if the model gives wrong values."""
         self._observer.recorder.choose(case)
         seconds = expected.seconds if expected else 0.0
         self._setup.limits = replace(self._setup.limits, reference_seconds=seconds)
+        if hopeful and self._setup.jobs > 1 and not self._setup.ledger.resumed_checks:
+            recording = self._observer.recorder.record(case)
+            if not self._setup.accept_rounding:
+                begin_measuring_noise(self._observer.rig, recording)
+            begin_locating(self._observer, recording)
         complaint = checker_complaint(case)
         self._setup.checker_accepts = not complaint
         if complaint:

@@ -19,7 +19,7 @@ from reducer.oracle.hazards import nonfinite_tensors, undefined_behaviour
 from reducer.oracle.identity import Target, same_failure
 from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
-from reducer.oracle.repeats import TWICE
+from reducer.oracle.repeats import ONCE, TWICE
 
 PLAIN_MARGIN = 50.0  # about 5% of the value: a rewrite may not make a difference fainter than this
 
@@ -66,7 +66,14 @@ def judge(
     meanwhile: Meanwhile | None = None,
 ) -> Verdict:
     """`exact` says that the candidate's tensors hold the values that they have in `best`."""
-    seen = observer.observe(candidate, target.plan)
+
+    def begin_confirming(difference: Failure) -> None:
+        same = same_failure(target, best.flow, candidate, difference, exact=exact)
+        if same and not _too_faint(target.failure, same, exact=exact):
+            observer.begin(candidate, TWICE)
+
+    quiet = target.plan == ONCE and not target.failure.noisy  # so a difference is seldom rounding
+    seen = observer.observe(candidate, target.plan, forewarn=begin_confirming if quiet else None)
     if seen.obstacle:
         return Verdict(Answer.CANNOT_TELL, seen.obstacle)
     if seen.failure is None:

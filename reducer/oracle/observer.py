@@ -1,7 +1,7 @@
 """Runs a case on both sides, as often as a plan says, and reports what was seen."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse, islice
@@ -27,7 +27,7 @@ from reducer.oracle.setup import Setup
 Values = Mapping[str, Value]
 
 WORTHWHILE_SECONDS = 0.005  # a quicker check is mostly our own work, which no other core can share
-WORTHWHILE_IF_HOPEFUL = 0.012  # behind a case that may well be adopted, many guesses are in vain
+WORTHWHILE_IF_HOPEFUL = 0.02  # behind a case that may well be adopted, many guesses are in vain
 
 
 @immutable
@@ -56,11 +56,20 @@ class Observer:
         self._noise: dict[tuple[str, ...], Noise] = {}
 
     def observe(
-        self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
+        self,
+        case: Case,
+        plan: Plan = ONCE,
+        off: Sequence[str] = (),
+        *,
+        filtered: bool = True,
+        forewarn: Callable[[Failure], None] | None = None,
     ) -> Observation:
-        """Cached by content. `off` turns switches off; `filtered` sets rounding aside."""
+        """Cached by content. `off` turns switches off; `filtered` sets rounding aside.
+
+        `forewarn` hears of a difference before it is known whether that is only rounding.
+        """
         if (seen := self._known(case, plan, off, filtered)) is None:
-            seen = self.look(case, plan, off, filtered=filtered)
+            seen = self.look(case, plan, off, filtered=filtered, forewarn=forewarn)
             self.setup.ledger.remember(observation_key(case, plan, off, filtered), seen)
         return seen
 
@@ -86,16 +95,26 @@ class Observer:
         self.begin(case)
         if (probed := self._known(case, filtered=False)) and probed.failure:
             return
-        worthwhile = WORTHWHILE_IF_HOPEFUL if hopeful else WORTHWHILE_SECONDS
-        if min(self._durations, default=0) < worthwhile:
+        if not self.guessing_pays(hopeful=hopeful):
             next(iter(following), None)  # at least it is built while the processes work
             return
         for each in islice(filterfalse(self._known, following), self.setup.jobs - 1):
             if self.rig.has_room:  # a guess is not worth waiting for a long run to end
                 self.begin(each)
 
+    def guessing_pays(self, *, hopeful: bool) -> bool:
+        """`hopeful` says that the run before the guess may well make it needless."""
+        worthwhile = WORTHWHILE_IF_HOPEFUL if hopeful else WORTHWHILE_SECONDS
+        return self.setup.jobs > 1 and min(self._durations, default=0) >= worthwhile
+
     def look(
-        self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), *, filtered: bool = True
+        self,
+        case: Case,
+        plan: Plan = ONCE,
+        off: Sequence[str] = (),
+        *,
+        filtered: bool = True,
+        forewarn: Callable[[Failure], None] | None = None,
     ) -> Observation:
         """As `observe`, but the answer is neither taken from the ledger nor put there."""
         self.begin_runs(case, plan, off)
@@ -107,6 +126,8 @@ class Observer:
         noisy, failure = False, None
         for run in self.runs(case, plan, off):
             if run.wrong and filtered and not self.setup.accept_rounding:
+                if forewarn and (difference := self._summarize(case, [run])[0]):
+                    forewarn(difference)
                 noise = self._measure_noise(case, run)
                 rounding |= noise.explained
                 noisy |= noise.unstable

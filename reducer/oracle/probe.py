@@ -49,13 +49,22 @@ def probe(observer: Observer, recording: Recording, target: Target, part: Case) 
 
     Rounding is asked about only where the failure is noisy.
     """
+    _expect_recorded(observer, recording, target, part)
+    return observer.observe(part, target.plan, filtered=target.failure.noisy)
+
+
+def begin_probe(observer: Observer, recording: Recording, target: Target, part: Case) -> None:
+    _expect_recorded(observer, recording, target, part)
+    observer.begin(part, target.plan)
+
+
+def _expect_recorded(observer: Observer, recording: Recording, target: Target, part: Case) -> None:
     setup, noisy = observer.setup, target.failure.noisy
     recorded = not recording.made_up and all(map(recording.has, part.output_names))
     # For a noisy failure the observation is the gate's too, so the reference must really run.
     if recorded and setup.recorder == setup.reference and not noisy:
         values = {name: recording.value(name) for name in part.output_names}
         observer.rig.take_as_expected(part, Outputs([values]))
-    return observer.observe(part, target.plan, filtered=noisy)
 
 
 def locate(observer: Observer, recording: Recording, target: Target) -> Location | None:
@@ -68,9 +77,8 @@ def locate(observer: Observer, recording: Recording, target: Target) -> Location
 
 def begin_locating(observer: Observer, recording: Recording) -> None:
     """With one output, the first look is known before the model is known to fail."""
-    case, setup = recording.case, observer.setup
-    resumed = setup.ledger.resumed_checks
-    if setup.jobs > 1 and len(case.output_names) == 1 and case.nodes > SMALL and not resumed:
+    case = recording.case
+    if len(case.output_names) == 1 and case.nodes > SMALL:
         for sample in _samples(recording, case.output_names)[:1]:
             observer.rig.begin_trial(expose(recording, sample))
 

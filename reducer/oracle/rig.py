@@ -31,6 +31,10 @@ class Rig:
     def has_room(self) -> bool:
         return self.runners.has_room(self._ahead.is_wanted_of)
 
+    def has_begun(self, case: Case) -> bool:
+        """Whether its first trial is waiting to be asked for."""
+        return _trial_key(case, 0, 1, None) in self._ahead
+
     def trial(
         self,
         case: Case,
@@ -78,12 +82,17 @@ class Rig:
 
     def begin_reference(self, case: Case, *, filled: bool = False) -> None:
         reference = self.setup.reference
-        if reference is None or (case in self._expected and not filled):
-            return
-        worker = self.runners.helper(reference, filled=filled)
-        if self._may_begin(key := (case, id(worker), 1)) and isinstance(worker, Worker):
-            worker = worker if filled else self._least_busy(worker, reference)
-            self._ahead.begin(key, worker, case, partial(self._helper_job, worker, case, 1))
+        if reference is not None and (filled or case not in self._expected):
+            self.begin_helper(reference, case, filled=filled)
+
+    def begin_helper(
+        self, backend: Backend, case: Case, runs: int = 1, *, filled: bool = False
+    ) -> None:
+        """Start what `run_helper` will be asked."""
+        worker = self.runners.helper(backend, filled=filled)
+        if self._may_begin(key := (case, id(worker), runs)) and isinstance(worker, Worker):
+            worker = worker if filled else self._least_busy(worker, backend)
+            self._ahead.begin(key, worker, case, partial(self._helper_job, worker, case, runs))
 
     def abandon(self, case: Case | None = None, *, but: Case | None = None) -> None:
         """What was begun for this case, or for any, will not be asked for."""

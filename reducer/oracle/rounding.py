@@ -1,9 +1,11 @@
 """Asks whether the reference itself moves as much as the backend differs, when it is nudged."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
+from reducer.backends.backend import Backend
 from reducer.backends.runner import Outputs
 from reducer.backends.spec import Spec
 from reducer.graph import walk
@@ -18,6 +20,7 @@ DRAWS = 10  # a value on an edge stays on its side in all of them one time in a 
 MORE_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
 SLACK = 4.0  # how many times the reference's own movement is still rounding
 WATCHED_BYTES = 2**29  # of all draws together, when every tensor is looked at
+EARLY_NODES, EARLY_BYTES = 2000, 2**28  # a larger twin is too dear to make on a guess
 MEDIAN_SAMPLE = 10_000
 STEP_UP = 30.0  # how much a node must magnify relative movement to be called an amplifier
 
@@ -26,6 +29,9 @@ DISCONTINUOUS = frozenset(
     Hardmax IsInf IsNaN Less LessOrEqual Mod NonMaxSuppression NonZero QuantizeLinear Round Shrink
     Sign ThresholdedRelu TopK Unique""".split()  # noqa: SIM905
 )
+
+
+_twin = lru_cache(maxsize=1)(nudged)  # a run that was begun is found by its very case
 
 
 @immutable
@@ -76,6 +82,14 @@ def measure_noise(
     return noise
 
 
+def begin_measuring_noise(rig: Rig, recording: Recording) -> None:
+    """With one output, the first draws are known before the model is known to differ."""
+    recorder, outputs = rig.setup.recorder, recording.case.output_names
+    cheap = recording.case.nodes <= EARLY_NODES and recording.case.bytes <= EARLY_BYTES
+    if recorder and _draws_anew(recorder) and cheap and len(outputs) == 1 and not recording.made_up:
+        rig.begin_helper(recorder, _twin(recording, outputs), DRAWS)
+
+
 def find_amplifiers(rig: Rig, recording: Recording, outputs: Sequence[str]) -> list[Amplifier]:
     """The nodes behind `outputs` that turn a few ulps into a visible difference, in graph order."""
     flow = recording.flow
@@ -121,8 +135,8 @@ def _draws(
     recorder = rig.setup.recorder
     if recorder is None or recording.made_up or not all(map(recording.has, outputs)):
         return []
-    if isinstance(recorder, Spec) and recorder.name == "ort":  # it draws anew on each run
-        outcome = rig.run_helper(recorder, nudged(recording, outputs), count)
+    if _draws_anew(recorder):
+        outcome = rig.run_helper(recorder, _twin(recording, tuple(outputs)), count)
         if isinstance(outcome, Outputs):
             return outcome.runs
     # Others may repeat a seed's numbers. And a flip that changes a size can spoil a run, which
@@ -135,6 +149,11 @@ def _draws(
         elif outcome.stage == "compile" or outcome.kind != "error":
             break
     return draws
+
+
+def _draws_anew(recorder: Backend) -> bool:
+    """Whether each run of one session has other random numbers."""
+    return isinstance(recorder, Spec) and recorder.name == "ort"
 
 
 def _within_movement(

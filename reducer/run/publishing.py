@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from reducer.explain.opinion import start_evaluator
 from reducer.oracle.diagnosis import Diagnosis
 from reducer.oracle.failure import Tally
 from reducer.oracle.flakiness import measure
@@ -46,8 +45,6 @@ class Publisher:
         self.pacer = Pacer(CHECKPOINT_SECONDS)
         """For checkpoints. One that is still waiting never replaces a final result."""
         self._registrar = Registrar(self.session, self.diagnosis, self.fingerprint, self.notes)
-        if self.diagnosis.target:
-            start_evaluator(self.session.observer)
 
     def nothing_to_reduce(self, status: str, **details: Any) -> Result:
         record = self._registrar.about(status, self.diagnosis.trial.case, Ending())
@@ -85,8 +82,7 @@ class Publisher:
         case, failure = state.case, state.target.failure
         privacy = registrar.privacy_for(case) if disguised else registrar.privacy
         plan, tally = self._fresh_plan(state)
-        if failure.wrong and state.target.plan == ONCE:  # the report shows the backend's values
-            observer.begin_runs(case)
+        self._begin_for_the_finisher(state, ending)
         reproducer = Reproducer(case, failure, plan, observer.expected(case))
         known = counts | {"verified": True, "complete": ending.stopped is None}
         if tally:
@@ -109,6 +105,16 @@ class Publisher:
         for text in finisher.warnings:
             session.listener(Note(text, warning=True))
         return Result(self.folder.path, written)
+
+    def _begin_for_the_finisher(self, state: State, ending: Ending) -> None:
+        """Its first run and its longest go on during its imports."""
+        observer, target, original = self.session.observer, state.target, self.diagnosis
+        if target.failure.wrong and target.plan == ONCE:  # the report shows the backend's values
+            observer.begin_runs(state.case)
+        if target.cure and ending.stopped is None:
+            if original.expected:
+                observer.rig.take_as_expected(original.case, original.expected)
+            observer.begin(original.case, target.plan, target.cure)
 
     def _fresh_plan(self, state: State) -> tuple[Plan, Tally | None]:
         """A reader has no warm workers, so a flaky case's rate is measured again without them."""

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from reducer.backends.spec import suggestion
 from reducer.errors import InputError
+from reducer.explain.opinion import start_evaluator
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.immutable import immutable
@@ -136,6 +137,8 @@ class Reduction:
     def _hear(self, event: Event) -> None:
         if isinstance(event, Tried) and event.adopted:
             self._save_soon()
+        if self.driver.state.target.settled:  # until then, other imports are needed sooner
+            start_evaluator(self.session.observer)
         self._expected(self.driver.state.case)  # at hand, so that a stop waits for no reference
         self.session.listener(event)
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from reducer.graph.case import Case
 from reducer.immutable import immutable
-from reducer.oracle.cure import find_cure
+from reducer.oracle.cure import find_cure, switches_for
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_target
 from reducer.oracle.gate import Answer, Meanwhile, Verdict, judge
@@ -221,13 +221,16 @@ class Driver:
         """Now that checks are cheap, look hard for flakiness, and pin the cure."""
         observer, target = self.observer, state.target
         steady = not (target.failure.flaky or target.failure.symptom == "hang")
+        switches = None
         if steady and not observer.rig.traits.asks:
+            observer.begin(state.case, THRICE)
+            switches = None if target.cure else switches_for(observer, state.case)  # meanwhile
             seen = observer.observe(state.case, THRICE).failure
             if seen is None or seen.flaky:
                 flaky = flaky_target(observer, state.case, seen or target.failure)
                 self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
                 return replace(state, target=flaky).restarted()
-        cure = target.cure or find_cure(observer, state.case, target)
+        cure = target.cure or find_cure(observer, state.case, target, switches)
         state = replace(state, target=replace(target, suspects=(), settled=True, cure=cure))
         # Settling admits what was refused before: an error's cause, or a cut without the suspects.
         self._candidates.forget_refusals()

@@ -1,0 +1,53 @@
+"""Runs that overlap change neither the way of a search nor, without guesses, its work."""
+
+import math
+from collections import Counter
+
+import pytest
+
+from reducer.backends.worker import Worker
+from reducer.oracle import observer
+from reducer.run import capacity
+from tests.graphs import chain
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["when=n30>n31,switches=1", "when=n30>n31,fault=error"])
+def test_without_guesses_the_next_candidate_is_begun_early_and_never_in_vain(
+    reduce, monkeypatch, fault
+):
+    for limit in ("WORTHWHILE_SECONDS", "WORTHWHILE_IF_HOPEFUL"):
+        monkeypatch.setattr(observer, limit, math.inf)
+    alone, together = (reduce(chain(38), fault, jobs=jobs, output=f"j{jobs}") for jobs in (1, 2))
+    assert alone.model_path.read_bytes() == together.model_path.read_bytes()
+    assert alone.checks == together.checks
+    steps = zip(alone.record["steps"], together.record["steps"], strict=True)
+    assert max(early["checks"] - late["checks"] for late, early in steps) == 1
+
+
+@pytest.mark.slow
+def test_draws_that_were_begun_early_are_not_made_again(reduce, monkeypatch):
+    post, repeated = Worker.post, Counter()
+
+    def counting(worker, job):
+        repeated[jobs] += job.runs > 1
+        return post(worker, job)
+
+    monkeypatch.setattr(Worker, "post", counting)
+    for jobs in (1, 2):
+        reduce(chain(60), "when=n30", jobs=jobs, output=f"j{jobs}")
+    assert repeated[1] == repeated[2] > 0
+
+
+@pytest.mark.slow
+def test_guesses_in_a_bisection_do_not_move_its_end(reduce):
+    fault = "when=n40>n41+n41>n42,delay=0.03"
+    alone, together = (reduce(chain(90), fault, jobs=jobs, output=f"j{jobs}") for jobs in (1, 2))
+    first, same = (each.record["steps"][0] for each in (alone, together))
+    assert (first["summary"], first["nodes"]) == (same["summary"], 3)
+    assert alone.model_path.read_bytes() == together.model_path.read_bytes()
+
+
+def test_jobs_are_as_many_as_the_memory_holds(monkeypatch):
+    monkeypatch.setattr(capacity.os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert [capacity.jobs_that_fit(each) for each in (1, 2**60)] == [64, 1]
