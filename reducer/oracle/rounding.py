@@ -137,6 +137,7 @@ def _draws(
         return []
     if _draws_anew(recorder):
         outcome = rig.run_helper(recorder, _twin(recording, tuple(outputs)), count)
+        _twin.cache_clear()  # or the recording would outlive the run
         if isinstance(outcome, Outputs):
             return outcome.runs
     # Others may repeat a seed's numbers. And a flip that changes a size can spoil a run, which

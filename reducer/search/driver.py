@@ -1,5 +1,6 @@
 """The one search loop. Step mode, resuming and parallel runs are all ways of calling it."""
 
+import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_target
 from reducer.oracle.gate import Answer, Meanwhile, Verdict, judge
 from reducer.oracle.identity import Target
+from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.observer import Observer
 from reducer.oracle.repeats import ONCE, THRICE
 from reducer.search.candidates import Attempt, Candidates
@@ -163,7 +165,8 @@ class Driver:
             self._beyond = _Beyond(candidates, following)
             if following:
                 self.observer.rig.abandon(but=case)
-                self.observer.begin(following)
+                with contextlib.suppress(BudgetSpent):  # the case at hand is still to be adopted
+                    self.observer.begin(following)
 
     def _ask(
         self, edit: Edit, candidate: Case, meanwhile: Meanwhile | None = None

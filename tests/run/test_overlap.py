@@ -8,6 +8,7 @@ import pytest
 from reducer.backends.worker import Worker
 from reducer.oracle import observer
 from reducer.run import capacity
+from reducer.search.driver import Driver
 from tests.graphs import chain
 
 
@@ -46,6 +47,19 @@ def test_guesses_in_a_bisection_do_not_move_its_end(reduce):
     first, same = (each.record["steps"][0] for each in (alone, together))
     assert (first["summary"], first["nodes"]) == (same["summary"], 3)
     assert alone.model_path.read_bytes() == together.model_path.read_bytes()
+
+
+@pytest.mark.slow
+def test_a_time_limit_does_not_lose_the_success_that_is_being_confirmed(reduce, monkeypatch):
+    look_beyond = Driver._look_beyond
+
+    def out_of_time(driver, *arguments):
+        driver.observer.setup.ledger.deadline = 0.0
+        look_beyond(driver, *arguments)
+
+    monkeypatch.setattr(Driver, "_look_beyond", out_of_time)
+    result = reduce(chain(20), "when=n10", jobs=2, passes=["delete"])
+    assert (result.record["minimal"], result.nodes_after) == (False, 10)
 
 
 def test_jobs_are_as_many_as_the_memory_holds(monkeypatch):

@@ -318,7 +318,7 @@ def _active_passes(log: str, options: Options, off: list[str]) -> list[str]:
     from onnx import helper
 
     trivial = _one_node_model(helper.make_node("Constant", [], ["y"], value_int=0), [])
-    order = re.findall(r"GraphTransformer (\S+) modified", _log(trivial, options, off))
+    order = re.findall(r"GraphTransformer (\S+) modified", _log(trivial, options, off, apart=True))
     return active + [name for before, name in itertools.pairwise(order) if before == last]
 
 
