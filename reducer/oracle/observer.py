@@ -25,6 +25,7 @@ from reducer.oracle.runners import WARM_WORKERS
 from reducer.oracle.setup import Setup
 
 Values = Mapping[str, Value]
+Forewarn = Callable[[Failure], None]
 
 WORTHWHILE_SECONDS = 0.005  # a quicker check is mostly our own work, which no other core can share
 WORTHWHILE_IF_HOPEFUL = 0.02  # behind a case that may well be adopted, many guesses are in vain
@@ -62,14 +63,14 @@ class Observer:
         off: Sequence[str] = (),
         *,
         filtered: bool = True,
-        forewarn: Callable[[Failure], None] | None = None,
+        forewarn: Forewarn | None = None,
     ) -> Observation:
         """Cached by content. `off` turns switches off; `filtered` sets rounding aside.
 
         `forewarn` hears of a difference before it is known whether that is only rounding.
         """
         if (seen := self._known(case, plan, off, filtered)) is None:
-            seen = self.look(case, plan, off, filtered=filtered, forewarn=forewarn)
+            seen = self._look(case, plan, off, filtered, forewarn)
             self.setup.ledger.remember(observation_key(case, plan, off, filtered), seen)
         return seen
 
@@ -107,16 +108,13 @@ class Observer:
         worthwhile = WORTHWHILE_IF_HOPEFUL if hopeful else WORTHWHILE_SECONDS
         return self.setup.jobs > 1 and min(self._durations, default=0) >= worthwhile
 
-    def look(
-        self,
-        case: Case,
-        plan: Plan = ONCE,
-        off: Sequence[str] = (),
-        *,
-        filtered: bool = True,
-        forewarn: Callable[[Failure], None] | None = None,
-    ) -> Observation:
+    def look(self, case: Case, plan: Plan) -> Observation:
         """As `observe`, but the answer is neither taken from the ledger nor put there."""
+        return self._look(case, plan, off=(), filtered=True, forewarn=None)
+
+    def _look(
+        self, case: Case, plan: Plan, off: Sequence[str], filtered: bool, forewarn: Forewarn | None
+    ) -> Observation:
         self.begin_runs(case, plan, off)
         if obstacle := self._obstacle(case):
             self.rig.abandon(case)

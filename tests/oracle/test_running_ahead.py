@@ -28,9 +28,11 @@ def test_a_guess_is_begun_only_where_a_worker_is_free_for_it(observer, tmp_path)
     observer.observe(first)
     observer.begin(long)
     observer.begin_in_turn(current, [guess])
+    assert observer.setup.ledger.checks == 3
     assert not observer.rig.has_begun(guess)
     observer.observe(long)
     observer.begin_in_turn(current, [guess])
+    assert observer.setup.ledger.checks == 4
     assert observer.rig.has_begun(guess)
 
 
