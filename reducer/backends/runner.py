@@ -17,6 +17,8 @@ class Traits:
     version: str = ""
     install: str = ""
     hooks: frozenset[str] = frozenset()
+    options: tuple[str, ...] | None = None
+    """The names and prefixes that it takes; None if it takes any."""
     constant_shapes: bool = False
     compiles_in_run: bool = False
     slow_compile: bool = False

@@ -204,8 +204,8 @@ class Worker:
         spec, install = self._spec, ""
         try:
             declared = self._reply(START_SECONDS)
-            install = declared["install"]
-            _check_options(spec, declared["options"])
+            install, options = declared["install"], declared["options"]
+            _check_options(spec, options)
             version = self._reply(START_SECONDS)
         except _Failed as failed:
             reason = failed.fields["message"].strip() or "its process died"
@@ -217,7 +217,8 @@ class Worker:
             raise InputError(
                 f"The backend {spec.name} cannot be used{where}: {reason.rstrip('.')}.{remedy}"
             ) from None
-        return Traits(version, install, frozenset(declared["hooks"]), **declared["flags"])
+        names = None if options is None else tuple(options)
+        return Traits(version, install, frozenset(declared["hooks"]), names, **declared["flags"])
 
     def _send(self, method: str, *arguments: Any) -> None:
         assert self._child is not None and self._child.popen.stdin is not None

@@ -196,12 +196,28 @@ def is_the_bug(fault: dict[str, Any]) -> bool:
     return bool(same_message and known["signal"] == fault.get("signal", 0))
 
 
+def objection_to(option: str) -> str:
+    """An option that was ignored would pass off the reported setup as the reader's."""
+    if option == "python" or option.startswith("env."):
+        return f"{option}= is no option here: run this script in the environment that you want."
+    known = CASE["known_options"]
+    if known is None or any(
+        option.startswith(name) if name.endswith(".") else option == name for name in known
+    ):
+        return ""
+    listed = ", ".join(name + "KEY" * name.endswith(".") for name in known)
+    return f"The backend has no option {option!a}. Its options: {listed or 'none'}."
+
+
 def main(arguments: list[str]) -> int:
     if not (HERE / "adapter.py").exists() or not all("=" in each for each in arguments):
         print(CASE["missing"] or __doc__, file=sys.stderr)
         return COULD_NOT_RUN
     options = dict(CASE["options"])
     for key, _, value in (each.partition("=") for each in arguments):
+        if objection := objection_to(key):
+            print(objection, file=sys.stderr)
+            return COULD_NOT_RUN
         options[key] = os.path.abspath(value) if os.path.isfile(value) else value
     for variable in CASE["path_variables"]:
         if os.path.isfile(os.environ.get(variable, "")):

@@ -29,6 +29,7 @@ from reducer.oracle.repeats import Plan
 from reducer.oracle.setup import Setup
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
+from reducer.report.spelling import sides
 
 DATA_SET = "test_data_set_0"
 _SURE_CHARACTERS = 200
@@ -153,10 +154,12 @@ def _settings(
         "compile": setup.limits.compile(case),
         "run": setup.limits.run(case, compiles=traits.compiles_in_run),
     }
+    names = sides(label(backend), label(setup.reference) if setup.reference else None)
     return {
-        "backend": privacy.scrub(label(backend)),
-        "reference": privacy.scrub(label(setup.reference)) if setup.reference else "no reference",
+        "backend": privacy.scrub(names[0]),
+        "reference": privacy.scrub(names[1]),
         "options": _shareable(spec.options) if spec else {},
+        "known_options": traits.options,
         "env": {**(_shareable(spec.env) if spec else {}), **TELEMETRY_OFF},
         "path_variables": [v for k, v in BINARY_VARIABLES.items() if spec and k == spec.name],
         "install": privacy.scrub(traits.install),

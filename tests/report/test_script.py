@@ -43,6 +43,17 @@ def test_it_says_when_it_cannot_run(relu_clip, tmp_path):
     assert done.returncode == 2 and "pip install onnxruntime" in done.stderr
 
 
+def test_no_option_is_ignored(relu_clip):
+    for option, said in [
+        ("disabel=FuseReluClip", "no option 'disabel'"),
+        ("python=other", "run this script in the environment"),
+        ("env.A=1", "run this script in the environment"),
+    ]:
+        done = run_script(relu_clip.folder, option)
+        assert done.returncode == 2 and said in done.stderr
+    assert run_script(relu_clip.folder, "session.disable_prepacking=1").returncode == 1
+
+
 def test_hostile_names_stay_text(hostile):
     done = run_script(hostile.folder)
     assert done.returncode == 1
