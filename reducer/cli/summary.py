@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from reducer.cli.terminal import Line, Styled, columns, shell_line
-from reducer.report.spelling import JUDGES, clipped, counted, in_bytes
+from reducer.report.spelling import BY_HAND, JUDGES, clipped, counted, in_bytes, sides_in
 from reducer.run.result import Result
 
 MOST_NODES = 20
@@ -29,7 +29,7 @@ def describe(result: Result) -> list[Line]:
 
 
 def _nothing_to_reduce(record: Record) -> Iterator[Line]:
-    backend, reference = record["backend"], record["reference"]
+    backend, reference = sides_in(record)
     finding = {
         "agrees": f"{backend} agrees with {reference}",
         "rounding": f"{backend} differs from {reference} only by amplified rounding",
@@ -72,13 +72,13 @@ def _formula(node: Record) -> str:
 
 
 def _failure(record: Record) -> Iterator[Line]:
-    backend, wrong = record["backend"], record["wrong_outputs"]
-    if fault := record["fault"]:
+    (backend, reference), wrong = sides_in(record), record["wrong_outputs"]
+    if (fault := record["fault"]) and backend != BY_HAND:
         yield from _fault(fault, backend)
     for output in wrong[:MOST_OUTPUTS]:
         yield f"Output {output['name']} is wrong: {output['summary']}."
         rows = [(row["index"], row["expected"], row["actual"]) for row in output["elements"]]
-        heading = ("index", f"expected ({record['reference']})", f"actual ({backend})")
+        heading = ("index", f"expected ({reference})", f"actual ({backend})")
         yield from columns([heading, *rows]) if rows else ()
     if wrong[MOST_OUTPUTS:]:
         yield f"So are {', '.join(output['name'] for output in wrong[MOST_OUTPUTS:])}."

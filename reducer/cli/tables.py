@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from reducer.cli.terminal import Line, Styled, columns
+from reducer.report.spelling import sides
 
 if TYPE_CHECKING:
     from reducer.explain.layers import Layer
@@ -44,13 +45,14 @@ def backends(found: Sequence["Availability"]) -> Iterator[Line]:
 
 
 def _finding(found: "Comparison") -> str:
+    backend, reference = sides(found.backend, found.reference)
     if found.status == "fails":
-        return f"{found.backend} fails ({found.kind}): {found.failure}"
+        return f"{backend} fails ({found.kind}): {found.failure}"
     if found.status == "rounding":
-        return f"{found.backend} differs from {found.reference} only by amplified rounding."
+        return f"{backend} differs from {reference} only by amplified rounding."
     if not found.outputs:
-        return f"{found.backend} shows no failure."
-    return f"{found.backend} agrees with {found.reference}."
+        return f"{backend} shows no failure."
+    return f"{backend} agrees with {reference}."
 
 
 def _layers(layers: Sequence["Layer"]) -> Iterator[Line]:

@@ -136,7 +136,7 @@ def _finding(lab: Lab, cause: Cause) -> str:
         subject = _named(lab, node) if node and cause.wrong_alone else _operators(lab)
         what = {
             "hang": "never finishes",
-            "check": "fails the check",
+            "check": "fails when run by hand" if lab.traits.asks else "fails the check",
             "crash": f"crashes ({fault.signal_name})" if fault.signal else "crashes",
             "error": "says that it lacks support" if fault.unsupported else "raises an error",
         }[fault.kind]

@@ -7,7 +7,7 @@ from reducer.report import wording
 from reducer.report.diagram import diagram_of
 from reducer.report.dossier import Dossier
 from reducer.report.mermaid import mermaid
-from reducer.report.spelling import clipped, counted, printable
+from reducer.report.spelling import clipped, counted, printable, sides_in
 from reducer.report.wording import Record, type_text, value_text
 
 # With these, the text stays under the 65,536 characters of an issue.
@@ -89,10 +89,11 @@ def _model(dossier: Dossier) -> Iterator[str]:
 
 def _behaviour(dossier: Dossier) -> Iterator[str]:
     record = dossier.record
+    backend, reference = sides_in(record)
     yield "## Expected and actual"
     if fault := record["fault"]:
         if dossier.expected:
-            yield prose(f"Expected, as {record['reference']} gives:")
+            yield prose(f"Expected, as {reference} gives:")
             outputs = list(dossier.expected.items())[:MOST_ROWS]
             rows = ((code(clipped(n, 200)), code(value_text(value))) for n, value in outputs)
             yield _table(("output", "value"), rows)
@@ -101,8 +102,7 @@ def _behaviour(dossier: Dossier) -> Iterator[str]:
         yield "Actual:"
         rest = fault["message"].splitlines()[1:]
         yield fenced(clipped("\n".join([fault["summary"], *rest]), LONGEST_MESSAGE))
-    reference, backend = code(str(record["reference"])), code(record["backend"])
-    heading = ("index", f"expected ({reference})", f"actual ({backend})")
+    heading = ("index", f"expected ({code(reference)})", f"actual ({code(backend)})")
     for output in record["wrong_outputs"][:MOST_ROWS]:
         name = output["name"]
         yield f"Output {code(clipped(name, 200))}: {prose(output['summary'])}."
@@ -156,7 +156,10 @@ def _reproduce(dossier: Dossier) -> Iterator[str]:
 def _environment(dossier: Dossier) -> Iterator[str]:
     record: Record = dossier.record
     yield "## Environment"
-    yield _table(("", ""), ((key, prose(value)) for key, value in wording.environment(record)))
+    rows = wording.environment(record)
+    yield _table(
+        ("", ""), ((key, text if prose(text) == text else code(text)) for key, text in rows)
+    )
     if remarks := list(wording.caveats(record))[:MOST_ROWS]:
         yield "\n".join(f"- {prose(each)}" for each in remarks)
     yield prose(wording.provenance(record))

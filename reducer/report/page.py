@@ -13,7 +13,7 @@ from reducer.report.dossier import Dossier
 from reducer.report.drawing import drawing
 from reducer.report.inspector import panel
 from reducer.report.markup import Content, Markup, joined, table, tag
-from reducer.report.spelling import clipped, counted, in_bytes
+from reducer.report.spelling import clipped, counted, in_bytes, sides_in
 from reducer.report.wording import Record, value_text
 
 ASSETS = Path(__file__).with_name("assets")
@@ -86,13 +86,14 @@ def _model(dossier: Dossier) -> Iterator[Markup]:
 
 def _behaviour(dossier: Dossier) -> Iterator[Markup]:
     record = dossier.record
+    backend, reference = sides_in(record)
     if fault := record["fault"]:
         said = "\n".join([fault["summary"], *fault["message"].splitlines()[1:]])
-        yield _listing(f"Actual, on {record['backend']}", said, "bad")
+        yield _listing(f"Actual, on {backend}", said, "bad")
         outputs = list(dossier.expected.items())[:MOST_OUTPUTS]
         if right := "\n".join(f"{name} = {value_text(value)}" for name, value in outputs):
-            yield _listing(f"Expected, as on {record['reference']}", right)
-    heading = ("index", f"expected ({record['reference']})", f"actual ({record['backend']})")
+            yield _listing(f"Expected, as on {reference}", right)
+    heading = ("index", f"expected ({reference})", f"actual ({backend})")
     for output in record["wrong_outputs"][:MOST_OUTPUTS]:
         name, picture = output["name"], None
         rows = [(each["index"], each["expected"], each["actual"]) for each in output["elements"]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from reducer.graph.store import Value
 from reducer.immutable import immutable
-from reducer.report.spelling import JUDGES, clipped, counted
+from reducer.report.spelling import JUDGES, clipped, counted, sides_in
 
 Record = Mapping[str, Any]
 SHOWN_ELEMENTS = 48
@@ -74,7 +74,8 @@ def title(record: Record) -> str:
 
 def symptom(record: Record) -> str:
     """The first of the finding's two sentences. The cause is the second."""
-    opening = f"On this model of {counted(record['nodes_after'], 'node')}, {record['backend']}"
+    backend, reference = sides_in(record)
+    opening = f"On this model of {counted(record['nodes_after'], 'node')}, {backend}"
     if fault := record["fault"]:
         what = {
             "error": f"raises an error at {fault['stage']} time",
@@ -82,10 +83,10 @@ def symptom(record: Record) -> str:
             "hang": f"gives {fault['message']}",
             "check": "shows the failure",
         }[record["symptom"]]
-        what += f", while {record['reference']} runs it" * record["has_expected_outputs"]
+        what += f", while {reference} runs it" * record["has_expected_outputs"]
     else:
         wrong = record["wrong_outputs"][0]
-        what = f"disagrees with {record['reference']} on {wrong['name']} ({wrong['summary']})"
+        what = f"disagrees with {reference} on {wrong['name']} ({wrong['summary']})"
     if flaky := record["flaky"]:
         what += f", in {flaky['failing_runs']} of {counted(flaky['runs'], 'run')}"
     return f"{opening} {what}."

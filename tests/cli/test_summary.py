@@ -9,6 +9,8 @@ RECORD = {
     **dict.fromkeys(("kind", "original_kind"), "error"),
     "status": "reduced",
     "backend": "ort",
+    "reference": "ort:opt=none",
+    "versions": {"backend": "1.2", "reference": "1.2"},
     "fault": None,
     "minimal": True,
     "third_opinion": {"summary": "The third opinion."},
@@ -30,3 +32,13 @@ def test_a_verdict_gets_no_third_opinion(tmp_path):
     assert "The third opinion." in summary(tmp_path)
     for judge in ("the check command", "a run by hand"):
         assert "The third opinion." not in summary(tmp_path, backend=judge)
+
+
+def test_two_sides_of_one_name_are_told_apart(tmp_path):
+    def finding(**keys):
+        return summary(tmp_path, status="agrees", inputs="given", **keys)[0].text
+
+    assert finding().endswith("ort agrees with ort:opt=none.")
+    assert finding(reference="ort").endswith("ort agrees with the reference.")
+    releases = {"backend": "1.1", "reference": "1.2"}
+    assert finding(reference="ort", versions=releases).endswith("ort 1.1 agrees with ort 1.2.")
