@@ -45,7 +45,7 @@ class Driver:
     ) -> None:
         self.observer, self.state, self.passes = observer, state, passes
         self.history: list[State] = []
-        """The state before each adoption and each command, oldest first."""
+        """The state before each adoption and each pin, oldest first."""
         self.other_failures: dict[tuple[object, ...], Failure] = {}
         self._listener = listener
         self._at_hand = Candidates(observer, state.case)
@@ -124,11 +124,11 @@ class Driver:
         self._command(replace(self.state, pinned=self.state.pinned | set(names)).restarted())
 
     def select(self, pass_name: str) -> None:
-        """Sweep with this pass next."""
-        self._command(replace(self.state, pass_name=pass_name, cursor=(), productive=False))
+        """Sweep with this pass next. That alone leaves nothing to undo."""
+        self._go_to(replace(self.state, pass_name=pass_name, cursor=(), productive=False))
 
     def undo(self) -> bool:
-        """Back to before the last adoption or command."""
+        """Back to before the last adoption or pin."""
         if not self.history:
             return False
         self.state = self.history.pop()
@@ -147,6 +147,9 @@ class Driver:
 
     def _command(self, state: State) -> None:
         self.history.append(self.state)
+        self._go_to(state)
+
+    def _go_to(self, state: State) -> None:
         self.state = state
         # All else that was begun ahead followed from the old state.
         beyond, self._beyond = self._beyond, None

@@ -80,6 +80,12 @@ def test_a_result_that_was_undone_is_not_called_minimal(place):
     assert place.record["verified"] and not place.record["minimal"]
 
 
+def test_undo_passes_over_a_pass_that_changed_nothing(place):
+    _, idle, undone, again = sitting(place, "step", "pass trips", "undo", "undo", "quit")[:4]
+    assert "nothing to try" in idle and "Back to 30 nodes" in undone
+    assert "nothing to undo" in again
+
+
 def test_sigterm_at_the_prompt_stops_the_run(place):
     process = place.start(*place.arguments("--step"))
     assert any(line.startswith("next: ") for line in process.stdout)
