@@ -16,7 +16,7 @@ from reducer.files.weights import data_file
 from reducer.files.wire import SAME_FILE
 from reducer.graph import walk
 from reducer.immutable import immutable
-from reducer.triage.layouts import Layout, layouts_in, model_stem
+from reducer.triage.layouts import Layout, layouts_in, model_stem, role_of
 from reducer.triage.shelf import PRIVATE
 
 
@@ -101,13 +101,8 @@ def _subject(name: str, model: Path, layout: Layout) -> Subject | Unopened:
                 size += stream.tell()
         except OSError as error:
             return Unopened(name, f"{file}: {_reason(error)}")
-        digest.update(ascii((_role(file, model), content)).encode())
+        digest.update(ascii((role_of(file, model.name), content)).encode())
     return Subject(name, model, layout, tuple(files), digest.hexdigest(), size)
-
-
-def _role(file: str, model: Path) -> str:
-    """Without the model's own name, so that a copy under another name is the same work."""
-    return "" if file == model.name else file.removeprefix(model_stem(model.name) or "")
 
 
 def _files_under(folder: Path, name: str) -> list[str]:

@@ -40,6 +40,14 @@ def layouts_in(names: Collection[str], models: Collection[str]) -> Iterator[tupl
         yield model, Layout((name,)) if name else common
 
 
+def role_of(file: str, model: str) -> str:
+    """A file's path without its model's name or number, so that a renamed copy is the same work."""
+    stem, (top, slash, below) = model_stem(model) or "", file.partition("/")
+    if top in _own_names(model) and not top.startswith(stem):
+        return f"*{Path(top).suffix}{slash}{below}"
+    return "" if file == model else file.removeprefix(stem)
+
+
 def _own_names(model: str) -> Iterator[str]:
     stem = model_stem(model)
     assert stem is not None

@@ -88,6 +88,15 @@ def test_the_digest_follows_content_and_not_names(tmp_path):
     assert len({a.digest, c.digest, d.digest}) == 3
 
 
+@pytest.mark.parametrize("inputs", ["inputs_{}.npz", "input-model_{}.npz", "model_{}.inputs.npz"])
+def test_numbered_copies_have_one_digest(tmp_path, inputs):
+    for number, content in [(17, b"same"), (18, b"same"), (19, b"other")]:
+        (tmp_path / f"model_{number}.onnx").write_bytes(b"model")
+        (tmp_path / inputs.format(number)).write_bytes(content)
+    first, copy, other = found_in(tmp_path).values()
+    assert first.digest == copy.digest != other.digest
+
+
 def test_external_data_outside_the_folder_never_travels(tmp_path):
     save_with_weights(tmp_path / "a", "weights")
     (tmp_path / "a/weights").rename(tmp_path / "private")
