@@ -83,7 +83,7 @@ def test_workers_start_without_onnx_or_telemetry(name, save, tmp_path):
     with Hosted(name, tmp_path) as fresh:
         fresh.version({})
         fresh.outputs(save("(float[2,3] x) => (float[2,3] y) {y = Relu(x)}"), {"x": X})
-        assert not fresh.modules() & {"onnx", "openvino_telemetry"}
+        assert not fresh.modules() & {"onnx", "openvino_telemetry", "openvino.tools.ovc.convert"}
 
 
 def test_version(adapter):

@@ -120,6 +120,7 @@ def _import() -> Any:
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     modules: dict[str, Any] = sys.modules
     modules.setdefault("openvino_telemetry", None)
+    modules.setdefault("openvino.tools.ovc", None)  # an optional converter, and half of the import
     import openvino
 
     return openvino
