@@ -8,47 +8,56 @@ from pathlib import Path
 
 from reducer.backends.environment import TEMPORARY_FOLDER_VARIABLES, backend_environment
 from reducer.backends.process import Child, Host
+from reducer.backends.scratch import is_readable
 from reducer.backends.spec import Spec
+
+PATIENCE_SECONDS = 1.0  # early imports get only idle cores, and a loaded machine has none
 
 
 class Standby:
+    """For one script at a time: `prepare` if there is time, `begin`, `under_way`, `close`."""
+
     def __init__(self, spec: Spec, host: Host) -> None:
         self._spec, self._host = spec, host
-        self._waiting: Child | None = None
+        self._child: Child | None = None
+        self._argv: Sequence[str] = ()
 
     def prepare(self) -> None:
         """Have the next script's imports done by the time that it is known."""
-        if self._waiting is None and sys.platform == "linux":  # elsewhere the script starts anew
+        if self._child is None and sys.platform == "linux":  # elsewhere the script starts anew
             program = Path(__file__).with_stem("standby_main")
-            self._waiting = self._start([str(program), str(self._spec.adapter)], waits=True)
-            assert self._waiting.popen.stdout is not None
-            self._waiting.popen.stdout.close()
+            self._child = self._start([str(program), str(self._spec.adapter)], early=True)
 
-    @property
-    def is_prepared(self) -> bool:
-        """The next script then runs at a low priority."""
-        return self._waiting is not None
+    def begin(self, argv: Sequence[str]) -> None:
+        self._argv = argv
+        if self._child and (pipe := self._child.popen.stdin):
+            with contextlib.suppress(OSError):  # `under_way` replaces one that has died
+                pipe.write(json.dumps(argv).encode() + b"\n")
+                pipe.flush()
+        else:
+            self._child = self._start(argv)
 
-    def run(self, argv: Sequence[str]) -> Child:
-        child, self._waiting = self._waiting, None
-        if child and child.popen.poll() is None:
-            assert child.popen.stdin is not None
-            with contextlib.suppress(OSError):
-                child.popen.stdin.write(json.dumps(argv).encode() + b"\n")
-                child.popen.stdin.flush()
-                return child
+    def under_way(self) -> Child:
+        """The process that runs the script. One that is still at its imports is replaced."""
+        assert self._child is not None
+        if self._child.popen.stdin and (pipe := self._child.popen.stdout):
+            with pipe:
+                has_begun = is_readable(pipe.fileno(), PATIENCE_SECONDS) and pipe.read(1)
+            if not has_begun:
+                self.close()
+                self._child = self._start(self._argv)
+        return self._child
+
+    def close(self) -> None:
+        child, self._child = self._child, None
         if child:
             child.end()
-        return self._start(argv)
+            if child.popen.stdin and child.popen.stdout:
+                child.popen.stdout.close()
 
-    def _start(self, argv: Sequence[str], *, waits: bool = False) -> Child:
+    def _start(self, argv: Sequence[str], *, early: bool = False) -> Child:
         home = self._host.scratch.new_path("script")
         home.mkdir()
         env = backend_environment(self._spec) | dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(home))
         python = self._spec.python or sys.executable
-        return Child([python, *argv], self._host, env, home, converses=waits, own_session=not waits)
-
-    def close(self) -> None:
-        if self._waiting:
-            self._waiting.end()
-        self._waiting = None
+        return Child([python, *argv], self._host, env, home, converses=early, own_session=not early)

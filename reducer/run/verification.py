@@ -4,6 +4,7 @@ from pathlib import Path
 
 from reducer.backends.process import Child, Overrun
 from reducer.backends.spec import Spec
+from reducer.backends.standby import Standby
 from reducer.files.inputs import read_data_set
 from reducer.files.source import open_source
 from reducer.graph import walk
@@ -21,28 +22,17 @@ class Verification:
 
     def __init__(self, observer: Observer, folder: Path, reproducer: Reproducer) -> None:
         self._observer, self._folder, self._reproducer = observer, folder, reproducer
-        self._script: Child | None = None
-        self._may_be_starved = False
-        self._start()
-
-    def _start(self) -> None:
-        if isinstance(spec := self._observer.setup.backend, Spec):
-            standby = self._observer.rig.runners.standby
-            if self._reproducer.failure.symptom == "hang":  # a low priority must not pass for one
-                standby.close()
-            self._may_be_starved = standby.is_prepared
+        self._standby: Standby | None = None
+        if isinstance(spec := observer.setup.backend, Spec):
+            self._standby = observer.rig.runners.standby
             options = [f"{key}={value}" for key, value in local_options(spec).items()]
-            self._script = standby.run([str(self._folder.absolute() / "repro.py"), *options])
+            self._standby.begin([str(folder.absolute() / "repro.py"), *options])
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""
-        if self._script is None:
+        if self._standby is None:
             return self._read_back()
-        said = self._scripts_objection(self._script)
-        if "no answer within" in said and self._may_be_starved:
-            self._start()
-            return self.objection()
-        return said
+        return self._scripts_objection(self._standby.under_way())
 
     def _scripts_objection(self, script: Child) -> str:
         case, plan, limits = (
@@ -61,8 +51,8 @@ class Verification:
         return f"repro.py exits with {code}: {said[-600:]}"
 
     def cancel(self) -> None:
-        if self._script:
-            self._script.end()
+        if self._standby:
+            self._standby.close()
 
     def _read_back(self) -> str:
         """With no adapter to run, the files are loaded again and given to the user's own judge."""
