@@ -82,7 +82,8 @@ class Doctor:
                 continue
             self._observer.begin(trial.case)
             if not seen:
-                self._calibrate(trial.case, expected, hopeful=self._to_reduce)
+                self._calibrate(trial.case, expected)
+                self._begin_what_follows_a_mismatch(trial.case)
             seen.append(self._examine(trial))
             if not (seen[-1].target and seen[-1].target.failure.wrong):
                 self._observer.rig.abandon()
@@ -105,20 +106,21 @@ class Doctor:
         found = self._judge(Diagnosis("agrees", earlier.trial, earlier.case, notes=earlier.notes))
         return found if found.target else self._try_harder(found)
 
-    def _calibrate(self, case: Case, expected: Outputs | None, *, hopeful: bool = False) -> None:
-        """`hopeful` begins the runs that follow if the model gives wrong values."""
+    def _calibrate(self, case: Case, expected: Outputs | None) -> None:
         self._observer.recorder.choose(case)
         seconds = expected.seconds if expected else 0.0
         self._setup.limits = replace(self._setup.limits, reference_seconds=seconds)
-        if hopeful and self._setup.jobs > 1 and not self._setup.ledger.resumed_checks:
-            recording = self._observer.recorder.record(case)
-            if not self._setup.accept_rounding:
-                begin_measuring_noise(self._observer.rig, recording)
-            begin_locating(self._observer, recording)
         complaint = checker_complaint(case)
         self._setup.checker_accepts = not complaint
         if complaint:
             self._warn(f"onnx.checker rejects the model, and may reject the result: {complaint}")
+
+    def _begin_what_follows_a_mismatch(self, case: Case) -> None:
+        if self._to_reduce and self._setup.jobs > 1 and not self._setup.ledger.resumed_checks:
+            recording = self._observer.recorder.record(case)
+            if not self._setup.accept_rounding:
+                begin_measuring_noise(self._observer.rig, recording)
+            begin_locating(self._observer, recording)
 
     def _examine(self, trial: Trial) -> Diagnosis:
         found = Diagnosis("agrees", trial, trial.case)
