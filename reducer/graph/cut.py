@@ -1,7 +1,6 @@
 """Turns any set of nodes into a valid case, fed with the values that it saw in the whole."""
 
 from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
@@ -13,6 +12,7 @@ from reducer.graph.recording import Recording
 from reducer.graph.store import Handle
 from reducer.graph.types import conforms, is_invented, type_of
 from reducer.immutable import immutable
+from reducer.run_cache import run_cache
 
 
 @immutable
@@ -147,7 +147,7 @@ class _Index:
         self.sparse = {sparse.values.name: sparse for sparse in graph.sparse_initializer}
 
 
-@lru_cache(maxsize=2)
+@run_cache(2)
 def _index(recording: Recording) -> _Index:
     return _Index(recording.case.model.graph)
 
@@ -230,7 +230,7 @@ def _type_at_cut(
     return declared
 
 
-@lru_cache(maxsize=2)
+@run_cache(2)
 def _may_be_optional(recording: Recording) -> bool:
     """A full optional is recorded as its content, so only inference can tell it from a tensor."""
     graph = recording.case.model.graph

@@ -1,7 +1,6 @@
 """The failure that a search keeps to, and whether another case shows the same one."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from reducer.backends.faults import same_signature
@@ -10,6 +9,7 @@ from reducer.graph.dataflow import Dataflow
 from reducer.immutable import immutable
 from reducer.oracle.failure import Failure, WrongOutput
 from reducer.oracle.repeats import ONCE, Plan
+from reducer.run_cache import run_cache
 
 
 @immutable
@@ -56,7 +56,7 @@ def same_failure(
     return replace(seen, wrong=wrong) if wrong else None
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _upstream(flow: Dataflow, outputs: tuple[str, ...]) -> set[str]:
     return flow.cone(outputs)
 

@@ -1,7 +1,6 @@
 """Runs made to look, not to shrink. Looking can hide a bug, so what they find is a hint."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from itertools import filterfalse, takewhile
 
 from reducer.backends.runner import Outputs
@@ -15,6 +14,7 @@ from reducer.oracle.compare import Difference
 from reducer.oracle.failure import Observation, WrongOutput
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
+from reducer.run_cache import run_cache
 
 STRIDE = 19  # most fused patterns fit between two tensors this far apart
 MOST_EXPOSED = 400
@@ -117,7 +117,7 @@ def sight(observer: Observer, recording: Recording, target: Target, tensor: str)
     )
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _samples(recording: Recording, outputs: tuple[str, ...]) -> list[list[str]]:
     tensors = _behind(recording, outputs)
     samples = [tensors] if len(tensors) <= SMALL else []

@@ -1,7 +1,6 @@
 """Asks whether the reference itself moves as much as the backend differs, when it is nudged."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from reducer.immutable import immutable
 from reducer.oracle.compare import Tolerance, compare, flattened, gap, median, widened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.rig import Rig
+from reducer.run_cache import run_cache
 
 DRAWS = 10  # a value on an edge stays on its side in all of them one time in a thousand
 MORE_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
@@ -31,7 +31,7 @@ DISCONTINUOUS = frozenset(
 )
 
 
-_twin = lru_cache(maxsize=1)(nudged)  # a run that was begun is found by its very case
+_twin = run_cache(1)(nudged)  # a run that was begun is found by its very case
 
 
 @immutable
@@ -137,7 +137,7 @@ def _draws(
         return []
     if _draws_anew(recorder):
         outcome = rig.run_helper(recorder, _twin(recording, tuple(outputs)), count)
-        _twin.cache_clear()  # or the recording would outlive the run
+        _twin.cache_clear()  # it is thrice the case, and has served
         if isinstance(outcome, Outputs):
             return outcome.runs
     # Others may repeat a seed's numbers. And a flip that changes a size can spoil a run, which

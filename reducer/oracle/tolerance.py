@@ -1,7 +1,6 @@
 """Chooses the tolerance for each tensor: the user's, or one that fits its precision."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from onnx import NodeProto, TensorProto
 
@@ -9,6 +8,7 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.immutable import immutable
 from reducer.oracle.compare import Tolerance
+from reducer.run_cache import run_cache
 
 # Healthy float32 models need at most 2e-5 and real bugs at least 1e-2; healthy float16 needs 1e-3.
 FLOAT32 = 1e-3
@@ -32,7 +32,7 @@ class Tolerances:
         return {name: Tolerance(narrow.get(name, FLOAT32)) for name in case.output_names}
 
 
-@lru_cache(maxsize=2)
+@run_cache(2)
 def _narrow_tensors(case: Case) -> dict[str, float]:
     """The tolerance of each tensor that has a 16-bit float type among its ancestors."""
     graph = case.model.graph

@@ -8,7 +8,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, fields
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from reducer.oracle.identity import Target
 from reducer.oracle.ledger import Ledger
 from reducer.report.folder import write_atomically
 from reducer.run.session import Session
+from reducer.run_cache import run_cache
 from reducer.search.state import State, Step
 
 FORMAT = 1
@@ -208,7 +208,7 @@ def _identity(backend: Backend, version: str) -> tuple[object, ...]:
     return (backend if isinstance(backend, CheckCommand) else label(backend),)
 
 
-@lru_cache(maxsize=2)
+@run_cache(2)
 def _stored_files(case: Case) -> frozenset[Path]:
     fed = (tensor for handle in case.inputs.values() for tensor in tensors_in(handle))
     held = walk.all_tensors(case.model) if case.stored_bytes else ()

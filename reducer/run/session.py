@@ -31,6 +31,7 @@ from reducer.run.capacity import jobs_that_fit
 from reducer.run.head_start import head_start
 from reducer.run.inherited import inherit
 from reducer.run.settings import BackendChoice, Settings
+from reducer.run_cache import clear_run_caches
 from reducer.search.events import BackendOutput, Listener, Note, Phase
 
 MOST_JOBS = 8
@@ -141,9 +142,10 @@ class Session:
 def open_session(
     settings: Settings, listener: Listener, *, to_reduce: bool = False
 ) -> Iterator[Session]:
-    """On the way out, every process is ended and every temporary file removed."""
+    """On the way out, no process, temporary file or cached case is left."""
     with contextlib.ExitStack() as stack:
         settings = stack.enter_context(head_start(settings, to_reduce=to_reduce))
+        stack.callback(clear_run_caches)
         assert settings.templates is not None
         scratch = settings.templates.scratch
         limit = settings.memory_limit and settings.memory_limit * 2**20

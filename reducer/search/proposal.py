@@ -7,13 +7,13 @@ sweep ends. The driver skips what is not strictly smaller, and alone loops to a 
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
-from functools import lru_cache
 from typing import TypeAlias
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.immutable import immutable, immutable_by_identity
+from reducer.run_cache import run_cache
 
 Cursor: TypeAlias = tuple[int, ...]
 """Where a pass stands in its sweep. Every sweep starts at `()`."""
@@ -70,7 +70,7 @@ def each_of(list_edits: Callable[[Scene], Iterable[Edit]]) -> Propose:
 
     A taken edit drops out of the next scene's list, so the cursor then stays where it is.
     """
-    listed = lru_cache(maxsize=1)(lambda scene: list(list_edits(scene)))
+    listed = run_cache(1)(lambda scene: list(list_edits(scene)))
 
     def propose(scene: Scene, cursor: Cursor) -> Proposal | None:
         (index,) = cursor or (0,)

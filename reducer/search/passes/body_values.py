@@ -1,7 +1,5 @@
 """What the tensors inside a body held, found by unwrapping it and evaluating the result."""
 
-from functools import lru_cache
-
 import numpy as np
 import onnx
 from onnx import FunctionProto, GraphProto, helper
@@ -14,6 +12,7 @@ from reducer.graph.scopes import MAIN, Scope, calls_of, scope_around, scope_at
 from reducer.graph.sizes import static_shape
 from reducer.graph.store import Array
 from reducer.graph.types import INFERENCE_ERRORS
+from reducer.run_cache import run_cache
 from reducer.search.proposal import Scene
 
 _NOT_NUMBERS = (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING)
@@ -31,7 +30,7 @@ def values_in(scene: Scene, key: tuple[str, int]) -> dict[str, Array]:
     return known[key]
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _known(scene: Scene) -> dict[tuple[str, int], dict[str, Array]]:
     return {}
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 from reducer.graph.cut import DEFAULT_STYLE, STATIC_STYLE, CutStyle
+from reducer.run_cache import run_cache
 from reducer.search.chunks import SHORT, listed, sweep_chunks
 from reducer.search.passes.narrow import keeping
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
@@ -25,7 +26,7 @@ def deletion(
     return keeping(scene, rest, f"delete {listed(nodes)} {manner}".rstrip(), style)
 
 
-@lru_cache(maxsize=2)
+@run_cache(2)
 def removable(scene: Scene) -> list[str]:
     flow = scene.recording.flow
     # A short list is mostly tried node by node, for which any order will do.

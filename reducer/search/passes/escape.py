@@ -6,11 +6,12 @@ ends, and reducing a result again changes nothing.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import combinations
 
 from reducer.graph.recording import Recording
 from reducer.oracle.compare import Tolerance, compare
+from reducer.run_cache import run_cache
 from reducer.search.passes.delete import deletion, removable
 from reducer.search.passes.rewire import bypassed, bypasses, same_shape_bypasses
 from reducer.search.passes.sidesteps import reordered_swaps, sidesteps
@@ -76,12 +77,12 @@ def _may_depend_on_order(scene: Scene) -> bool:
     return len(scene.case.output_names) > 1 or scene.order_sensitive
 
 
-@lru_cache(maxsize=2)
+@run_cache(2)
 def _firsts(scene: Scene) -> list[Edit]:
     return list(_reductions(scene))
 
 
-@lru_cache(maxsize=2)
+@run_cache(2)
 def _seconds(scene: Scene, kind: int, first: int) -> list[Edit]:
     between = _firsts(scene)[first].build()
     values = values_of(scene, between) if between else None

@@ -1,7 +1,7 @@
 """Passes that change who reads what. They reach bugs that any plain deletion loses."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -13,6 +13,7 @@ from reducer.graph.case import Case
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.graph.surgery import finish
+from reducer.run_cache import run_cache
 from reducer.search.chunks import listed, sweep_chunks
 from reducer.search.passes.delete import removable
 from reducer.search.passes.vetting import still_ends
@@ -37,7 +38,7 @@ def bypassed(recording: Recording, pairs: Iterable[tuple[str, str]]) -> Case | N
     return redirected(recording, renames)
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def same_shape_bypasses(scene: Scene) -> dict[str, tuple[str, str]]:
     """For each node that can go without changing any shape: its result, and the stand-in."""
     found = {name: _stand_ins(scene.recording, name, same_shape=True) for name in removable(scene)}

@@ -1,7 +1,7 @@
 """Makes tensors smaller: shorter axes, then fewer."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from reducer.graph.sizes import Plan, Sizes, Slot
 from reducer.graph.store import Value
 from reducer.graph.ties import Ties
 from reducer.graph.types import is_dynamic, retype
+from reducer.run_cache import run_cache
 from reducer.search.passes.vetting import is_small, values_of
 from reducer.search.proposal import Edit, Scene, each_of
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def ties_of(scene: Scene) -> Ties:
     return Ties(Sizes(scene.case), scene.recording.flow)
 
@@ -97,7 +98,7 @@ def _vetted(scene: Scene, draft: Case, inferred: Mapping[str, Shape]) -> Case | 
     return candidate if after == inferred else redeclared(draft, before, after)
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _shapes_in(scene: Scene) -> dict[str, Shape]:
     inferred = ties_of(scene).sizes.before[0]
     computed = {} if scene.recording.made_up else scene.recording.computed

@@ -1,7 +1,7 @@
 """Takes nodes out of their If, Loop, Scan or local function, or makes the wrapper run less."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 from onnx import ModelProto, NodeProto
@@ -22,6 +22,7 @@ from reducer.graph.scopes import MAIN, only_calls, scopes_of
 from reducer.graph.sizes import Slot
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Handle
+from reducer.run_cache import run_cache
 from reducer.search.passes.body_values import values_in
 from reducer.search.passes.shapes import apply_plan, ties_of
 from reducer.search.passes.vetting import settle
@@ -67,7 +68,7 @@ def trips_of(scene: Scene, node: NodeProto) -> int:
     return np.asarray(scene.recording.value(name)).shape[axis] if scene.recording.has(name) else 1
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _loop_trips(scene: Scene) -> dict[str, int]:
     return count_trips(scene.case, scene.evaluate) or {}
 
@@ -104,7 +105,7 @@ def settle_bodies(
     return settle(scene, model, inputs=inputs)
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _spared(scene: Scene) -> frozenset[str]:
     """A node that was unused all along may be the one that a compiler stumbles over."""
     inner = list(scopes_of(scene.case.model))[1:]

@@ -1,7 +1,6 @@
 """What a pass checks before it spends a compile on a candidate."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 
 import numpy as np
 from onnx import ModelProto
@@ -11,6 +10,7 @@ from reducer.graph.loops import endless_loops
 from reducer.graph.store import Handle, Value
 from reducer.graph.surgery import finish
 from reducer.graph.types import is_dynamic, retype
+from reducer.run_cache import run_cache
 from reducer.search.proposal import Scene
 
 FINE_NODES = 48
@@ -68,11 +68,11 @@ def settle(
     return candidate.with_model(typed) if retype(typed, known) else None
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _runs(scene: Scene) -> bool:
     return scene.evaluate(scene.case) is not None
 
 
-@lru_cache(maxsize=1)
+@run_cache(1)
 def _endless(scene: Scene) -> set[str]:
     return endless_loops(scene.case, scene.evaluate)
