@@ -150,7 +150,7 @@ def test_a_person_is_asked_nothing():
         questions.clear()
         cause = explain(observer, observer.recorder.record(found.case), found.target)
     assert not questions
-    assert cause.summary == "A model of Relu and Sin fails the check."
+    assert cause.summary == "A model of Relu and Sin fails when run by hand."
     assert not any(each.found for each in cause.experiments)
 
 
