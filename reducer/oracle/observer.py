@@ -1,6 +1,5 @@
 """Runs a case on both sides, as often as a plan says, and reports what was seen."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +15,7 @@ from reducer.graph.types import conforms
 from reducer.immutable import immutable
 from reducer.oracle.compare import Difference, Tolerance, compare, flattened
 from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
+from reducer.oracle.payoff import Payoff
 from reducer.oracle.recent import Recent
 from reducer.oracle.recorder import Recorder
 from reducer.oracle.repeats import ONCE, Plan
@@ -26,9 +26,6 @@ from reducer.oracle.setup import Setup
 
 Values = Mapping[str, Value]
 Forewarn = Callable[[Failure], None]
-
-WORTHWHILE_SECONDS = 0.005  # a quicker check is mostly our own work, which no other core can share
-WORTHWHILE_IF_HOPEFUL = 0.02  # behind a case that may well be adopted, many guesses are in vain
 
 
 @immutable
@@ -52,8 +49,7 @@ class Observer:
         self.recorder = Recorder(self.rig)
         self._first_trials: Recent[Outcome] = Recent(3)
         self._options_without: dict[tuple[str, ...], dict[str, str] | None] = {}
-        self._durations: deque[float] = deque(maxlen=8)
-        """How long the backend was busy with each of the last trials that it finished."""
+        self._payoff = Payoff()
         self._noise: dict[tuple[str, ...], Noise] = {}
 
     def observe(
@@ -105,8 +101,7 @@ class Observer:
 
     def guessing_pays(self, *, hopeful: bool) -> bool:
         """`hopeful` says that the run before the guess may well make it needless."""
-        worthwhile = WORTHWHILE_IF_HOPEFUL if hopeful else WORTHWHILE_SECONDS
-        return self.setup.jobs > 1 and min(self._durations, default=0) >= worthwhile
+        return self.setup.jobs > 1 and self._payoff.guessing_pays(hopeful=hopeful)
 
     def look(self, case: Case, plan: Plan) -> Observation:
         """As `observe`, but the answer is neither taken from the ledger nor put there."""
@@ -146,7 +141,7 @@ class Observer:
             if isinstance(outcome, Fault):
                 yield Run(trial, outcome, {}, {})
                 continue
-            self._durations.append(outcome.compile_seconds + outcome.seconds)
+            self._payoff.note_trial(outcome.compile_seconds + outcome.seconds)
             for values in outcome.runs or [{}]:
                 differences = {
                     name: compare(expected[name], value, tolerances[name])

@@ -6,7 +6,7 @@ import pytest
 from reducer.backends.process import Host
 from reducer.backends.scratch import Scratch
 from reducer.backends.spec import parse_spec
-from reducer.oracle import observer as observing
+from reducer.oracle import payoff
 from reducer.oracle.bisection import shortest_start
 from reducer.oracle.observer import Observer
 from reducer.oracle.setup import Setup
@@ -15,8 +15,9 @@ from tests.graphs import chain, make_case
 
 
 @pytest.fixture
-def observer():
-    backend = parse_spec(f"{simulated_backend.__file__}:delay=0.01")
+def observer(monkeypatch):
+    monkeypatch.setattr(payoff, "WORTHWHILE", 0)
+    backend = parse_spec(simulated_backend.__file__)
     with contextlib.closing(Scratch()) as scratch:
         observer = Observer(Setup(backend, None, Host(scratch), jobs=2))
         with contextlib.closing(observer.rig):
@@ -37,7 +38,7 @@ def test_a_guess_is_begun_only_where_a_worker_is_free_for_it(observer, tmp_path)
 
 
 def test_a_guess_behind_a_hopeful_case_needs_a_slower_backend(observer, tmp_path, monkeypatch):
-    monkeypatch.setattr(observing, "WORTHWHILE_IF_HOPEFUL", math.inf)
+    monkeypatch.setattr(payoff, "WORTHWHILE_IF_HOPEFUL", math.inf)
     first, current, guess = (make_case(chain(size), tmp_path) for size in (1, 2, 3))
     observer.observe(first)
     observer.begin_in_turn(current, [guess], hopeful=True)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from reducer.backends.worker import Worker
-from reducer.oracle import observer
+from reducer.oracle import payoff
 from reducer.run import capacity
 from reducer.search.driver import Driver
 from tests.graphs import chain
@@ -17,8 +17,8 @@ from tests.graphs import chain
 def test_without_guesses_the_next_candidate_is_begun_early_and_never_in_vain(
     reduce, monkeypatch, fault
 ):
-    for limit in ("WORTHWHILE_SECONDS", "WORTHWHILE_IF_HOPEFUL"):
-        monkeypatch.setattr(observer, limit, math.inf)
+    for limit in ("WORTHWHILE", "WORTHWHILE_IF_HOPEFUL"):
+        monkeypatch.setattr(payoff, limit, math.inf)
     alone, together = (reduce(chain(38), fault, jobs=jobs, output=f"j{jobs}") for jobs in (1, 2))
     assert alone.model_path.read_bytes() == together.model_path.read_bytes()
     assert alone.checks == together.checks
@@ -41,8 +41,9 @@ def test_draws_that_were_begun_early_are_not_made_again(reduce, monkeypatch):
 
 
 @pytest.mark.slow
-def test_guesses_in_a_bisection_do_not_move_its_end(reduce):
-    fault = "when=n40>n41+n41>n42,delay=0.03"
+def test_guesses_in_a_bisection_do_not_move_its_end(reduce, monkeypatch):
+    monkeypatch.setattr(payoff, "WORTHWHILE_IF_HOPEFUL", 0)
+    fault = "when=n40>n41+n41>n42"
     alone, together = (reduce(chain(90), fault, jobs=jobs, output=f"j{jobs}") for jobs in (1, 2))
     first, same = (each.record["steps"][0] for each in (alone, together))
     assert (first["summary"], first["nodes"]) == (same["summary"], 3)
