@@ -1,20 +1,23 @@
 """A run's temporary folder and child processes, cleared away even if the reducer is killed."""
 
+import _thread
 import contextlib
 import itertools
 import json
 import os
+import queue
 import select
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from reducer.backends.clearing import clear
+
+T = TypeVar("T")
 
 
 def await_exit(process: "subprocess.Popen[bytes]", seconds: float) -> int:
@@ -31,6 +34,22 @@ def is_readable(descriptor: int, seconds: float | None) -> bool:
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
     return bool(poller.poll(None if seconds is None else 1000 * seconds))
+
+
+def _on_another_thread(task: Callable[[], T]) -> T:
+    """Not with `Thread` or `Future`: an interrupt can leave their locks held, and the exit hung."""
+    outcomes: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcomes.put(task())
+        except Exception as error:
+            outcomes.put(error)
+
+    _thread.start_new_thread(run, ())
+    if isinstance(outcome := outcomes.get(), Exception):
+        raise outcome
+    return outcome
 
 
 class Scratch:
@@ -71,8 +90,7 @@ class Scratch:
                 return child
 
         # Only the main thread is interrupted, so no signal falls between starting and watching.
-        with ThreadPoolExecutor(1) as aside:
-            return aside.submit(start).result()
+        return _on_another_thread(start)
 
     def watch(self, entry: int | str) -> None:
         """Have a process group ended, or a path removed, when the run ends."""

@@ -62,7 +62,7 @@ def ignore_signals() -> None:
 def _stop(number: int, frame: FrameType | None) -> None:
     if _is_stopping():
         return
-    if frame and _is_importing(frame):  # extension modules turn an interrupt into other failures
+    if frame and _would_garble_an_interrupt(frame):
         _send_again(number)
         return
     raise KeyboardInterrupt if number == signal.SIGINT else Terminated(number)
@@ -76,9 +76,13 @@ def _is_stopping() -> bool:
     return error is not None
 
 
-def _is_importing(frame: FrameType) -> bool:
-    files = (each.f_code.co_filename for each, _ in traceback.walk_stack(frame))
-    return "<frozen importlib._bootstrap>" in files
+def _would_garble_an_interrupt(frame: FrameType) -> bool:
+    """Importing an extension module, or starting a thread, can turn it into another failure."""
+    return any(
+        each.f_code.co_filename == "<frozen importlib._bootstrap>"
+        or each.f_code is threading.Thread.start.__code__
+        for each, _ in traceback.walk_stack(frame)
+    )
 
 
 def _send_again(number: int) -> None:
