@@ -38,6 +38,8 @@ def test_sample(tmp_path, sample, backend, kind, nodes):
         pytest.skip(f"${variable} is not set")
     if backend == "iree":
         pytest.importorskip("iree.compiler")
+    if backend.startswith("ort-transformers"):
+        pytest.importorskip("sympy")
     folder, output = SAMPLES / sample, tmp_path / "réduit à peu"
     result = reducer.reduce(
         folder / "model.onnx", inputs=folder / "inputs.npz", backend=backend, output=output

@@ -1,4 +1,4 @@
-"""Refuses a check command or adapter that fails on anything: a typo must yield no reproducer."""
+"""Refuses a failure that is the set-up's: a typo or a missing package must yield no reproducer."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -22,6 +22,19 @@ _SLIP = re.compile(
     r"(Name|UnboundLocal|Attribute|Type|Key|Index|Import|ModuleNotFound|FileNotFound)Error:"
     r"|ValueError: the backend returned"
 )
+_FAILED_IMPORT = re.compile(r"\b(Import|ModuleNotFound)Error: |No module named ")
+
+
+def require_whole_installation(observer: Observer, target: Target) -> None:
+    """A backend may import a package only for some models, long after it has started."""
+    fault = target.failure.fault
+    if fault and fault.kind == "error":
+        reason = fault.message.partition("\n")[0]
+        if _FAILED_IMPORT.search(reason):
+            raise InputError(
+                f"{label(observer.setup.backend)} cannot import a package that it needs for this "
+                f"model, which is no bug of the model's. Install it and run again. {reason}"
+            )
 
 
 def require_discerning_check(observer: Observer, case: Case, target: Target) -> None:

@@ -24,7 +24,11 @@ from reducer.oracle.limits import Limits
 from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
 from reducer.oracle.recorder import plain_onnxruntime
-from reducer.oracle.sanity import require_discerning_check, require_working_adapter
+from reducer.oracle.sanity import (
+    require_discerning_check,
+    require_whole_installation,
+    require_working_adapter,
+)
 from reducer.oracle.setup import Setup
 from reducer.oracle.tolerance import Tolerances
 from reducer.run.capacity import jobs_that_fit
@@ -83,6 +87,8 @@ class Session:
             callable(backend) or (isinstance(backend, Spec) and not backend.built_in)
         ):
             require_working_adapter(self.observer, found.case, found.target, self.warn)
+        if found.target:
+            require_whole_installation(self.observer, found.target)
         expected = self.observer.rig.expected(found.case) if found.target else None
         return replace(found, expected=expected)
 

@@ -26,6 +26,19 @@ def test_an_adapter_that_fails_on_anything_gives_no_reproducer(reduce, backend):
         reduce(chain(4), backend=backend)
 
 
+@pytest.mark.parametrize(
+    "error", [ImportError("the helper is unavailable"), RuntimeError("No module named 'sympy'")]
+)
+def test_a_package_that_only_some_models_need_gives_no_reproducer(reduce, error):
+    def imports_late(model, feeds):
+        if any(node.op_type == "Sin" for node in model.graph.node):
+            raise error
+        return healthy(model, feeds)
+
+    with pytest.raises(InputError, match=f"cannot import a package.*{error}"):
+        reduce(chain(4, {2: "Sin"}), backend=imports_late)
+
+
 def test_an_error_on_every_piece_of_the_model_is_still_a_finding(reduce):
     def no_doubles(model, feeds):
         if any(value.dtype == np.float64 for value in feeds.values()):
