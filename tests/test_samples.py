@@ -1,6 +1,5 @@
 """The samples are real bugs of real backends. One that upstream has fixed is skipped, saying so."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ import onnx
 import pytest
 
 import reducer
-from reducer.backends.spec import BINARY_VARIABLES
+from tests.adapters.hosted import require
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -34,12 +33,7 @@ def slow(*values):
     ],
 )
 def test_sample(tmp_path, sample, backend, kind, nodes):
-    if (variable := BINARY_VARIABLES.get(backend)) and variable not in os.environ:
-        pytest.skip(f"${variable} is not set")
-    if backend == "iree":
-        pytest.importorskip("iree.compiler")
-    if backend.startswith("ort-transformers"):
-        pytest.importorskip("sympy")
+    require(backend.partition(":")[0].replace("-", "_"))
     folder, output = SAMPLES / sample, tmp_path / "réduit à peu"
     result = reducer.reduce(
         folder / "model.onnx", inputs=folder / "inputs.npz", backend=backend, output=output
