@@ -124,18 +124,34 @@ def spell_declared(declared: TypeProto) -> str:
         return f"a sequence of {spell_declared(declared.sequence_type.elem_type)}"
     if declared.HasField("optional_type"):
         return f"an optional {spell_declared(declared.optional_type.elem_type)}"
+    if declared.HasField("map_type"):
+        keys, values = (spell(declared_type(part), None) for part in map_parts(declared))
+        return f"a map from {keys} to {values}"
     return spell(declared_type(declared), declared_dims(declared))
 
 
+def map_parts(declared: TypeProto) -> tuple[TypeProto, TypeProto]:
+    """The types of a map's keys and of its values, as vectors."""
+    value_type = declared.map_type.value_type.tensor_type.elem_type
+    return (
+        helper.make_tensor_type_proto(declared.map_type.key_type, [None]),
+        helper.make_tensor_type_proto(value_type, [None]),
+    )
+
+
 def content_of(declared: TypeProto) -> TypeProto:
-    """The type within any sequences and optionals."""
+    """The type within any sequences, optionals and maps."""
     for wrapper in wrappers_of(declared):
+        if wrapper == "map_type":  # it holds scalars, though converters often declare them as [1]
+            return helper.make_tensor_type_proto(map_parts(declared)[1].tensor_type.elem_type, [])
         declared = getattr(declared, wrapper).elem_type
     return declared
 
 
 def wrappers_of(declared: TypeProto) -> list[str]:
     kind = declared.WhichOneof("value")
+    if kind == "map_type":
+        return [kind]
     if kind not in ("sequence_type", "optional_type"):
         return []
     return [kind, *wrappers_of(getattr(declared, kind).elem_type)]

@@ -13,7 +13,7 @@ from reducer.graph.clutter import drop_metadata, messages_in
 from reducer.graph.dtypes import is_string
 from reducer.graph.roles import Roles
 from reducer.graph.sources import sources_of
-from reducer.graph.store import Handle, Store, is_stored
+from reducer.graph.store import Handle, Store, is_stored, tensors_in
 
 _FEW_VALUES = 16
 """More small integers than this may be a quantized weight or a mask, unless all are the same."""
@@ -72,6 +72,9 @@ def original_values_left(case: Case, original: Case) -> list[str]:
         or source.tensor.data_type != TensorProto.INT64
         or source.size > _FEW_VALUES
     ]
+    for info in case.model.graph.input:
+        if info.type.HasField("map_type"):  # its keys are no source
+            held += [(info.name, tensor) for tensor in tensors_in(case.inputs[info.name])]
     for graph in walk.all_graphs(case.model):
         held += [(sparse.values.name, sparse.values) for sparse in graph.sparse_initializer]
     for node in walk.all_nodes(case.model):

@@ -1,11 +1,13 @@
 """Writes a case's model and values as files that need no store."""
 
 from pathlib import Path
+from typing import Any
 
-from onnx import ModelProto, OptionalProto, SequenceProto, TensorProto, TypeProto
+from onnx import MapProto, ModelProto, OptionalProto, SequenceProto, TensorProto, TypeProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.maps import as_dicts, map_proto
 from reducer.graph.store import Handle, Store, is_stored, point_at, stored_bytes
 
 SINGLE_FILE_BYTES = 128 * 1024 * 1024
@@ -38,7 +40,7 @@ def save_model(case: Case, path: Path) -> None:
 
 def value_proto(
     handle: Handle, name: str, declared: TypeProto, store: Store
-) -> TensorProto | SequenceProto | OptionalProto:
+) -> TensorProto | SequenceProto | OptionalProto | MapProto:
     """A value as ONNX's own test data sets hold it."""
     if declared.HasField("optional_type"):
         optional, inner = OptionalProto(name=name), declared.optional_type.elem_type
@@ -49,10 +51,19 @@ def value_proto(
         elif isinstance(content, SequenceProto):
             optional.elem_type = OptionalProto.SEQUENCE
             optional.sequence_value.CopyFrom(content)
+        elif isinstance(content, MapProto):
+            optional.elem_type = OptionalProto.MAP
+            optional.map_value.CopyFrom(content)
         return optional
+    if declared.HasField("map_type"):
+        entries = as_dicts(store.get_value(handle), declared)
+        return map_proto(entries, name, declared.map_type.key_type)
     if isinstance(handle, TensorProto):
         tensor = store.inlined(handle)
         tensor.name = name
         return tensor
+    if (inner := declared.sequence_type.elem_type).HasField("map_type"):
+        maps: list[Any] = [value_proto(item, "", inner, store) for item in handle or ()]
+        return SequenceProto(name=name, elem_type=SequenceProto.MAP, map_values=maps)
     items = [store.inlined(item) for item in handle or () if isinstance(item, TensorProto)]
     return SequenceProto(name=name, elem_type=SequenceProto.TENSOR, tensor_values=items)

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import field
+from typing import Any
 
+import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from reducer.graph import walk
@@ -33,7 +35,7 @@ class Source:
 
 def sources_of(case: Case) -> list[Source]:
     """The inputs, then what the model holds. No tensor's data is read."""
-    found = [(name, True, t) for name, handle in case.inputs.items() for t in tensors_in(handle)]
+    found = [(name, True, t) for name, handle in _fed(case).items() for t in tensors_in(handle)]
     for name, holder in _holders(case.model):
         tensor = holder if isinstance(holder, TensorProto) else constant_tensor(holder)
         assert tensor is not None
@@ -65,7 +67,11 @@ def with_tensors(case: Case, tensors: Mapping[int, TensorProto]) -> Case:
         index += 1
         return tensors.get(index, handle)
 
-    inputs = {name: replaced(handle) for name, handle in case.inputs.items()}
+    inputs = {name: replaced(handle) for name, handle in _fed(case).items()}
+    for name, (keys, _) in _maps(case).items():  # fewer values keep the first keys
+        values = np.ravel(case.store.get_value(inputs[name]))  # type: ignore[arg-type]
+        kept = case.store.get(keys)[: len(values)]
+        inputs[name] = case.store.put_value([kept, values[: len(kept)]])
     for at, (name, holder) in enumerate(_holders(model), index + 1):
         if at in tensors and isinstance(holder, TensorProto):
             holder.CopyFrom(tensors[at])
@@ -73,6 +79,18 @@ def with_tensors(case: Case, tensors: Mapping[int, TensorProto]) -> Case:
         elif at in tensors and isinstance(holder, NodeProto):
             holder.attribute[0].CopyFrom(helper.make_attribute("value", tensors[at]))
     return Case(model, inputs, case.store)
+
+
+def _fed(case: Case) -> dict[str, Handle]:
+    """Of a map, only the values: other keys would mean nothing to the model."""
+    return {**case.inputs, **{name: values for name, (_, values) in _maps(case).items()}}
+
+
+def _maps(case: Case) -> dict[str, Any]:
+    declared = case.model.graph.input
+    return {
+        info.name: case.inputs[info.name] for info in declared if info.type.HasField("map_type")
+    }
 
 
 def _holders(model: ModelProto) -> Iterator[tuple[str, TensorProto | NodeProto]]:

@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 Array: TypeAlias = NDArray[Any]
 Value: TypeAlias = "Array | list[Value] | None"
-"""What flows along an edge: a tensor, a sequence, or an empty optional."""
+"""What flows along an edge: a tensor, a sequence, a map (see `maps.py`) or an empty optional."""
 Handle: TypeAlias = "TensorProto | tuple[Handle, ...] | None"
 """A value at rest. A large tensor's proto only names its file in the store."""
 

@@ -27,8 +27,8 @@ def infer_types(model: ModelProto) -> dict[str, TypeProto]:
 
 
 def type_of(value: Value, inferred: TypeProto | None = None) -> TypeProto | None:
-    """The static type of a value. Optionals and empty sequences need `inferred`."""
-    if inferred is not None and inferred.HasField("optional_type"):
+    """The static type of a value. Optionals, maps and empty sequences need `inferred`."""
+    if inferred is not None and inferred.WhichOneof("value") in ("optional_type", "map_type"):
         return inferred
     if isinstance(value, list):
         if not value or isinstance(value[0], list) or value[0] is None:

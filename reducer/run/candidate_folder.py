@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from onnx import numpy_helper
 from reducer.backends.check_command import save_npz
 from reducer.errors import InputError
 from reducer.graph import walk
+from reducer.graph.maps import as_dicts
 from reducer.graph.store import Value, is_stored, stored_bytes
 
 NAME = "candidate"
@@ -47,9 +49,11 @@ class CandidateFolder:
             proto, self.path / "model.onnx", save_as_external_data=apart, location="model.onnx.data"
         )
         inputs = {info.name: feeds[info.name] for info in walk.fed_inputs(proto.graph)}
+        declared = {info.name: info.type for info in proto.graph.output}
+        outputs = {name: as_dicts(value, declared[name]) for name, value in expected.items()}
         for role, archive, values in (
             ("input", "inputs", inputs),
-            ("output", "expected", expected),
+            ("output", "expected", outputs),
         ):
             if values or role == "input":
                 save_npz(self.path / f"{archive}.npz", values)
@@ -88,9 +92,12 @@ class CandidateFolder:
             path.unlink()
 
 
-def _serialized(name: str, value: Value) -> bytes:
+def _serialized(name: str, value: Value | dict[Any, Value]) -> bytes:
     if isinstance(value, np.ndarray):
         return bytes(numpy_helper.from_array(value, name).SerializeToString())
+    if isinstance(value, dict):
+        entries = numpy_helper.from_dict(value, name) if value else onnx.MapProto(name=name)
+        return bytes(entries.SerializeToString())
     if value is None:
         return bytes(onnx.OptionalProto(name=name).SerializeToString())
     return bytes(numpy_helper.from_list(value, name).SerializeToString())

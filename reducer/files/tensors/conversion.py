@@ -1,11 +1,12 @@
 """Converts a value to its declared type where that is harmless, and refuses where it is not."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import TypeProto
+from onnx import TensorProto, TypeProto
 
 from reducer.files import limits
 from reducer.files.elements import (
@@ -16,6 +17,7 @@ from reducer.files.elements import (
     declared_dims,
     declared_type,
     fits,
+    map_parts,
     spell,
     spell_declared,
 )
@@ -24,6 +26,7 @@ from reducer.graph.dtypes import integer_range, is_float, is_integer, is_string
 from reducer.graph.store import Array, Value, element_type
 
 _PLAIN = (bool, int, float, complex, str, bytes)
+_WHOLE = re.compile(r"-?[0-9]{1,19}")
 _SPELLED_FLOATS = {
     "nan",
     "inf",
@@ -52,8 +55,10 @@ class Conversion:
                 raise _mismatch(declared, _kind_of(found), "Give a list of arrays.")
             self._spend(len(found))
             return [self.value(item, declared.sequence_type.elem_type) for item in found]
+        if declared.HasField("map_type"):
+            return self._map(found, declared)
         if declared.WhichOneof("value") not in ("tensor_type", None):
-            raise Refusal("maps and sparse tensors are not supported. Export it with tensors.")
+            raise Refusal("sparse tensors are not supported. Export it with dense tensors.")
         typed = hasattr(found, "__array__")
         array = self._typed(found, declared) if typed else self._listed(found, declared)
         array = self._shaped(array, declared)
@@ -69,6 +74,21 @@ class Conversion:
                 self._note(f"converted from {origin} to {dtype.name}")
             array = converted
         return np.asarray(array, order="C")
+
+    def _map(self, found: object, declared: TypeProto) -> Value:
+        """As `graph/maps.py` holds it, which is also how a .pb arrives."""
+        key_type, value_type = map_parts(declared)
+        if isinstance(found, Mapping):
+            found = [list(found), list(found.values())]
+            if key_type.tensor_type.elem_type != TensorProto.STRING:  # JSON's keys are all strings
+                found[0] = [int(key) if _WHOLE.fullmatch(str(key)) else key for key in found[0]]
+        elif not (isinstance(found, list) and list(map(type, found)) == [np.ndarray] * 2):
+            raise _mismatch(declared, _kind_of(found), 'Give a dict, as in {"a": 0.5}.')
+        keys, values = (np.asarray(x) for x in map(self.value, found, (key_type, value_type)))
+        distinct, order = np.unique(keys, return_index=True)
+        if not distinct.shape == keys.shape == values.shape:
+            raise _mismatch(declared, "a key without exactly one value", "Give one for each.")
+        return [distinct, values[order]]
 
     def _typed(self, found: object, declared: TypeProto) -> Array:
         try:

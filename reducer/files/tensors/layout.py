@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from reducer.files.elements import wrappers_of
 from reducer.files.refusal import Refusal
 from reducer.files.tensors.found import Bundle, Item, Wanted, ready
 
@@ -15,6 +16,8 @@ _SECTIONS = {
 
 def bundles_in(saved: object, origin: str, wanted: Wanted, hint: str = "") -> list[Bundle]:
     saved = _section(saved, wanted)
+    if _is_bare_map(saved, wanted):
+        return [Bundle(origin, unnamed=[ready(origin, saved)], loose=True)]
     if isinstance(saved, Mapping):
         return [
             by_name(
@@ -50,11 +53,24 @@ def by_name(items: dict[str, Item], origin: str, wanted: Wanted) -> Bundle:
     return Bundle(origin, items)
 
 
+def _is_bare_map(saved: object, wanted: Wanted) -> bool:
+    """Whether a dict, or a list of them, is itself the one value that is wanted."""
+    wrappers = [wrappers_of(declared) for declared in wanted.types.values()]
+    if wrappers == [["sequence_type", "map_type"]] and isinstance(saved, list) and saved:
+        saved = saved[0]
+    elif wrappers != [["map_type"]]:
+        return False
+    return isinstance(saved, Mapping) and not any(name in wanted for name in saved)
+
+
 def _section(saved: object, wanted: Wanted) -> object:
     """The wanted half of `{"input": ..., "output": ...}`. A tensor, too, may be named "input"."""
     if not isinstance(saved, Mapping):
         return saved
     for key in _SECTIONS[wanted.side]:
+        is_map = key in wanted and wanted.type_of(key).HasField("map_type")
+        if is_map and isinstance(saved.get(key), Mapping) and key not in saved[key]:
+            continue
         if key in saved and (
             isinstance(saved[key], Mapping) or not any(name in wanted for name in saved)
         ):

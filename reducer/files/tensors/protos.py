@@ -1,12 +1,13 @@
-"""ONNX's own files of values: TensorProto, SequenceProto and OptionalProto."""
+"""ONNX's own files of values: TensorProto, SequenceProto, OptionalProto and MapProto."""
 
 import re
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import OptionalProto, SequenceProto, TensorProto, TypeProto
+from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto
 
 from reducer.files import wire
 from reducer.files.elements import spell_declared
@@ -15,9 +16,9 @@ from reducer.files.models.locate import entries_of
 from reducer.files.refusal import FETCH_AGAIN, Refusal
 from reducer.files.tensors.found import Item
 from reducer.files.weights import Weights
-from reducer.graph.store import Store, Value
+from reducer.graph.store import Array, Store, Value
 
-_Proto = TypeVar("_Proto", TensorProto, SequenceProto, OptionalProto)
+_Proto = TypeVar("_Proto", TensorProto, SequenceProto, OptionalProto, MapProto)
 
 
 def proto_item(path: Path, origin: str, store: Store) -> Item:
@@ -42,7 +43,7 @@ def numbered_files(folder: Path, prefix: str) -> dict[int, Path]:
 
 
 def read_value(path: Path, store: Store, declared: TypeProto) -> Value:
-    """The three messages cannot be told apart by their bytes, so the declared type decides."""
+    """The messages cannot be told apart by their bytes, so the declared type decides."""
     kind = declared.WhichOneof("value")
     wrapped = kind in ("sequence_type", "optional_type")
     if not wrapped or not path.is_file() or path.stat().st_size:  # an empty optional is 0 bytes
@@ -53,6 +54,8 @@ def read_value(path: Path, store: Store, declared: TypeProto) -> Value:
             return _sequence(sequence, weights)
         if kind == "optional_type" and (optional := _exactly(path, OptionalProto)) is not None:
             return _optional(optional, weights)
+        if kind == "map_type" and (entries := _exactly(path, MapProto)) is not None:
+            return _map(entries, weights)
         return _tensor(wire.read_message(path, TensorProto), weights)
     except DecodeError:
         raise Refusal(
@@ -71,7 +74,7 @@ def _exactly(path: Path, kind: type[_Proto]) -> _Proto | None:
     return message if message.ByteSize() == size else None
 
 
-def _tensor(tensor: TensorProto, weights: Weights) -> Value:
+def _tensor(tensor: TensorProto, weights: Weights) -> Array:
     if not tensor.data_type:
         raise DecodeError
     weights.settle(tensor)
@@ -79,13 +82,25 @@ def _tensor(tensor: TensorProto, weights: Weights) -> Value:
 
 
 def _sequence(sequence: SequenceProto, weights: Weights) -> Value:
-    if sequence.map_values or sequence.sparse_tensor_values:
-        raise Refusal("it holds maps or sparse tensors, which are not supported. Give tensors.")
+    if sequence.sparse_tensor_values:
+        raise Refusal("it holds sparse tensors, which are not supported. Give dense ones.")
     return [
         *(_tensor(tensor, weights) for tensor in sequence.tensor_values),
         *(_sequence(inner, weights) for inner in sequence.sequence_values),
         *(_optional(inner, weights) for inner in sequence.optional_values),
+        *(_map(inner, weights) for inner in sequence.map_values),
     ]
+
+
+def _map(entries: MapProto, weights: Weights) -> Value:
+    values = [np.ravel(_tensor(each, weights)) for each in entries.values.tensor_values]
+    if entries.key_type == TensorProto.STRING:
+        keys = np.array([key.decode(errors="replace") for key in entries.string_keys], object)
+    else:
+        keys = np.array(entries.keys, np.int64)
+    if len(values) != len(keys) or len({(each.dtype, each.size) for each in values}) > 1:
+        raise DecodeError
+    return [keys, np.concatenate(values) if values else np.zeros(0, np.float32)]
 
 
 def _optional(optional: OptionalProto, weights: Weights) -> Value:
@@ -93,4 +108,6 @@ def _optional(optional: OptionalProto, weights: Weights) -> Value:
         return _tensor(optional.tensor_value, weights)
     if optional.HasField("sequence_value"):
         return _sequence(optional.sequence_value, weights)
+    if optional.HasField("map_value"):
+        return _map(optional.map_value, weights)
     return None
