@@ -140,10 +140,10 @@ def map_parts(declared: TypeProto) -> tuple[TypeProto, TypeProto]:
 
 
 def content_of(declared: TypeProto) -> TypeProto:
-    """The type within any sequences and optionals."""
+    """The type within any sequences, optionals and maps."""
     for wrapper in wrappers_of(declared):
-        if wrapper == "map_type":
-            break
+        if wrapper == "map_type":  # it holds scalars, though converters often declare them as [1]
+            return helper.make_tensor_type_proto(map_parts(declared)[1].tensor_type.elem_type, [])
         declared = getattr(declared, wrapper).elem_type
     return declared
 

@@ -202,7 +202,7 @@ def test_bad_steering(reader, options, told):
     ("declared", "told"),
     [
         ("float[1000000,1000000]", "the limit is 2 GiB"),
-        ("map(int64, float)", "cannot be generated"),
+        ("sparse_tensor(float[2])", "cannot be generated"),
     ],
 )
 def test_inputs_that_cannot_be_generated(reader, declared, told):

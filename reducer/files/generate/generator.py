@@ -26,6 +26,7 @@ from reducer.files.generate.uses import Use, uses_of
 from reducer.files.refusal import Refusal, amount
 from reducer.graph import walk
 from reducer.graph.dtypes import is_float, is_string
+from reducer.graph.maps import keys_for
 from reducer.graph.store import Value
 from reducer.immutable import immutable
 
@@ -93,7 +94,7 @@ class Generator:
         if dtype is None:
             raise Refusal(
                 f"input {name!r} is not declared as a tensor of some element type, so it cannot "
-                "be generated. Give a tensor with --inputs; maps and sparse inputs are unsupported."
+                "be generated. Give a tensor with --inputs; sparse inputs are unsupported."
             )
         return dtype
 
@@ -146,6 +147,9 @@ class Generator:
         def wrapped(wrappers: list[str]) -> Value:
             if not wrappers:
                 return sample(rng, dtype, shape, demand, style)
+            if wrappers[0] == "map_type":
+                keys = keys_for(self._model, name)
+                return [keys, sample(rng, dtype, keys.shape, demand, style)]
             if wrappers[0] == "sequence_type":
                 return [wrapped(wrappers[1:]) for _ in range(_SEQUENCE_LENGTH)]
             tested = any(use.node.op_type == "OptionalHasElement" for use in uses)
