@@ -24,6 +24,10 @@ def _session(*arguments):
     os._exit(1)
 print(*switches(sys.argv[1], {}))
 """
+LISTS_CUDA = """
+_import().get_available_providers = lambda: ["CUDAExecutionProvider", CPU]
+version({"provider": "cuda"})
+"""
 
 
 @pytest.fixture
@@ -169,3 +173,50 @@ def test_thousands_of_outputs(ort, save):
     body = " ".join(f"t{i + 1} = Neg(t{i})" for i in range(3000))
     results = ort.outputs(save(f"(float[2,3] t0) => ({outputs}) {{{body}}}"), {"t0": X})
     assert_array_equal(results, [-X, X] * 1500)
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"disable": "ConstantFolding,FuseReluClp"}, "'FuseReluClp' .* Did you mean FuseReluClip"),
+        ({"disable": "PadFusion"}, "Did you mean Pad_Fusion"),
+        ({"disable": "Relu"}, "no pass or rewrite rule"),
+        ({"optimization.disable_specified_optimizers": "ConstantFolding,Pad_Fusion"}, "no pass"),
+        ({"session.disable_prepaking": "1"}, "Did you mean session.disable_prepacking"),
+        ({"session.disable_prepack": "1"}, "no config entry"),
+        ({"ep.context_enabled": "1"}, "Did you mean ep.context_enable"),
+        ({"mlas.turbo": "1"}, "no config entry"),
+        ({"provider.device_id": "1"}, "name another with provider="),
+        ({"session.disable_cpu_ep_fallback": "1"}, "even a lone Relu.*Conflicting"),
+    ],
+)
+def test_options_that_onnx_runtime_would_ignore_or_choke_on_are_refused(ort, options, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        ort.version(options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"disable": "GeluApproximation+Level1_RuleBasedTransformer+NchwcTransformer"},
+        {"disable": "ConvActivationFusion+Pad_Fusion", "opt": "none"},
+        {"session.disable_prepacking": "1", "session.intra_op.allow_spinning": "0"},
+        {"ep.context_enable": "0", "ep.share_ep_contexts": "0", "ep.some_plugin.level": "2"},
+        {"mlas.enable_gemm_fastmath_arm64_bfloat16": "0"},
+    ],
+)
+def test_real_names_and_keys_are_accepted(ort, save, options):
+    assert ort.version(options) == onnxruntime.__version__
+    assert_array_equal(ort.outputs(save(RELU_CLIP), {"x": X}, **options)[0], X.clip(0, 4))
+
+
+def test_every_switch_can_be_given_back_as_an_option(ort, save):
+    names = ort.switches(save(RELU_CLIP), {}) + ort.switches(save(LAYER_NORM), {})
+    assert ort.version(ort.switch_off({}, names)) == onnxruntime.__version__
+
+
+def test_a_provider_that_is_listed_but_does_not_start_is_refused(tmp_path):
+    script = tmp_path / "listed.py"
+    script.write_text((ADAPTERS / "ort.py").read_text() + LISTS_CUDA)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert "ValueError: CUDAExecutionProvider cannot run even a lone Relu" in done.stderr

@@ -2,13 +2,16 @@
 
 import contextlib
 import ctypes
+import difflib
 import functools
 import itertools
+import mmap
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +28,8 @@ OPTIONS = {
     "threads": "threads within an operator (default 1; 0 lets ONNX Runtime choose)",
     "session.": "a session config entry, such as session.disable_prepacking=1",
     "optimization.": "a config entry, such as optimization.enable_gelu_approximation=1",
+    "ep.": "a config entry for providers, such as ep.context_embed_mode=1",
+    "mlas.": "a config entry for the CPU's kernels, such as mlas.disable_kleidiai=1",
 }
 
 CPU = "CPUExecutionProvider"
@@ -57,6 +62,25 @@ RULES = {
     "EliminateSlice EliminateDropout EliminateIdentity",
     "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite GemmTransposeFusion",
 }
+# Passes that only exist once they are asked for.
+OPT_IN = {
+    "optimization.enable_gelu_approximation": "1",
+    "session.enable_dq_matmulnbits_fusion": "1",
+}
+CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.")
+# Real keys that some builds do not spell out: they are for other machines, or compiled into code.
+CONFIG_KEYS = (
+    "session.allow_released_opsets_only session.load_model_format session.save_model_format "
+    "session.use_ort_model_bytes_directly ep.context_embed_mode ep.context_node_name_prefix "
+    "ep.share_ep_contexts ep.stop_share_ep_contexts optimization.memory_optimizer_config "
+    "mlas.enable_gemm_fastmath_arm64_bfloat16"
+)
+# y = Relu(x) on one float, at opset 13. It is spelt out because onnx may not be installed.
+RELU = (
+    b'\x08\x07:3\n\x0c\n\x01x\x12\x01y"\x04Relu\x12\x01g'
+    b"Z\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01"
+    b"b\x0f\n\x01y\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01B\x02\x10\r"
+)
 LIMITS = re.compile(
     r"NOT_IMPLEMENTED|No Op registered for|is not a registered function/op|"
     r"Unsupported model IR version|official support for domain|only \*guarantees\* support"
@@ -81,6 +105,11 @@ def preload() -> None:
 def version(options: Options) -> str:
     _settings(options)
     _provider(options)
+    if options.keys() - {"opt", "threads"}:
+        _check_config_keys(options)
+        _check_start(options)
+        _check_provider_options(options)
+        _check_disabled(options)
     return str(_import().__version__)
 
 
@@ -170,6 +199,83 @@ def _provider(options: Options) -> str:
     )
 
 
+def _check_start(options: Options) -> None:
+    """A provider can be listed and lack its driver. Only making a session tells."""
+    settings = _settings(_writing_nothing(options))
+    try:
+        with _captured_stderr() as said:
+            _session(RELU, options, settings).run(None, {"x": np.ones(1, np.float32)})
+    except Exception as error:
+        if "fallback to CPU EP" in str(error):  # It started, and has no use for a Relu.
+            return
+        logged = re.findall(r"\[E:onnxruntime:.*?\] (.*?)(?:\x1b|$)", said[0], re.MULTILINE)
+        reason = NOISE.sub("", logged[0] if logged else str(error)).strip()
+        raise ValueError(
+            f"{_provider(options)} cannot run even a lone Relu. Check the options in the SPEC, "
+            f"and that the provider's device, driver and libraries are installed. {reason}"
+        ) from error
+
+
+def _check_config_keys(options: Options) -> None:
+    """ONNX Runtime ignores a key that it does not know, and has no list of them."""
+    for key in options:
+        # ep.NAME.KEY belongs to a provider, which may be a library of its own.
+        if key.startswith(CONFIG_PREFIXES) and not re.match(r"ep\.\w+\.", key):
+            spelt = _spelt_in_build(re.escape(key.partition(".")[0]) + r"\.[\w.]{4,}")
+            _require_known(key, {*spelt, *CONFIG_KEYS.split()}, f"{key} is no config entry")
+
+
+def _check_provider_options(options: Options) -> None:
+    """Most providers refuse an option that they lack. The CPU and WebGPU ignore it."""
+    provider = _provider(options)
+    for key in options:
+        if key.startswith("provider.") and provider == CPU:
+            raise ValueError(f"{key} is of no use to {CPU}: name another with provider=")
+        if key.startswith("provider.") and provider == "WebGpuExecutionProvider":
+            spelt = _spelt_in_build(r"ep\.webgpuexecutionprovider\.\w+")
+            if known := {f"provider.{name.rpartition('.')[2]}" for name in spelt}:
+                _require_known(key, known, f"{key} is no option of the provider")
+
+
+def _check_disabled(options: Options) -> None:
+    entry = options.get("optimization.disable_specified_optimizers", "")
+    if names := [*_disabled(options), *filter(None, entry.split(";"))]:
+        everything = {**_writing_nothing(options), **OPT_IN, "opt": "all", "disable": ""}
+        everything.pop("optimization.disable_specified_optimizers", None)
+        known = set(re.findall(r"GraphTransformer (\S+) modified", _log(RELU, everything, [])))
+        if not known:  # This build logs no passes.
+            return
+        known.update(*map(str.split, RULES.values()), RULES)
+        if not known.issuperset(names):  # Those of other providers, and rules newer than RULES.
+            known |= _spelt_in_build(r"\0([A-Z]\w+(?:Fusion|Elimination|Rewrite))")
+        for name in names:
+            _require_known(name, known, f"{name!r} is no pass or rewrite rule")
+
+
+def _require_known(name: str, known: Collection[str], complaint: str) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=2)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "Leave it out."
+        raise ValueError(f"{complaint} in ONNX Runtime {_import().__version__}. {hint}")
+
+
+@functools.cache
+def _spelt_in_build(pattern: str) -> set[str]:
+    """The C strings in ONNX Runtime's own libraries whose end matches."""
+    found: set[bytes] = set()
+    for library in Path(_import().capi.__file__).parent.glob("*onnxruntime_p*"):
+        if library.suffix in (".so", ".pyd", ".dll", ".dylib"):
+            with library.open("rb") as file:
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            with content:
+                found.update(re.findall(pattern.encode() + rb"(?=\0)", content))
+    return {each.decode() for each in found}
+
+
+def _writing_nothing(options: Options) -> Options:
+    return {key: value for key, value in options.items() if key != "ep.context_enable"}
+
+
 def _settings(options: Options) -> Any:
     ort = _import()
     level, threads = options.get("opt", "all"), options.get("threads", "1")
@@ -182,7 +288,7 @@ def _settings(options: Options) -> Any:
     settings.intra_op_num_threads = int(threads)
     settings.log_severity_level = 4  # Errors arrive as exceptions.
     for key, value in options.items():
-        if key.startswith(("session.", "optimization.")):
+        if key.startswith(CONFIG_PREFIXES):
             settings.add_session_config_entry(key, value)
     if "custom_ops" in options:
         try:
@@ -315,10 +421,7 @@ def _active_passes(log: str, options: Options, off: list[str]) -> list[str]:
     if "Applying graph transformer" in log:
         return active
     # Older releases announce nothing, so suspect the pass that was due next.
-    from onnx import helper
-
-    trivial = _one_node_model(helper.make_node("Constant", [], ["y"], value_int=0), [])
-    order = re.findall(r"GraphTransformer (\S+) modified", _log(trivial, options, off, apart=True))
+    order = re.findall(r"GraphTransformer (\S+) modified", _log(RELU, options, off, apart=True))
     return active + [name for before, name in itertools.pairwise(order) if before == last]
 
 
@@ -331,19 +434,28 @@ def _log(model: str | bytes, options: Options, off: list[str], apart: bool = Fal
         with contextlib.suppress(Exception):
             _session(model, switch_off(options, off), settings)
 
+    with _captured_stderr() as said:
+        if apart:
+            _apart(options, load)
+        else:
+            load()
+    return said[0]
+
+
+@contextlib.contextmanager
+def _captured_stderr() -> Iterator[list[str]]:
+    """Afterwards, the list holds what was written to the file descriptor."""
+    said: list[str] = []
     with tempfile.TemporaryFile() as log:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
-            if apart:
-                _apart(options, load)
-            else:
-                load()
+            yield said
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
-        log.seek(0)
-        return log.read().replace(b"\0", b"").decode(errors="replace")  # UTF-16 on Windows.
+            log.seek(0)
+            said.append(log.read().replace(b"\0", b"").decode(errors="replace"))  # Windows: UTF-16
 
 
 def _apart(options: Options, work: Callable[[], None]) -> None:
