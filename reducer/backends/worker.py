@@ -1,16 +1,19 @@
-"""The reducer's side of a worker process, which is replaced whenever it dies or overruns."""
+"""The reducer's side of a worker process, which is replaced when it dies, overruns or breaks."""
 
 import contextlib
 import errno
 import os
 import queue
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
 
 from reducer.backends import wire
 from reducer.backends.environment import TEMPORARY_FOLDER_VARIABLES, worker_environment
@@ -19,11 +22,14 @@ from reducer.backends.mailbox import open_mailbox
 from reducer.backends.process import POLL_SECONDS, Child, ForkedChild, Host, Overrun
 from reducer.backends.runner import Fault, Job, Outcome, Outputs, Traits
 from reducer.backends.spec import Spec, suggestion
+from reducer.backends.trivial import RELU_OF_X, X, trivial_model
 from reducer.errors import InputError
 
 START_SECONDS = 300
 HOOK_SECONDS = 300
 LAST_CHANCE_SECONDS = 0.02
+TRIVIAL_SECONDS = 30
+LEAST_FREE_BYTES = 1 << 20
 
 
 class Arrays(dict[str, Any]):
@@ -55,7 +61,7 @@ class Worker:
         self._child: Child | None = None
         self._traits: Traits | None = None
         self._posted: Posted | None = None
-        self._loaded = self._closed = False
+        self._loaded = self._closed = self._raised = False
         self._start()
 
     @property
@@ -77,12 +83,10 @@ class Worker:
 
     def post(self, job: Job) -> Posted:
         """Set it to work. Its time limits count only from when it is collected."""
-        posted = Posted(job, [self._host.scratch.new_name("values") for _ in range(job.runs + 1)])
-        options = dict(self._spec.options if job.options is None else job.options)
+        posted = self._with_spills(job)
         try:
             with self._conversation():
-                feeds = wire.pack(dict(job.feeds), posted.spills[0])
-                self._send("run", str(job.model), options, feeds, list(job.outputs), posted.spills)
+                self._send_job(posted)
                 self._posted = posted
                 assert self._child is not None
                 self._host.unattended.add(self._child)
@@ -95,8 +99,6 @@ class Worker:
         if posted is self._posted:
             self._host.unattended.difference_update([self._child])
             posted.outcome = self._answers(posted)
-        if isinstance(posted.outcome, Fault):
-            _require_room(posted.outcome.message)
         return posted.outcome
 
     def abandon(self, posted: Posted) -> None:
@@ -104,6 +106,15 @@ class Worker:
         if posted is self._posted:
             posted.job = replace(posted.job, compile_limit=0, run_limit=0)
             self.collect(posted)
+
+    def _with_spills(self, job: Job) -> Posted:
+        return Posted(job, [self._host.scratch.new_name("values") for _ in range(job.runs + 1)])
+
+    def _send_job(self, posted: Posted) -> None:
+        job = posted.job
+        options = dict(self._spec.options if job.options is None else job.options)
+        feeds = wire.pack(dict(job.feeds), posted.spills[0])
+        self._send("run", str(job.model), options, feeds, list(job.outputs), posted.spills)
 
     def _answers(self, posted: Posted) -> Outcome:
         job, runs, longest = posted.job, [], 0.0
@@ -147,7 +158,7 @@ class Worker:
         self._home.mkdir()
         forked = self._templates and self._templates.fork(self._spec, self._fill, self._home)
         child = ForkedChild(forked, self._host) if forked else self._spawn()
-        self._child, self._loaded = child, False
+        self._child, self._loaded, self._raised = child, False, False
         assert child.popen.stdout is not None
         self._replies = open_mailbox(child.popen.stdout)
         self._send("load", str(self._spec.adapter), dict(self._spec.options))
@@ -174,7 +185,7 @@ class Worker:
         if self._posted:
             self.collect(self._posted)
         with self._recovering():
-            if self._child and self._child.overrun:
+            if self._child and (self._child.overrun or (self._raised and not self._still_works())):
                 self._stop()
             if self._child is None:
                 self._start()
@@ -183,6 +194,19 @@ class Worker:
             assert self._child is not None
             self._child.clear_output()
             yield
+
+    def _still_works(self) -> bool:
+        """An error can leave a process failing on everything, as a CUDA context does."""
+        if self.traits.slow_compile:  # a new process costs less than finding out
+            return False
+        model = self._home / "trivial.onnx"
+        model.write_bytes(trivial_model().SerializeToString())
+        posted = self._with_spills(Job(model, {"x": X}, ("y",), TRIVIAL_SECONDS, TRIVIAL_SECONDS))
+        self._raised = False
+        self._send_job(posted)
+        outcome = self._answers(posted)
+        y: Any = outcome.runs[0]["y"] if isinstance(outcome, Outputs) else None
+        return np.array_equal(y, RELU_OF_X)
 
     @contextlib.contextmanager
     def _recovering(self) -> Iterator[None]:
@@ -246,6 +270,7 @@ class Worker:
                 raise _Failed(kind=kind, message=str(overrun)) from None
         if reply is None:
             code = child.wait(START_SECONDS)
+            self._require_room(child.output[-4000:], -code)
             self._stop()
             if child.overrun:
                 raise _Failed(kind="crash", message=str(child.overrun))
@@ -253,15 +278,20 @@ class Worker:
             raise _Failed(kind="crash", signal=max(0, -code), message=message)
         succeeded, payload = reply
         if not succeeded:
+            self._require_room(payload["message"], payload.get("signal", 0))
+            self._raised |= not payload.get("unsupported")
             raise _Failed(**payload)
         return payload
 
-
-def _require_room(message: str) -> None:
-    """A full disk says nothing of the model, so it must never be saved as a verdict."""
-    for code in (errno.ENOSPC, errno.EDQUOT):
-        if os.strerror(code) in message:
-            raise OSError(code, os.strerror(code))
+    def _require_room(self, said: str, died_of: int) -> None:
+        """A file that cannot be written says nothing of the model, so it is never a verdict."""
+        codes = [c for c in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if os.strerror(c) in said]
+        if died_of == getattr(signal, "SIGXFSZ", None):
+            codes.append(errno.EFBIG)
+        if shutil.disk_usage(self._host.scratch.folder).free < LEAST_FREE_BYTES:
+            codes.append(errno.ENOSPC)  # many programs only say that they could not write
+        if codes:
+            raise OSError(codes[0], os.strerror(codes[0]))
 
 
 def _check_options(spec: Spec, declared: Mapping[str, str] | None) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import textwrap
+import types
 
 import ml_dtypes
 import numpy as np
@@ -186,3 +187,63 @@ def test_replies_arrive_through_a_thread_as_on_windows(start, monkeypatch):
     worker, feeds = start(), {f"x{at}": np.arange(5000.0) for at in range(9)}
     assert run(worker, feeds=feeds).runs[0]["x8"][-1] == 4999
     assert run(worker, "os.abort()").signal == 6
+
+
+RUNS_RELU = """
+import os, sys
+
+def compile(model, options):
+    exec(getattr(sys, "from_now_on", ""))
+    return options.get("do", "")
+
+def run(code, feeds):
+    exec(code)
+    return [feeds["x"].clip(0) * getattr(sys, "gain", 1)]
+"""
+
+
+def process_of(worker):
+    return run(worker, "feeds['x'] = feeds['x'] * os.getpid()").runs[0]["x"][0]
+
+
+@pytest.mark.parametrize(
+    "damage", ["sys.from_now_on = '1 / 0'", "sys.from_now_on = 'os.abort()'", "sys.gain = 0"]
+)
+def test_a_process_that_an_error_left_broken_is_replaced(start, damage):
+    worker = start(RUNS_RELU)
+    assert run(worker, f"{damage}; raise RuntimeError('device lost')").message == "device lost"
+    assert run(worker).runs[0]["x"].tolist() == [1, 1]
+
+
+def test_a_process_that_still_works_after_an_error_is_kept(start):
+    worker = start(RUNS_RELU)
+    before = process_of(worker)
+    assert run(worker, "raise RuntimeError('bad shape')").kind == "error"
+    assert process_of(worker) == before
+
+
+LIMITED = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10)); "
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on a file's size")
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("raise RuntimeError('link failed\\nld: No space left on device')", "No space"),
+        ("import errno; print(os.strerror(errno.EDQUOT)); os.abort()", "quota"),
+        (LIMITED + "open('cache', 'wb', 0).writelines([bytes(10)] * 2)", "File too large"),
+        (
+            LIMITED + "subprocess.run('exec head -c99 /dev/zero >f', shell=True, check=True)",
+            "large",
+        ),
+    ],
+)
+def test_a_file_that_the_backend_cannot_write_is_no_verdict(start, code, said):
+    with pytest.raises(OSError, match=said):
+        run(start(), code)
+
+
+def test_any_fault_on_a_full_disk_is_no_verdict(start, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=0))
+    with pytest.raises(OSError, match="No space"):
+        run(start(), "raise RuntimeError('could not serialize the engine')")
