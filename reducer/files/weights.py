@@ -1,6 +1,7 @@
 """Checks the tensors of a protobuf file, and moves the large ones into the store."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from reducer.files.wire import SAME_FILE
 from reducer.graph.store import INLINE_BYTES, Store, is_stored, point_at, read_chunks
 
 _MOST_PER_BYTE = 4  # elements, as in int2
+_REPOSITORY = re.compile(r"[a-z]+s--")  # models--owner--name, datasets--...
 
 
 @dataclass
@@ -110,13 +112,29 @@ def data_file(model: Path, location: str) -> Path:
             f"its external data {location!r} is missing. Put that file beside it; it was "
             "saved together with it."
         )
-    # Download caches link both the model and its data into one folder of blobs.
     real = file.resolve()
-    beside_real_model = real.parent == model.resolve().parent
-    if not beside_real_model and not real.is_relative_to(model.parent.resolve()):
+    if not real.is_relative_to(model.parent.resolve()) and not _is_cached_with(model, real):
         raise outside
     try:
         refuse_placeholder(b"".join(read_chunks(real, 0, HEAD_BYTES)))
     except Refusal as refusal:
         raise Refusal(f"its external data {location!r}: {refusal}") from None
     return real
+
+
+def _is_cached_with(model: Path, real: Path) -> bool:
+    """Download caches link a model and its data into a folder of blobs.
+
+    In Hugging Face's, CACHE/models--x/snapshots/ links to CACHE/models--x/blobs/HASH, which may
+    link on to CACHE/blobs/HA/HASH. Only `real` is resolved, so a link named blobs leads nowhere.
+    """
+    if real.parent == model.resolve().parent:
+        return True
+    for snapshots in model.parent.resolve().parents:
+        repository = snapshots.parent
+        if snapshots.name == "snapshots" and _REPOSITORY.match(repository.name):
+            return real.parent in (
+                repository / "blobs",
+                repository.parent / "blobs" / real.name[:2],
+            )
+    return False
