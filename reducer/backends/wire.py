@@ -56,7 +56,7 @@ def pack(values: Any, spill_path: str) -> Any:
             if isinstance(value, (list, tuple)):
                 return [encode(item) for item in value]
             array = np.asarray(value)
-            if array.dtype.kind in "OUS":
+            if array.dtype.kind in "OUST":
                 return ("object", array.shape, [_text(item) for item in array.flat])
             if array.nbytes < SPILL_BYTES:
                 return (_name(array.dtype), array.shape, array.tobytes())

@@ -23,9 +23,16 @@ def is_zip(head: bytes) -> bool:
 
 
 def leaves_folder(name: str) -> bool:
-    """Whether a path from a file is absolute or climbs, as either Windows or POSIX reads it."""
+    """Whether a path from a file is absolute or climbs, with either kind of slash."""
     path = PureWindowsPath(name)
-    return bool(path.anchor) or ".." in path.parts or "\0" in name
+    drive = Path(name).drive  # x:0 is one on Windows alone
+    return bool(path.root or drive) or ".." in path.parts or "\0" in name
+
+
+def pytorch_folder(names: list[str]) -> str | None:
+    """The folder within a zip that `torch.save` wrote, if it is one."""
+    folders = (name.removesuffix("/data.pkl") for name in names if name.endswith("/data.pkl"))
+    return next((folder for folder in folders if f"{folder}/version" in names), None)
 
 
 def is_litter(path: PurePosixPath | Path) -> bool:
@@ -46,6 +53,9 @@ def open_zip(path: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
 
 def unpack(path: Path, folder: Path) -> None:
     with open_zip(path) as archive:
+        _refuse_other_models(archive.namelist())
+        for member in archive.infolist():
+            _vet_path(member)
         needed = sum(member.file_size for member in archive.infolist())
         if needed > shutil.disk_usage(folder).free:
             raise Refusal(f"it unpacks to {amount(needed)}, more than is free. Free some disk.")
@@ -69,22 +79,31 @@ def _vet(members: list[zipfile.ZipInfo]) -> None:
             f"it unpacks to {amount(size)} in {len(members):,} files, and the limit is "
             f"{amount(limits.ZIP_BYTES)} in {limits.ZIP_MEMBERS:,}. {_UNPACK}"
         )
-    names = {PurePosixPath(member.filename).name for member in members}
-    if {"data.pkl", "version"} <= names:
-        raise Refusal(f"it is {PYTORCH}")
-    if {"model.weights.h5", "config.json"} <= names:
-        raise Refusal(f"it is {TENSORFLOW}")
     for member in members:
         name = member.filename
-        if leaves_folder(name) or stat.S_ISLNK(member.external_attr >> 16):
-            raise Refusal(
-                f"its member {name!r} is a link or points outside the zip's folder. Ask for a zip "
-                "of plain files with relative names."
-            )
-        if name.count("/") + name.count("\\") > limits.BRACKET_DEPTH:
-            raise Refusal(f"its folders nest more than {limits.BRACKET_DEPTH} deep. {_UNPACK}")
         if member.flag_bits & _ENCRYPTED:
             raise Refusal(f"its member {name!r} is encrypted. {_UNPACK}")
         # Python inflates bzip2 and LZMA without a bound, whatever size the member declares.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise Refusal(f"its member {name!r} is compressed other than by deflate. {_UNPACK}")
+
+
+def _refuse_other_models(names: list[str]) -> None:
+    if pytorch_folder(names):
+        raise Refusal(f"it is {PYTORCH}")
+    if {"model.weights.h5", "config.json"} <= {PurePosixPath(name).name for name in names}:
+        raise Refusal(f"it is {TENSORFLOW}")
+    if names and all(name.endswith(".npy") for name in names):
+        raise Refusal("it holds tensors and no ONNX model. Tensors go to --inputs.")
+
+
+def _vet_path(member: zipfile.ZipInfo) -> None:
+    """Only for unpacking: in an .npz, a member's name is a tensor's, such as /enc/Add_output_0."""
+    name = member.filename
+    if leaves_folder(name) or stat.S_ISLNK(member.external_attr >> 16):
+        raise Refusal(
+            f"its member {name!r} is a link or points outside the zip's folder. Ask for a zip "
+            "of plain files with relative names."
+        )
+    if name.count("/") + name.count("\\") > limits.BRACKET_DEPTH:
+        raise Refusal(f"its folders nest more than {limits.BRACKET_DEPTH} deep. {_UNPACK}")

@@ -7,11 +7,12 @@ from reducer.files.refusal import FETCH_AGAIN, Refusal
 from reducer.files.text import as_text
 
 HEAD_BYTES = 4096
-PYTORCH = "a PyTorch file. Export the model with torch.onnx.export, and tensors with numpy.savez."
+PYTORCH = "a PyTorch file. Export a model with torch.onnx.export; only tensors go to --inputs."
+OLD_PYTORCH = re.compile(rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.S)
+"""How `torch.save` began a file before it wrote zips."""
 TENSORFLOW = "a TensorFlow or Keras file. Convert the model with tf2onnx."
 
 _SIGNATURES = (
-    (rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", PYTORCH),
     (rb"\x89HDF\r\n", "an HDF5 file, as Keras saves. Convert a model with tf2onnx."),
     (rb".{4}TFL3", "a TensorFlow Lite model. Convert it with tf2onnx."),
     (rb".{4}ORTM", "a model in ONNX Runtime's own format. Give the .onnx that it was made from."),
@@ -66,10 +67,17 @@ def refuse_placeholder(head: bytes) -> None:
             raise Refusal(f"it is {verdict}")
 
 
+def is_safetensors(head: bytes) -> bool:
+    """Such a file begins with the length of a JSON object, which is less than 128 MiB."""
+    return bool(re.match(rb'.{3}[\0-\7]\0{4}\s*\{\s*["}]', head, re.S))
+
+
 def refuse_as_model(head: bytes) -> None:
     """For a file that did not parse as ONNX: these signs are too weak to be tried first."""
-    if head.startswith(b"\x93NUMPY") or head[8:10] == b'{"':
+    if head.startswith(b"\x93NUMPY") or is_safetensors(head):
         raise Refusal("it holds tensors, not a model. Give the .onnx file; tensors go to --inputs.")
+    if OLD_PYTORCH.match(head):
+        raise Refusal(f"it is {PYTORCH}")
     if re.match(rb"\x80[\x02-\x05]", head):
         raise Refusal(
             "it is a Python pickle, not an ONNX model. Export the model to ONNX; a pickle of "

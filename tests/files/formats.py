@@ -28,6 +28,7 @@ g (float[N,3] x, int64[2] k) => (float[N,2] y) <float[3] w = {0.5, 1.5, -2.0}, b
 X = np.array([[0.1, -2.5, 3.0], [1e-8, 0.0, 7e20]], np.float32)
 K = np.array([2, 0])
 VALUES = {"x": X, "k": K}
+PYTORCH = Path(__file__).resolve().with_name("pytorch")
 LISTS = {"x": X.tolist(), "k": K.tolist()}
 
 
@@ -137,6 +138,10 @@ INPUTS = {
     "pickle of numpy 2": lambda: [write("a", pickled_by_numpy(2, 3))],
     "pickle of a tuple": lambda: [write("a", pickle.dumps((X, K)))],
     "pickle ordered": lambda: [write("a", pickle.dumps(OrderedDict(VALUES)))],
+    **{
+        f"pytorch {name}": lambda name=name: [write("a", (PYTORCH / name).read_bytes())]
+        for name in ("dict.pt", "tuple.pt", "old.pt", "plain.pkl")
+    },
     "iree": lambda: [
         "2x3xf32=@" + write("input.0.bin", X.tobytes()),
         "2xi64=@" + write("input.1.bin.txt", K.tobytes()),

@@ -95,6 +95,8 @@ class Conversion:
             array = np.asarray(found)
         except (TypeError, ValueError, RuntimeError):  # such as a tensor on another device
             raise _mismatch(declared, _kind_of(found), "Give a numpy array.") from None
+        if array.dtype.kind == "T":  # NumPy 2's StringDType
+            array = array.astype(object)
         if array.dtype.kind == "O" and not all(isinstance(x, str | bytes) for x in array.flat):
             return self._listed(array.tolist(), declared)
         if not array.dtype.isnative:

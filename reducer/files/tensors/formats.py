@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reducer.files.archive import is_zip
 from reducer.files.elements import check_size
-from reducer.files.foreign import read_head
+from reducer.files.foreign import OLD_PYTORCH, is_safetensors, read_head
 from reducer.files.models.locate import data_sets_in, entries_of
 from reducer.files.refusal import FETCH_AGAIN, Refusal, blaming
 from reducer.files.tensors import npy, protos
@@ -17,13 +17,19 @@ from reducer.files.tensors.json_text import parse_json
 from reducer.files.tensors.layout import bundles_in, by_name
 from reducer.files.tensors.pickles import unpickle
 from reducer.files.tensors.raw import read_raw
-from reducer.files.tensors.safetensors import is_safetensors, read_safetensors
+from reducer.files.tensors.safetensors import read_safetensors
+from reducer.files.tensors.zips import read_zip
 from reducer.files.text import as_text, read_text
 from reducer.graph.store import Store, read_chunks
 
 _RAW_SUFFIXES = (".bin", ".raw")
-_NEVER_RAW = (".npy", ".npz", ".pkl", ".pickle", ".json", ".safetensors", ".zip", ".pt", ".onnx")
-_PICKLE_START = re.compile(rb"\x80[\x02-\x05][]})(c\x95]|\(?[(\]}][dlpq]|cnumpy|ccollections")
+_NEVER_RAW = (
+    *(".npy", ".npz", ".pkl", ".pickle", ".pt", ".pth"),
+    *(".json", ".safetensors", ".zip", ".onnx"),
+)
+_PICKLE_START = re.compile(
+    rb"\x80[\x02-\x05][]})(c\x95]|\(?[(\]}][dlpq]|cnumpy|ctorch|ccollections"
+)
 _JSON_SCALAR = re.compile(r'"|(-?[0-9][0-9.eE+-]*|true|false)\s*$')
 
 
@@ -59,10 +65,11 @@ def _read_file(path: Path, origin: str, wanted: Wanted, store: Store) -> list[Bu
         with path.open("rb") as file:
             return bundles_in(npy.read_npy(file), origin, wanted, hint)
     if is_zip(head):
-        return [by_name(npy.read_npz(path, origin), origin, wanted)]
+        return read_zip(path, origin, wanted, hint)
     if is_safetensors(head):
         return [by_name(read_safetensors(path, origin), origin, wanted)]
-    if _PICKLE_START.match(head) and (suffix in (".pkl", ".pickle") or _ends_as_pickle(path)):
+    named = suffix in (".pkl", ".pickle")
+    if OLD_PYTORCH.match(head) or (_PICKLE_START.match(head) and (named or _ends_as_pickle(path))):
         check_size(path.stat().st_size)
         return bundles_in(unpickle(path.read_bytes()), origin, wanted, hint)
     # Any bytes can be data: small int32 values even read as UTF-32 text.

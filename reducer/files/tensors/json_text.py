@@ -6,10 +6,10 @@ import json
 from collections import Counter
 from typing import Any
 
-from reducer.files.archive import is_zip, open_zip
-from reducer.files.foreign import PYTORCH
+from reducer.files.archive import is_zip, open_zip, pytorch_folder
 from reducer.files.refusal import FETCH_AGAIN, Refusal, gist, listing
 from reducer.files.tensors.npy import MAGIC, read_npy
+from reducer.files.tensors.zips import read_pytorch
 from reducer.files.text import check_nesting
 
 _OLD_MARK = "__polygraphy_encoded_"
@@ -38,7 +38,7 @@ def _decode(pairs: list[tuple[str, Any]]) -> object:
     match fields.get("polygraphy_class", old), fields:
         case None, _:
             return fields
-        case "ndarray", {"array": str(payload)}:
+        case ("ndarray", {"array": str(payload)}) | (_, {"tensor": str(payload)}):
             return _array(payload)
         case "LazyArray" | "LazyNumpyArray", {"values": values}:
             return values
@@ -51,8 +51,6 @@ def _decode(pairs: list[tuple[str, Any]]) -> object:
                 f"it holds the results of several runners ({listing([first, second])}), and "
                 "either could be meant. Save those of one."
             )
-        case _, {"tensor": str()}:
-            raise Refusal(f"it holds {PYTORCH}")
     raise Refusal(
         "it holds a Polygraphy object that is damaged, or neither inputs nor outputs. Save them "
         "with --save-inputs or --save-outputs."
@@ -68,6 +66,8 @@ def _array(payload: str) -> object:
     if not is_zip(data):
         return read_npy(io.BytesIO(data))
     with open_zip(io.BytesIO(data)) as archive:
+        if folder := pytorch_folder(archive.namelist()):
+            return read_pytorch(archive, folder)
         for name in archive.namelist():
             return read_npy(archive.open(name))
     raise Refusal(f"one of its arrays is empty. {FETCH_AGAIN}")

@@ -1,14 +1,16 @@
-"""A restricted unpickler for arrays and plain containers, which imports and calls nothing.
+"""An unpickler for arrays, PyTorch's tensors and plain containers, which imports and calls nothing.
 
 Restricting `pickle.Unpickler.find_class` is not enough for a stranger's file: numpy's
 `__setstate__` trusts its arguments, and the unpickler itself can be made to allocate gigabytes or
 overflow the stack. So the opcodes are interpreted here, and arrays are rebuilt from their parts.
 """
 
+import io
 import math
 import pickletools
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +18,11 @@ import ml_dtypes
 import numpy as np
 
 from reducer.files import limits
-from reducer.files.elements import DType, checked_shape, from_bytes
-from reducer.files.foreign import PYTORCH
+from reducer.files.elements import DType, check_size, checked_shape, from_bytes
+from reducer.files.foreign import OLD_PYTORCH, PYTORCH
 from reducer.files.refusal import FETCH_AGAIN, Refusal, gist
+from reducer.files.tensors import torch_tensors
+from reducer.graph.store import Array
 from reducer.immutable import immutable
 
 _LITERALS = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES)\d?|BYTEARRAY8")
@@ -30,11 +34,14 @@ _CALLABLES = {
     "numpy.core.multiarray._reconstruct",
     "numpy.core.multiarray.scalar",
     "numpy.core.numeric._frombuffer",
+    "numpy.core._internal._convert_to_stringdtype_kwargs",
     "collections.OrderedDict",
     "builtins.bytes",
     "builtins.bytearray",
     "_codecs.encode",
+    *torch_tensors.CALLABLES,
 }
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 _SAVE_ARRAYS = "Save plain arrays, with numpy.savez."
 
 
@@ -50,15 +57,35 @@ class _Box:
     value: Any = None
 
 
-def unpickle(data: bytes) -> object:
-    """Arrays, scalars, strings, lists and dicts. Tuples come back as lists."""
-    machine = _Machine(budget=2 * len(data) + limits.MIB)
+@dataclass
+class _Budget:
+    """Arrays that are all built from one memoized part could outgrow the file without bound."""
+
+    left: int
+    viewed: int = 0
+    """Bytes of PyTorch's tensors, which may rightly be far more than their storages hold."""
+
+    def spend(self, size: int) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise ValueError("its arrays hold far more than the file")
+
+
+def unpickle(data: bytes, stored: Callable[[str], bytes] | None = None, size: int = 0) -> object:
+    """Arrays, scalars, strings, lists and dicts. Tuples come back as lists.
+
+    `stored` reads a PyTorch storage that lies beside the pickle, in a zip of `size` bytes.
+    """
+    machine = _Machine(_Budget(2 * len(data) + size + limits.MIB))
     try:
         with warnings.catch_warnings(action="ignore"):  # about escapes in old-style strings
-            for opcode, argument, _ in pickletools.genops(data):
-                machine.step(opcode.name, argument)
-        return _unboxed(machine.stack.pop(), 0, {})
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+            saved = machine.load(data)
+        for key, storage in machine.unfilled.items():
+            if stored is None:
+                raise ValueError("the data of its tensors is in other files")
+            _fill(storage, stored(key))
+        return _unboxed(saved, 0, {})
+    except _DAMAGE as error:
         raise Refusal(
             f"the pickle is truncated or damaged ({gist(error)}). {FETCH_AGAIN}"
         ) from None
@@ -77,11 +104,34 @@ def plain_dtype(code: object) -> DType:
 
 
 class _Machine:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: _Budget) -> None:
         self._budget = budget
         self.stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
+        self.unfilled: dict[str, Array] = {}
+        """PyTorch's storages by key. Their bytes come after the pickle, or beside it."""
+
+    def load(self, data: bytes) -> Any:
+        file = io.BytesIO(data)
+        if not OLD_PYTORCH.match(data):
+            return self._run(file)
+        _magic, _version, platform, saved, keys = (self._run(file) for _ in range(5))
+        if not platform["little_endian"]:
+            raise Refusal(torch_tensors.BIG_ENDIAN)
+        for key in keys:
+            storage = self.unfilled.pop(key)
+            file.seek(8, io.SEEK_CUR)  # its length, once more
+            _fill(storage, file.read(storage.nbytes))
+        if self.unfilled:
+            raise ValueError("a tensor has no data")
+        return saved
+
+    def _run(self, file: io.BytesIO) -> Any:
+        self._memo.clear()
+        for opcode, argument, _ in pickletools.genops(file):
+            self.step(opcode.name, argument)
+        return self.stack.pop()
 
     def step(self, opcode: str, argument: Any) -> None:
         stack = self.stack
@@ -108,6 +158,8 @@ class _Machine:
                 stack.append(_global(*(argument.split(" ") if argument else self._pop(2))))
             case "REDUCE":
                 stack.append(self._call(*self._pop(2)))
+            case "BINPERSID":
+                stack.append(self._storage(stack.pop()))
             case "BUILD":
                 state = stack.pop()
                 self._build(stack[-1], state)
@@ -132,6 +184,8 @@ class _Machine:
         match function.name.rpartition(".")[2], arguments:
             case "dtype", [code, *_]:
                 return _Box(code.value if isinstance(code, _Box) else plain_dtype(code))
+            case "_convert_to_stringdtype_kwargs", _:
+                return _Box(np.dtype(object))  # NumPy 2 pickles its strings as objects
             case "_reconstruct", [_Global("numpy.ndarray"), *_]:
                 return _Box()
             case "scalar", [_Box(np.dtype() as dtype), data]:
@@ -146,7 +200,31 @@ class _Machine:
                 return b""
             case "encode", [str(text), "latin1"]:
                 return text  # left as it is: `_array` takes Python 2's bytes in this form anyway
+            case "_rebuild_tensor_v2" | "_rebuild_tensor_v3", [_Box(np.ndarray()), *_]:
+                parts = (each.value if isinstance(each, _Box) else each for each in arguments[:8])
+                tensor = torch_tensors.view(*parts)
+                self._budget.viewed += tensor.nbytes
+                check_size(self._budget.viewed)
+                return _Box(tensor)
+            case "_rebuild_parameter" | "Size" | "device", [content, *_]:
+                return content
+            case "_load_from_bytes", [str() | bytes() as data]:  # a tensor in a plain pickle
+                self._budget.spend(len(data))
+                raw = data.encode("latin-1") if isinstance(data, str) else data
+                if OLD_PYTORCH.match(raw):
+                    return _Machine(self._budget).load(raw)
         raise ValueError(f"unexpected arguments to {function.name}")
+
+    def _storage(self, reference: object) -> _Box:
+        match reference:
+            case ["storage", _Box(np.dtype() as dtype), str(key), _, int(count), *rest] if (
+                count >= 0 and dtype.kind != "O" and not any(rest)
+            ):
+                if key not in self.unfilled:
+                    self._budget.spend(count * dtype.itemsize)
+                    self.unfilled[key] = np.zeros(count, dtype)
+                return _Box(self.unfilled[key].view(dtype))
+        raise ValueError("it refers to something other than a tensor's data")
 
     def _build(self, box: object, state: object) -> None:
         match box, state:
@@ -156,6 +234,8 @@ class _Machine:
                 isinstance(box, _Box)
             ):
                 box.value = self._array(data, dtype, shape, "F" if fortran else "C")
+            case dict(), dict():
+                pass  # the attributes of a state_dict
             case _:
                 raise ValueError("unexpected state")
 
@@ -163,7 +243,7 @@ class _Machine:
         if dtype.kind != "O":
             if not isinstance(data, str | bytes | bytearray):
                 raise ValueError("an array has no bytes")
-            self._spend(len(data))
+            self._budget.spend(len(data))
             raw = data.encode("latin-1") if isinstance(data, str) else data
             return from_bytes(raw, dtype, shape, order)
         dims = checked_shape(shape)
@@ -175,14 +255,14 @@ class _Machine:
             array[index] = _unboxed(item, 0, done)
             if isinstance(item, _Box) and getattr(item.value, "dtype", None) == np.dtype("O"):
                 raise ValueError("arrays of objects nest")
-        self._spend(len(data) + sum(map(len, done.values())))
+        self._budget.spend(len(data) + sum(map(len, done.values())))
         return array.reshape(dims)
 
-    def _spend(self, size: int) -> None:
-        """Arrays that are all built from one memoized part could outgrow the file without bound."""
-        self._budget -= size
-        if self._budget < 0:
-            raise ValueError("its arrays hold far more than the file")
+
+def _fill(storage: Array, data: bytes) -> None:
+    if len(data) != storage.nbytes:
+        raise ValueError("a tensor's data has the wrong length")
+    storage.view(np.uint8)[:] = np.frombuffer(data, np.uint8)
 
 
 def _pairs(items: list[Any]) -> dict[str | int, Any]:
@@ -198,11 +278,13 @@ def _global(module: str, name: str) -> _Global | _Box:
         return _Global(path)
     if module == "ml_dtypes" and name in ml_dtypes.__all__ and re.match(r"b?float\d|u?int\d", name):
         return _Box(np.dtype(getattr(ml_dtypes, name)))
-    if module.partition(".")[0] == "torch":
+    if module in ("torch", "torch.storage") and torch_tensors.element_type(name) is not None:
+        return _Box(torch_tensors.element_type(name))
+    if f"{module}.".startswith(("torch.nn.", "torch.jit.", "__torch__.")):
         raise Refusal(f"it is {PYTORCH}")
     raise Refusal(
-        f"the pickle needs {path[:200]!r}, and only arrays, lists and dicts are loaded, since "
-        f"anything else could run code. {_SAVE_ARRAYS}"
+        f"the pickle needs {path[:200]!r}, and only dense arrays and tensors, lists and dicts are "
+        f"loaded, since anything else could run code. Save a plain dict of them."
     )
 
 

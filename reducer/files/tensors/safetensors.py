@@ -8,13 +8,11 @@ import ml_dtypes
 import numpy as np
 from onnx import TypeProto
 
-from reducer.files import limits
 from reducer.files.elements import check_size, from_packed
 from reducer.files.refusal import FETCH_AGAIN, Refusal
 from reducer.files.tensors.found import Item
 from reducer.graph.store import Array, read_chunks
 
-_HEADER_BYTES = 100 * limits.MIB  # the format's own limit
 _TYPES: dict[str, type] = {
     "BOOL": np.bool_,
     **{f"I{width}": getattr(np, f"int{width}") for width in (8, 16, 32, 64)},
@@ -28,10 +26,6 @@ _TYPES: dict[str, type] = {
     "F4": ml_dtypes.float4_e2m1fn,
 }
 _DAMAGED = f"its safetensors header is truncated or damaged. {FETCH_AGAIN}"
-
-
-def is_safetensors(head: bytes) -> bool:
-    return head[8:10] == b'{"' and int.from_bytes(head[:8], "little") <= _HEADER_BYTES
 
 
 def read_safetensors(path: Path, origin: str) -> dict[str, Item]:
