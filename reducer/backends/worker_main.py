@@ -51,11 +51,25 @@ def load_adapter(path: str) -> ModuleType:
 
 def in_output_order(result: Any, names: list[str]) -> list[Any]:
     if isinstance(result, dict):
-        return [result[name] for name in names]
+        result = [result[name] for name in names]
     values = list(result) if isinstance(result, (list, tuple)) else [result]
     if len(values) != len(names):
         raise ValueError(f"the backend returned {len(values)} outputs for {len(names)}")
-    return values
+    return list(map(maps_as_pairs, values))
+
+
+def maps_as_pairs(value: Any) -> Any:
+    """Each dict as `[keys, values]`, sorted by key. ZipMap alone makes maps, always of float32."""
+    if isinstance(value, (list, tuple)):
+        return list(map(maps_as_pairs, value))
+    if not isinstance(value, dict):
+        return value
+    import numpy as np
+
+    keys = sorted(value)
+    kind = object if keys and isinstance(keys[0], (str, bytes)) else np.int64
+    values = np.array([value[key] for key in keys])
+    return [np.array(keys, kind), values.astype(np.float32) if values.dtype == float else values]
 
 
 class Server:

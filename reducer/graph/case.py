@@ -12,6 +12,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from reducer.graph import walk
 from reducer.graph.dtypes import is_string
+from reducer.graph.maps import as_dicts
 from reducer.graph.store import Array, Handle, Store, Value, is_stored, stored_bytes, tensors_in
 from reducer.immutable import immutable_by_identity
 
@@ -42,7 +43,12 @@ class Case:
         return Case(model, fed, self.store)
 
     def feeds(self) -> dict[str, Value]:
-        return {name: self.store.get_value(handle) for name, handle in self.inputs.items()}
+        """The inputs as a backend takes them."""
+        declared = {info.name: info.type for info in self.model.graph.input}
+        return {
+            name: as_dicts(self.store.get_value(handle), declared[name])
+            for name, handle in self.inputs.items()
+        }
 
     @cached_property
     def output_names(self) -> tuple[str, ...]:

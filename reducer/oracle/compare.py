@@ -131,14 +131,21 @@ def side_by_side(expected: Any, got: Any, tolerance: Tolerance, rows: int = 6) -
 
 
 def flattened(expected: Any, got: Any) -> tuple[Any, Any]:
-    """Two sequences of matching tensors as two flat tensors; anything else as it is."""
+    """Two sequences of matching tensors as two flat tensors; anything else as it is.
+
+    Two maps with the same keys stand for their values.
+    """
 
     def layout(items: list[Any]) -> list[Any]:
         return [(_type_name(item), getattr(item, "shape", None)) for item in items]
 
-    lists = isinstance(expected, list) and isinstance(got, list) and expected
-    if lists and isinstance(expected[0], np.ndarray) and layout(expected) == layout(got):
-        return np.concatenate(expected, axis=None), np.concatenate(got, axis=None)
+    if not (isinstance(expected, list) and isinstance(got, list) and len(expected) == len(got) > 0):
+        return expected, got
+    if len(expected) == 2 and not _same_type(*expected):  # [keys, values], unlike any sequence
+        return (expected[1], got[1]) if np.array_equal(expected[0], got[0]) else (expected, got)
+    first, second = map(list, zip(*map(flattened, expected, got), strict=True))
+    if all(isinstance(item, np.ndarray) for item in first) and layout(first) == layout(second):
+        return np.concatenate(first, axis=None), np.concatenate(second, axis=None)
     return expected, got
 
 
