@@ -17,6 +17,7 @@ from reducer.backends.scratch import Scratch, await_exit
 from reducer.backends.templates import Templates
 from reducer.immutable import immutable
 
+MEMORY_OVERRUN = "passed the memory limit"
 TAIL_BYTES = 256 * 1024
 POLL_SECONDS = 0.2  # each poll walks the machine's process table
 
@@ -97,7 +98,7 @@ class Child:
 
         cap = self._host.memory_limit or machine_bytes() * 3 // 4
         if self.popen.returncode is None and resident_bytes(self.popen.pid) > cap:
-            raise Overrun("memory", f"passed the memory limit of {cap / 2**20:.0f} MB")
+            raise Overrun("memory", f"{MEMORY_OVERRUN} of {cap / 2**20:.0f} MB")
 
     def end_if_too_large(self) -> None:
         try:

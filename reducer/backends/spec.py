@@ -27,6 +27,7 @@ PATH_OPTIONS = ("bin", "custom_ops")
 DEFAULT_BACKEND = "ort"
 DEFAULT_REFERENCE = "ort:opt=none"
 
+_SHORTEST_SECRET = 6  # "1" or "false" cannot be told from the words around it
 _KEY = r"[A-Za-z_][\w.]*"
 
 
@@ -38,10 +39,23 @@ class Spec:
     options: Mapping[str, str] = field(default_factory=dict)
     python: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    share_env: tuple[str, ...] = ()
+    """The variables whose values a result may hold."""
 
     @property
     def built_in(self) -> bool:
         return self.name in BUILT_IN
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The values to take out of a text that quotes them, by the name of their variable."""
+        return {
+            name: value
+            for name, value in self.env.items()
+            if name not in self.share_env
+            and len(value) >= _SHORTEST_SECRET
+            and not (os.path.isabs(value) and os.path.exists(value))
+        }
 
     def portable(self) -> "Spec":
         """Without what only means something on this machine."""
@@ -54,6 +68,8 @@ class Spec:
 
     def __str__(self) -> str:
         pairs = [*self.options.items(), *((f"env.{k}", v) for k, v in self.env.items())]
+        if self.share_env:
+            pairs.append(("share_env", ",".join(self.share_env)))
         if self.python:
             pairs.append(("python", self.python))
         return self.name + (":" if pairs else "") + ",".join(f"{k}={v}" for k, v in pairs)
@@ -69,11 +85,14 @@ def parse_spec(text: str | os.PathLike[str]) -> Spec:
     options = _parse_options(text, rest)
     python = options.pop("python", None)
     env = {key[4:]: options.pop(key) for key in list(options) if key.startswith("env.")}
+    shared = tuple(re.findall(r"[^,;+\s]+", options.pop("share_env", "")))
+    if unset := [each for each in shared if each not in env]:
+        raise InputError(f"share_env= names {unset[0]}, but the SPEC has no env.{unset[0]}=.")
     for key in PATH_OPTIONS:
         if name in BUILT_IN and key in options:
             options[key] = anchored(options[key])
     name = name if name in BUILT_IN else adapter.name
-    return Spec(name, adapter, options, python and anchored(python), env)
+    return Spec(name, adapter, options, python and anchored(python), env, shared)
 
 
 def anchored(path: str) -> str:

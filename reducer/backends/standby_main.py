@@ -26,7 +26,7 @@ class Imports(threading.Thread):
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         with contextlib.suppress(Exception):  # the script meets it again, and reports it
-            importlib.import_module("onnx")
+            importlib.import_module("numpy")
             # runpy would compile it anew
             spec = importlib.util.spec_from_file_location("adapter", self.adapter)
             assert spec is not None and spec.loader is not None

@@ -1,6 +1,8 @@
 """The command line, parsed into settings. It imports nothing heavy, so that --help is quick."""
 
 import argparse
+import contextlib
+import itertools
 import os
 import shlex
 import shutil
@@ -8,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, NoReturn
 
+from reducer.backends.spec import parse_spec
 from reducer.errors import InputError
 from reducer.files.notation import parse_range, parse_shape
 from reducer.report.spelling import printable
@@ -95,6 +98,20 @@ def resuming(argv: Sequence[str]) -> list[str]:
     end = _end_of_our_flags(argv)
     ours = [word for word in argv[:end] if word not in ("--overwrite", "--resume")]
     return [*ours, "--resume", *argv[end:]]
+
+
+def without_secrets(argv: Sequence[str]) -> list[str]:
+    """With `<NAME>` for the value of each `env.NAME=`, since what we print ends up in logs."""
+    words = list(argv)
+    for at, (before, word) in enumerate(itertools.pairwise(["", *argv])):
+        flag, _, attached = word.partition("=")
+        if {before, flag} & {"--backend", "--reference"}:
+            with contextlib.suppress(InputError):
+                for name, value in parse_spec(
+                    attached if flag[:2] == "--" else word
+                ).secrets.items():
+                    words[at] = words[at].replace(f"env.{name}={value}", f"env.{name}=<{name}>")
+    return words
 
 
 def add_sides(parser: Parser) -> argparse._ArgumentGroup:

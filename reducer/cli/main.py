@@ -78,14 +78,14 @@ def _end(call: Invocation, code: int, event: str, message: str, *, goes_on: bool
     ending: dict[str, Any] = {"event": event, "exit_code": code, "message": message}
     if call.folder and (goes_on or code != BAD_INPUT):
         saved = call.saved_cases()
-        command = shell_line(
-            [PROGRAM, *(arguments.resuming(call.argv) if call.begun else call.argv)]
-        )
+        argv = arguments.without_secrets(call.argv)
+        command = shell_line([PROGRAM, *(arguments.resuming(argv) if call.begun else argv)])
         lines += [
             f"The best case so far ({counted(nodes, 'node')}) is in {folder}"
             for folder, nodes in saved.items()
         ] or ["No case had been saved yet."]
-        lines += ["To go on:", f"  {command}"]
+        lines += ["To go on" + ", with each <NAME> filled in" * (argv != call.argv) + ":"]
+        lines += [f"  {command}"]
         ending |= {"folder": str(call.folder) if saved else None, "resume": command}
     call.err.say(*lines)
     if call.json:

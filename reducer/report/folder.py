@@ -27,6 +27,7 @@ RESERVED = (
     "adapter.py",
     "compare.py",
     "faults.py",
+    "read_pb.py",
     "good.onnx",
     "good_inputs",
     "backend",

@@ -1,4 +1,4 @@
-"""Takes this machine's paths, user and host out of text that will be shared."""
+"""Takes this machine's paths, user, host and secrets out of text that will be shared."""
 
 import contextlib
 import getpass
@@ -7,7 +7,7 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 _SHORTEST_NAME = 2
@@ -23,6 +23,7 @@ class Privacy:
     def __init__(self, names: Iterable[str], places: Iterable[str | os.PathLike[str]] = ()) -> None:
         """`places` are folders known to be local, which may have any character in their names."""
         self._names = set(names)
+        self._secrets: dict[str, str] = {}
         self._lengths: dict[str, set[int]] = {}  # of the path-like names, by how they begin
         for name in self._names:
             if "/" in name or "\\" in name:
@@ -40,6 +41,10 @@ class Privacy:
             rf"|(?<![\w<])(?P<word>{words})(?![\w>])"
         )
 
+    def hide(self, secrets: Mapping[str, str]) -> None:
+        """From now on, each of these values gives way to its name, wherever it stands."""
+        self._secrets |= {value: f"<{name}>" for name, value in secrets.items()}
+
     def scrub(self, text: str) -> str:
         """A path keeps its last part, which tells a reader what kind of file it was."""
 
@@ -49,6 +54,7 @@ class Privacy:
             last = re.split(r"[/\\]", found["rest"])[-1]
             return f"<path>/{self.scrub(last)}" if last else "<path>"
 
+        text = re.sub(_any_of(self._secrets), lambda found: self._secrets[found[0]], text)
         return self._replace(text, replacement)
 
     def scrub_all(self, item: Any) -> Any:
@@ -61,6 +67,7 @@ class Privacy:
 
     def blank(self, text: str, mark: str) -> str:
         """With `mark` for each private word or whole path."""
+        text = re.sub(_any_of(self._secrets), lambda found: mark, text)
         return self._replace(text, lambda found: mark)
 
     def _replace(self, text: str, replacement: Callable[[re.Match[str]], str]) -> str:

@@ -1,9 +1,10 @@
 """Runs model.onnx on the backend and says whether the bug is still there.
 
     python repro.py [option=value ...]      for example bin=PATH, for a backend that is a program
+    python repro.py --version               only load the backend, and name its release
 
 It exits with 1 while the bug is there, 0 once it is fixed, and 2 if it could not tell.
-It needs numpy, onnx and the backend, and was written by onnx-reduce.
+It needs numpy and the backend, and was written by onnx-reduce.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,7 @@ CASE: dict[str, Any] = {}
 HERE = Path(__file__).resolve().parent
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
 ANYTHING = "\u2026"  # in a known message, where it named the reporter's machine
+KEPT_BYTES = 100_000  # of what the backend prints, which may never end
 
 
 def load(name: str) -> Any:
@@ -38,23 +41,6 @@ def load(name: str) -> Any:
     spec.loader.exec_module(module)
     sys.dont_write_bytecode = False
     return module
-
-
-def read_values(prefix: str, declarations: list[Any]) -> dict[str, Any]:
-    import onnx
-    from onnx import numpy_helper
-
-    readers: dict[str, tuple[Any, Any]] = {
-        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
-        "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
-        "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
-    }
-    values = {}
-    for number, info in enumerate(declarations):
-        message, convert = readers[info.type.WhichOneof("value") or "tensor_type"]
-        data = (HERE / "test_data_set_0" / f"{prefix}_{number}.pb").read_bytes()
-        values[info.name] = convert(message.FromString(data))
-    return values
 
 
 def snapshot(value: Any) -> Any:
@@ -76,20 +62,35 @@ def snapshot(value: Any) -> Any:
     return np.array(texts, object).reshape(array.shape)
 
 
+def maps_as_pairs(value: Any) -> Any:
+    """Each dict as `[keys, values]`, sorted by key, which is how maps are compared."""
+    import numpy as np
+
+    if not isinstance(value, dict):
+        return list(map(maps_as_pairs, value)) if isinstance(value, list) else value
+    keys = sorted(value)
+    values = np.array([value[key] for key in keys])
+    return snapshot([np.array(keys), values.astype("f4") if values.dtype == float else values])
+
+
 def describe_differences(expected: dict[str, Any], got: dict[str, Any]) -> list[str]:
     compare, lines = load("compare"), []
     for name, (rtol, atol) in CASE["judged"].items():
-        value, tolerance = got[name], compare.Tolerance(rtol, atol)
-        if difference := compare.compare(expected[name], value, tolerance):
+        sides = maps_as_pairs([expected[name], got[name]])
+        tolerance = compare.Tolerance(rtol, atol)
+        if difference := compare.compare(*sides, tolerance):
             lines.append(f"output {name!a}: {difference.summary}")
-            rows = compare.side_by_side(expected[name], value, tolerance)
+            rows = compare.side_by_side(*sides, tolerance)
             lines += [f"  {at:<14} expected {a:<14} got {b}" for at, a, b in rows]
     return lines
 
 
+def version_of(adapter: Any, options: dict[str, str]) -> str:
+    return str(adapter.version(options)) if hasattr(adapter, "version") else ""
+
+
 def attempt(options: dict[str, str]) -> None:
     """The child process: compile once and run. What happens is logged as it happens."""
-    import onnx
 
     def log(**entry: Any) -> None:
         print(json.dumps(entry), file=events, flush=True)
@@ -99,12 +100,12 @@ def attempt(options: dict[str, str]) -> None:
         faulthandler.dump_traceback_later(CASE["limits"][stage], exit=True, file=watchdog)
 
     adapter, faults, model = load("adapter"), load("faults"), str(HERE / "model.onnx")
-    graph = onnx.load(model, load_external_data=False).graph
-    constants = {tensor.name for tensor in graph.initializer}
-    feeds = read_values("input", [info for info in graph.input if info.name not in constants])
-    expected = read_values("output", list(graph.output)) if CASE["judged"] else {}
+    read_pb, data = load("read_pb"), HERE / "test_data_set_0"
+    inputs, outputs = read_pb.declared(Path(model))
+    feeds = read_pb.values(data, "input", inputs)
+    expected = read_pb.values(data, "output", outputs) if CASE["judged"] else {}
     with open("events", "w") as events, open("watchdog", "w") as watchdog:
-        log(version=adapter.version(options) if hasattr(adapter, "version") else "")
+        log(version=version_of(adapter, options))
         try:
             begin("compile")
             compiled = adapter.compile(model, options)
@@ -121,13 +122,13 @@ def attempt(options: dict[str, str]) -> None:
         for result in results:
             if not isinstance(result, dict):
                 items = result if isinstance(result, list) else [result]
-                result = dict(zip((info.name for info in graph.output), items, strict=True))
+                result = dict(zip(outputs, items, strict=True))
             log(differences=describe_differences(expected, result))
 
 
-def start(options: dict[str, str], env: dict[str, str], folder: Path, apart: bool) -> Any:
+def start(options: dict[str, str], env: dict[str, str], folder: Path, out: int, apart: bool) -> Any:
     """Begins an attempt in `folder`. Returns its pid, and a function that awaits its exit code."""
-    with (folder / "log").open("wb") as log:
+    with open(out, "wb") as log:
         if not (CASE["forks"] and sys.platform == "linux"):
             command = [sys.executable, str(HERE / "repro.py"), "--child", json.dumps(options)]
             child = subprocess.Popen(
@@ -151,6 +152,12 @@ def start(options: dict[str, str], env: dict[str, str], folder: Path, apart: boo
             os._exit(1)
 
 
+def keep_the_end(pipe: int, kept: bytearray) -> None:
+    while chunk := os.read(pipe, KEPT_BYTES):
+        kept[:] = (kept + chunk)[-KEPT_BYTES:]
+    os.close(pipe)
+
+
 def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
     """One fresh process, so that a crash or hang is seen and not suffered. Returns its events."""
     env = {**os.environ, **CASE["env"]}
@@ -160,14 +167,18 @@ def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
         folder = Path(name)
         # A session's leader is ended with its children by whoever started it.
         apart = sys.platform != "win32" and os.getsid(0) != os.getpid()
-        pid, wait = start(options, env, folder, apart)
+        (pipe, out), printed = os.pipe(), bytearray()
+        pid, wait = start(options, env, folder, out, apart)
+        reader = threading.Thread(target=keep_the_end, args=(pipe, printed), daemon=True)
+        reader.start()
         try:
             code = wait()
         finally:
             if sys.platform != "win32" and apart:
                 with contextlib.suppress(OSError):
                     os.killpg(pid, signal.SIGKILL)
-        said = (folder / "log").read_bytes()[-100_000:].decode(errors="replace")
+        reader.join(1)  # a program that the backend started may still hold the pipe
+        said = printed.decode(errors="replace")
         events = []
         if (folder / "events").exists():
             events = [json.loads(line) for line in (folder / "events").read_text().splitlines()]
@@ -198,7 +209,7 @@ def is_the_bug(fault: dict[str, Any]) -> bool:
 
 def objection_to(option: str) -> str:
     """An option that was ignored would pass off the reported setup as the reader's."""
-    if option == "python" or option.startswith("env."):
+    if option in CASE["not_options"] or option.startswith("env."):
         return f"{option}= is no option here: run this script in the environment that you want."
     known = CASE["known_options"]
     if known is None or any(
@@ -209,7 +220,18 @@ def objection_to(option: str) -> str:
     return f"The backend has no option {option!a}. Its options: {listed or 'none'}."
 
 
+def lacking(options: dict[str, str]) -> list[str]:
+    """What the reporter's run had and this one has not."""
+    return [
+        *(f"the option {key}=" for key in CASE["options_left_out"] if key not in options),
+        *(f"the variable {name}" for name in CASE["env_left_out"] if name not in os.environ),
+        *CASE["not_measured"],
+    ]
+
+
 def main(arguments: list[str]) -> int:
+    only_version = "--version" in arguments
+    arguments = [each for each in arguments if each != "--version"]
     if not (HERE / "adapter.py").exists() or not all("=" in each for each in arguments):
         print(CASE["missing"] or __doc__, file=sys.stderr)
         return COULD_NOT_RUN
@@ -222,11 +244,20 @@ def main(arguments: list[str]) -> int:
     for variable in CASE["path_variables"]:
         if os.path.isfile(os.environ.get(variable, "")):
             os.environ[variable] = os.path.abspath(os.environ[variable])
+    if only_version:
+        os.environ.update(CASE["env"])
+        print(CASE["backend"], version_of(load("adapter"), options))
+        return 0
+    if lacks := lacking(options):
+        print(f"This run lacks what the reporter's had: {', '.join(lacks)}.")
     runs, failures, distinct = 0, [], set()
     for number in range(CASE["trials"]):
         for event in trial(options, CASE["heap_fills"][number % len(CASE["heap_fills"])]):
             if "version" in event and not number:
-                print(f"{CASE['backend']} {event['version']}, against {CASE['reference']}")
+                print(f"Running {CASE['backend']} {event['version']}".strip(), end=". ")
+                print(f"The failure was reported on {CASE['version'] or 'an unnamed release'}.")
+                if CASE["judged"]:
+                    print(f"The expected outputs are those stored from {CASE['reference']}.")
             lines = event.get("differences")
             if fault := event.get("fault"):
                 lines = [f"{fault['kind']} {fault.get('signal') or ''}".strip(), fault["message"]]
@@ -239,6 +270,9 @@ def main(arguments: list[str]) -> int:
                 distinct.add(tuple(lines))
         if failures and len(distinct) > 1:
             break
+    if not failures and lacks:
+        print("Nothing failed, but without that it cannot tell whether the bug is fixed.")
+        return COULD_NOT_RUN
     if not failures:
         print(f"The bug did not show in {runs} run(s).")
         return FIXED

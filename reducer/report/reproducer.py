@@ -9,24 +9,26 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any
 
-from onnx import ValueInfoProto
+from onnx import ValueInfoProto, numpy_helper
 
 from reducer.backends import faults
 from reducer.backends.backend import label
 from reducer.backends.check_command import CheckCommand
 from reducer.backends.environment import FILL_BYTES, TELEMETRY_OFF
+from reducer.backends.process import MEMORY_OVERRUN
 from reducer.backends.runner import Traits
-from reducer.backends.spec import BINARY_VARIABLES, Spec
+from reducer.backends.spec import BINARY_VARIABLES, PATH_OPTIONS, Spec
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.clutter import messages_in
 from reducer.graph.save import save_model, value_proto
-from reducer.graph.store import Handle, Value
+from reducer.graph.store import Handle, Value, is_stored
 from reducer.immutable import immutable
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.repeats import Plan
 from reducer.oracle.setup import Setup
+from reducer.report import read_pb
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
 from reducer.report.spelling import sides
@@ -55,7 +57,14 @@ def write_reproducer(
     if reproducer.expected:
         outputs = {name: case.store.put_value(each) for name, each in reproducer.expected.items()}
         write_values(folder / DATA_SET, "output", case.model.graph.output, outputs, case)
-    for module in (compare, faults):
+    write_script(folder, reproducer, setup, traits, privacy)
+
+
+def write_script(
+    folder: Path, reproducer: Reproducer, setup: Setup, traits: Traits, privacy: Privacy
+) -> None:
+    """`repro.py`, and the files that it loads."""
+    for module in (compare, faults, read_pb):
         assert module.__file__ is not None
         shutil.copyfile(module.__file__, folder / Path(module.__file__).name)
     if isinstance(setup.backend, Spec):
@@ -99,9 +108,20 @@ def with_private_notes_scrubbed(case: Case, privacy: Privacy) -> Case:
 
 def local_options(spec: Spec) -> dict[str, str]:
     """The options that name a place on this machine. The script leaves them to its reader."""
-    return {
-        key: value for key, value in spec.options.items() if key not in _shareable(spec.options)
-    }
+    privacy = Privacy(())
+
+    def is_local(key: str, value: str) -> bool:
+        if key in PATH_OPTIONS or any(each in value for each in spec.secrets.values()):
+            return True
+        is_file = os.path.isabs(value) and os.path.exists(value)
+        return is_file or (("/" in value or os.sep in value) and privacy.scrub(value) != value)
+
+    return {key: value for key, value in spec.options.items() if is_local(key, value)}
+
+
+def script_arguments(spec: Spec) -> list[str]:
+    """What `repro.py` has to be told in order to run as the search did."""
+    return [f"{key}={value}" for key, value in local_options(spec).items()]
 
 
 def reader_must_supply(setup: Setup, traits: Traits) -> str:
@@ -117,17 +137,18 @@ def reader_must_supply(setup: Setup, traits: Traits) -> str:
             f"The backend was a Python function, {label(backend)}. Put an adapter.py beside "
             "repro.py that defines compile(model_path, options) and run(compiled, feeds) for it."
         )
-    needs = [f"{key}=..." for key in local_options(backend) if key != "bin"]
-    needs += [f"${name}" for name in backend.env if name not in _shareable(backend.env)]
-    return f"Set {', '.join(needs)} to suit your machine." if needs else ""
+    options, variables = _left_out(backend)
+    needs = [f"give repro.py {key}=..." for key in options]
+    needs += [f"set the variable {name}" for name in variables]
+    return f"The result leaves out some values, so {' and '.join(needs)}." if needs else ""
 
 
-def _shareable(settings: Mapping[str, str]) -> dict[str, str]:
-    return {
-        key: value
-        for key, value in settings.items()
-        if key != "bin" and "/" not in value and os.sep not in value
-    }
+def _left_out(spec: Spec) -> tuple[list[str], list[str]]:
+    """The options and variables without which a run that passes proves nothing."""
+    # Our adapters find their program without `bin=`, or else say how to name it.
+    options = [key for key in local_options(spec) if not (spec.built_in and key == "bin")]
+    found_alone = (*spec.share_env, BINARY_VARIABLES.get(spec.name))
+    return options, [name for name in spec.env if name not in found_alone]
 
 
 def write_values(
@@ -139,8 +160,17 @@ def write_values(
 ) -> None:
     folder.mkdir(exist_ok=True)
     for number, info in enumerate(declarations):
-        proto = value_proto(values[info.name], info.name, info.type, case.store)
+        proto = value_proto(_raw(values[info.name]), info.name, info.type, case.store)
         (folder / f"{prefix}_{number}.pb").write_bytes(proto.SerializeToString())
+
+
+def _raw(handle: Handle) -> Handle:
+    """With all numbers in `raw_data`, the one form that `read_pb` takes."""
+    if isinstance(handle, tuple):
+        return tuple(map(_raw, handle))
+    if handle is None or is_stored(handle) or handle.raw_data or handle.string_data:
+        return handle
+    return numpy_helper.from_array(numpy_helper.to_array(handle))
 
 
 def _settings(
@@ -155,12 +185,23 @@ def _settings(
         "run": setup.limits.run(case, compiles=traits.compiles_in_run),
     }
     names = sides(label(backend), label(setup.reference) if setup.reference else None)
+    options = dict(spec.options) if spec else {}
+    local, (options_left_out, env_left_out) = (
+        (local_options(spec), _left_out(spec)) if spec else ({}, ([], []))
+    )
+    shared = {name: spec.env[name] for name in spec.share_env} if spec else {}
+    over_limit = fault and fault.message.startswith(MEMORY_OVERRUN)
     return {
         "backend": privacy.scrub(names[0]),
         "reference": privacy.scrub(names[1]),
-        "options": _shareable(spec.options) if spec else {},
+        "version": privacy.scrub(traits.version),
+        "options": {key: value for key, value in options.items() if key not in local},
+        "options_left_out": options_left_out,
+        "not_options": ["python"],
         "known_options": traits.options,
-        "env": {**(_shareable(spec.env) if spec else {}), **TELEMETRY_OFF},
+        "env": shared | TELEMETRY_OFF,
+        "env_left_out": env_left_out,
+        "not_measured": ["a limit on memory"] if over_limit else [],
         "path_variables": [v for k, v in BINARY_VARIABLES.items() if spec and k == spec.name],
         "install": privacy.scrub(traits.install),
         "missing": "" if spec else reader_must_supply(setup, traits),

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from reducer.backends.backend import Backend
+from reducer.backends.spec import Spec
 from reducer.oracle.diagnosis import Diagnosis
 from reducer.oracle.failure import Tally
 from reducer.oracle.flakiness import measure
@@ -16,17 +18,23 @@ from reducer.oracle.repeats import (
     cautious_rate,
     trials_needed,
 )
-from reducer.report.folder import ResultFolder
+from reducer.report.folder import ResultFolder, files_in
 from reducer.report.privacy import Privacy
 from reducer.report.record import Record, shareable, write_record
-from reducer.report.reproducer import Reproducer, with_private_notes_scrubbed, write_reproducer
+from reducer.report.reproducer import (
+    Reproducer,
+    with_private_notes_scrubbed,
+    write_reproducer,
+    write_script,
+)
 from reducer.run.anonymous import Disguise, disguise
+from reducer.run.inherited import left_out
 from reducer.run.pacing import Pacer
 from reducer.run.records import Ending, Registrar
 from reducer.run.result import Result
 from reducer.run.resume import Fingerprint
 from reducer.run.session import Session
-from reducer.run.verification import Verification
+from reducer.run.verification import Verification, why_script_cannot_start
 from reducer.search.events import Note, Phase
 from reducer.search.state import State
 
@@ -45,6 +53,8 @@ class Publisher:
         self.pacer = Pacer(CHECKPOINT_SECONDS)
         """For checkpoints. One that is still waiting never replaces a final result."""
         self._registrar = Registrar(self.session, self.diagnosis, self.fingerprint, self.notes)
+        self._without_secrets(self._registrar.privacy)
+        self._try_the_script()
 
     def nothing_to_reduce(self, status: str, **details: Any) -> Result:
         record = self._registrar.about(status, self.diagnosis.trial.case, Ending())
@@ -80,15 +90,18 @@ class Publisher:
     ) -> Result | str:
         session, observer, registrar = self.session, self.session.observer, self._registrar
         case, failure = state.case, state.target.failure
-        privacy = registrar.privacy_for(case) if disguised else registrar.privacy
+        privacy = registrar.privacy
+        if disguised:
+            privacy = self._without_secrets(registrar.privacy_for(case))
         plan, tally = self._fresh_plan(state)
         self._begin_for_the_finisher(state, ending)
         reproducer = Reproducer(case, failure, plan, observer.expected(case))
-        known = counts | {"verified": True, "complete": ending.stopped is None}
+        known = counts | self._left_out() | {"verified": True, "complete": ending.stopped is None}
         if tally:
             known["flaky"] = asdict(tally) | {"repeats": plan.trials, "confidence": CONFIDENCE}
         with self.folder.staging() as stage:
             self._write_reproducer(stage, reproducer, privacy)
+            essential = set(files_in(stage))
             verification = Verification(observer, stage, reproducer)
             try:
                 # All this, its imports included, is done while the verification works.
@@ -98,6 +111,15 @@ class Publisher:
                 written = finisher.finish(known, self.folder.archive)
                 if objection := verification.objection():
                     return objection
+                if trouble := verification.script_trouble:  # the reports must say so
+                    known["reader_must_supply"] = (
+                        "The model and its inputs showed the failure again in a fresh process, but "
+                        f"repro.py could not: {trouble}"
+                    )
+                    finisher = replace(finisher, warnings=[])
+                    for name in set(files_in(stage)) - essential:
+                        (stage / name).unlink()
+                    written = finisher.finish(known, self.folder.archive)
             finally:
                 verification.cancel()
             self.pacer.cancel()
@@ -105,6 +127,35 @@ class Publisher:
         for text in finisher.warnings:
             session.listener(Note(text, warning=True))
         return Result(self.folder.path, written)
+
+    def _try_the_script(self) -> None:
+        """A user's adapter may not work as a copy. They should hear of that before the search."""
+        session, target = self.session, self.diagnosis.target
+        setup, spec = session.setup, session.setup.backend
+        if not (target and isinstance(spec, Spec)) or spec.built_in or setup.pool:
+            return
+        (folder := setup.host.scratch.new_path("script")).mkdir()
+        reproducer = Reproducer(self.diagnosis.case, target.failure, ONCE, {})
+        traits = session.observer.rig.traits
+        write_script(folder, reproducer, setup, traits, self._registrar.privacy)
+        if reason := why_script_cannot_start(session.observer, folder):
+            session.warn(
+                f"The result's repro.py will not run, since a copy of {spec.name} does not load "
+                f"in another folder. The model is reduced and verified all the same. {reason}"
+            )
+
+    def _without_secrets(self, privacy: Privacy) -> Privacy:
+        for side in self._sides:
+            if isinstance(side, Spec):
+                privacy.hide(side.secrets)
+        return privacy
+
+    @property
+    def _sides(self) -> tuple[Backend, Backend | None]:
+        return self.session.setup.backend, self.session.setup.reference
+
+    def _left_out(self) -> Record:
+        return {"left_out": left_out(*self._sides, self.session.settings)}
 
     def _begin_for_the_finisher(self, state: State, ending: Ending) -> None:
         """Its first run and its longest go on during its imports."""
@@ -129,6 +180,6 @@ class Publisher:
         write_reproducer(stage, reproducer, self.session.setup, traits, privacy)
 
     def _commit(self, stage: Path, record: Record) -> Result:
-        written = write_record(stage, record)
+        written = write_record(stage, record | self._left_out())
         self.folder.commit(stage)
         return Result(self.folder.path, written)

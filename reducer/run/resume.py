@@ -25,12 +25,16 @@ from reducer.oracle.identity import Target
 from reducer.oracle.ledger import Ledger
 from reducer.report.folder import write_atomically
 from reducer.run.session import Session
+from reducer.run.user_code import code_of
 from reducer.run_cache import run_cache
 from reducer.search.state import State, Step
 
 FORMAT = 1
 PASSES_VERSION = 2
 """Rises when a pass lists other edits, or in another order. A state without it has version 1."""
+
+CODE = "the check script or the backend's code, which has changed since"
+"""In a fingerprint, if there is any. A state that was saved without it cannot say."""
 
 Fingerprint = dict[str, str]
 
@@ -40,7 +44,7 @@ def fingerprint(session: Session) -> Fingerprint:
     settings, setup, rig = session.settings, session.setup, session.observer.rig
     case = session.first_trial.case
     assert setup.reference is not None
-    parts = {
+    parts: dict[str, object] = {
         "the model": Case(session.source.model, {}, case.store).digest,
         "the inputs": Case(ModelProto(), case.inputs, case.store).digest,
         "the backend": _identity(setup.backend, rig.traits.version),
@@ -55,15 +59,16 @@ def fingerprint(session: Session) -> Fingerprint:
         "--keep": sorted(settings.keep),
         "--passes or --skip": (sorted(settings.passes), sorted(settings.skip)),
     }
+    if code := [*code_of(setup.backend), *code_of(setup.reference)]:
+        parts[CODE] = code
     return {
         name: hashlib.sha256(repr(part).encode()).hexdigest()[:16] for name, part in parts.items()
     }
 
 
 def require_same(saved: object, now: Fingerprint, folder: Path) -> None:
-    differing = [
-        name for name in now if not isinstance(saved, dict) or saved.get(name) != now[name]
-    ]
+    saved = {CODE: now.get(CODE)} | (saved if isinstance(saved, dict) else {})
+    differing = [name for name in now if saved.get(name) != now[name]]
     if differing:
         raise InputError(
             f"Cannot resume from {folder}: what is saved there differs in {', '.join(differing)}. "

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from reducer.backends.backend import Backend, Person
+from reducer.backends.backend import Backend, Person, label
 from reducer.backends.check_command import CheckCommand
 from reducer.backends.process import Host
 from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec, suggestion
@@ -33,8 +33,9 @@ from reducer.oracle.setup import Setup
 from reducer.oracle.tolerance import Tolerances
 from reducer.run.capacity import jobs_that_fit
 from reducer.run.head_start import head_start
-from reducer.run.inherited import inherit
+from reducer.run.inherited import has_stored_outputs, inherit, reported_on
 from reducer.run.settings import BackendChoice, Settings
+from reducer.run.stored_outputs import hold_to_stored_outputs
 from reducer.run_cache import clear_run_caches
 from reducer.search.events import BackendOutput, Listener, Note, Phase
 
@@ -50,6 +51,8 @@ class Session:
     listener: Listener
     warnings: list[str]
     to_reduce: bool
+    held_to_stored_outputs: bool = False
+    """The model is an earlier result, and the user has named no reference or inputs."""
 
     @property
     def setup(self) -> Setup:
@@ -77,9 +80,12 @@ class Session:
         self.setup.jobs = self.jobs
         trials = chain([self.first_trial], self._trials)
         self._warn_of_caveats(self.first_trial.case)
+        of_the_result = self._meet_the_result()
         found = self.doctor.diagnose(trials)
         for note in (*found.trial.notes, *found.notes):
             self.listener(Note(note))
+        if not (self.to_reduce and found.target):
+            found = replace(found, notes=(*found.notes, *of_the_result))
         backend = self.setup.backend
         if found.target and isinstance(backend, CheckCommand):
             require_discerning_check(self.observer, found.case, found.target)
@@ -130,6 +136,19 @@ class Session:
             case = case.with_model(model)
         return Trial(case, inputs.origin, inputs.generated, inputs.notes, inputs.position)
 
+    def _meet_the_result(self) -> list[str]:
+        """Where the model is an earlier result: says how this run stands to that one."""
+        result, observer = self.source.result, self.observer
+        if not result or result.get("status") != "reduced":
+            return []
+        ran = f"{label(self.setup.backend)} {observer.rig.traits.version}".strip()
+        notes = [f"This ran {ran}. The result's failure was on {reported_on(result)}."]
+        if self.held_to_stored_outputs and not observer.rig.traits.judges:
+            case = self.first_trial.case
+            note = hold_to_stored_outputs(observer, self.source, case, to_reduce=self.to_reduce)
+            notes += filter(None, [note])
+        return notes
+
     def _warn_of_caveats(self, case: Case) -> None:
         rig, setup = self.observer.rig, self.setup
         assert setup.reference is not None
@@ -154,20 +173,20 @@ def open_session(
         stack.callback(clear_run_caches)
         assert settings.templates is not None
         scratch = settings.templates.scratch
-        limit = settings.memory_limit and settings.memory_limit * 2**20
-        host = Host(scratch, limit, lambda text: listener(BackendOutput(text)), settings.templates)
         store = Store(scratch.folder / "store")
         listener(Phase("load"))
         path = _model_path(settings, scratch.folder)
         # A plain model file cannot name a backend, so the workers can start while it is read.
-        observer = _start(settings, host, stack) if path.suffix == ".onnx" else None
+        observer = _start(settings, listener, stack) if path.suffix == ".onnx" else None
         if observer and to_reduce and settings.jobs != 1:
             _prepare_to_verify(observer)
         source = open_source(path, store, scratch.folder)
+        held = False
         if source.result:
-            settings, observer = inherit(settings, source.result), None
-        observer = observer or _start(settings, host, stack)
-        session = Session(settings, source, store, observer, listener, [], to_reduce)
+            held = not settings.reference and has_stored_outputs(settings, source.result)
+            settings, observer = inherit(settings, source.result, to_reduce=to_reduce), None
+        observer = observer or _start(settings, listener, stack)
+        session = Session(settings, source, store, observer, listener, [], to_reduce, held)
         for note in source.notes:
             session.warn(note)
         yield session
@@ -190,7 +209,10 @@ def _model_path(settings: Settings, scratch: Path) -> Path:
     return path
 
 
-def _start(settings: Settings, host: Host, stack: contextlib.ExitStack) -> Observer:
+def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) -> Observer:
+    assert settings.templates is not None
+    templates, limit = settings.templates, settings.memory_limit and settings.memory_limit * 2**20
+    host = Host(templates.scratch, limit, lambda text: listener(BackendOutput(text)), templates)
     backend = _backend_under_test(settings)
     reference = _resolved(settings.reference) if settings.reference else plain_onnxruntime(backend)
     setup = Setup(

@@ -1,5 +1,6 @@
 """Checks the files that were written, in a fresh process, as their reader will."""
 
+import contextlib
 from pathlib import Path
 
 from reducer.backends.process import Child, Overrun
@@ -12,9 +13,23 @@ from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.oracle.identity import Target, same_failure
 from reducer.oracle.observer import Observer
-from reducer.report.reproducer import DATA_SET, Reproducer, local_options
+from reducer.report.repro_script import FIXED, PRESENT
+from reducer.report.reproducer import DATA_SET, Reproducer, script_arguments
 
 START_SECONDS = 120  # for each of the script's processes, beyond the limits that it enforces itself
+
+
+def why_script_cannot_start(observer: Observer, folder: Path) -> str:
+    """Has the `repro.py` in `folder` load the backend. Empty if that works."""
+    spec = observer.setup.backend
+    assert isinstance(spec, Spec)
+    with contextlib.closing(Standby(spec, observer.setup.host)) as standby:
+        standby.begin([str(folder / "repro.py"), "--version", *script_arguments(spec)])
+        script = standby.under_way()
+        with contextlib.suppress(Overrun):  # a slow import is no fault
+            if script.wait(START_SECONDS):
+                return _gist(script.output)
+    return ""
 
 
 class Verification:
@@ -23,10 +38,11 @@ class Verification:
     def __init__(self, observer: Observer, folder: Path, reproducer: Reproducer) -> None:
         self._observer, self._folder, self._reproducer = observer, folder, reproducer
         self._standby: Standby | None = None
+        self.script_trouble = ""
+        """After `objection`: why `repro.py` could not tell, if the files were judged without it."""
         if isinstance(spec := observer.setup.backend, Spec):
             self._standby = observer.rig.runners.standby
-            options = [f"{key}={value}" for key, value in local_options(spec).items()]
-            self._standby.begin([str(folder.absolute() / "repro.py"), *options])
+            self._standby.begin([str(folder.absolute() / "repro.py"), *script_arguments(spec)])
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""
@@ -44,18 +60,22 @@ class Verification:
         try:
             code = script.wait(plan.trials * each)
         except Overrun as overrun:
-            return f"repro.py gave {overrun}"
+            self.script_trouble = str(overrun)
+            return self._read_back()
         said = script.output.strip()
-        if code == 1 and said.endswith("The bug is present."):
+        if code == PRESENT and said.endswith("The bug is present."):
             return ""
-        return f"repro.py exits with {code}: {said[-600:]}"
+        if code == FIXED:
+            return f"repro.py exits with {code}: {_gist(said)}"
+        self.script_trouble = _gist(said)
+        return self._read_back()
 
     def cancel(self) -> None:
         if self._standby:
             self._standby.close()
 
     def _read_back(self) -> str:
-        """With no adapter to run, the files are loaded again and given to the user's own judge."""
+        """With no script that can tell, the files are loaded again and judged as in the search."""
         observer, written = self._observer, self._reproducer
         if observer.rig.traits.asks:
             return ""
@@ -72,3 +92,7 @@ class Verification:
         if seen and same_failure(target, Dataflow(model.graph), case, seen, exact=False):
             return ""
         return f"read back from its files, the case {'fails differently' if seen else 'passes'}"
+
+
+def _gist(said: str) -> str:
+    return " ".join(said.split())[-400:]
