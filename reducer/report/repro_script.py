@@ -54,7 +54,7 @@ def snapshot(value: Any) -> Any:
     if value is None:
         return None
     array = np.array(value)
-    if array.dtype.kind not in "OS":
+    if array.dtype.kind not in "OST":
         return array
     texts = [
         t.decode("utf-8", "surrogateescape") if isinstance(t, bytes) else t for t in array.flat
