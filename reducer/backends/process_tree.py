@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import psutil
 
+from reducer.backends import cgroups
+
 
 def resident_bytes(pid: int) -> int:
     total = 0
@@ -15,7 +17,8 @@ def resident_bytes(pid: int) -> int:
 
 
 def machine_bytes() -> int:
-    return int(psutil.virtual_memory().total)
+    """All the memory that there is for us: the machine's, or else our container's."""
+    return int(min(psutil.virtual_memory().total, cgroups.memory_bytes()))
 
 
 @contextlib.contextmanager
