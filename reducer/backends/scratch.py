@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reducer.backends.clearing import clear
+from reducer.backends.clearing import RUN_VARIABLE, clear
 
 T = TypeVar("T")
 
@@ -57,6 +57,7 @@ class Scratch:
         script = Path(__file__).with_name("janitor_main.py")
         self._janitor = subprocess.Popen(
             [sys.executable, "-I", "-S", str(script)],
+            env={**os.environ, RUN_VARIABLE: ""},  # it must outlive a run that started this one
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -78,6 +79,8 @@ class Scratch:
     def spawn(self, argv: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
         """Start a watched process. By default it leads a session, out of the way of Ctrl-C."""
         options.setdefault("start_new_session", True)
+        env = os.environ if options.get("env") is None else options["env"]
+        options["env"] = {**env, RUN_VARIABLE: str(self.folder)}
 
         def start() -> "subprocess.Popen[bytes]":
             assert self._janitor.stdin is not None
