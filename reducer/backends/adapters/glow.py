@@ -296,7 +296,7 @@ def _execute(
     argv: list[str], files: dict[str, bytes] | None = None, timeout: float | None = None
 ) -> tuple[subprocess.CompletedProcess[str], Tensors]:
     """Run a program in a folder of its own, and collect the tensors that it dumps there."""
-    with tempfile.TemporaryDirectory(dir=os.getcwd() if os.access(".", os.W_OK) else None) as home:
+    with tempfile.TemporaryDirectory() as home:
         for name, content in (files or {}).items():
             Path(home, name).write_bytes(content)
         env = {k: v for k, v in os.environ.items() if not k.startswith("XDG_")}
