@@ -1,10 +1,12 @@
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
+from reducer.graph.walk import all_tensors
 from tests.adapters.test_ort import LAYER_NORM
 
 pytestmark = pytest.mark.slow
@@ -46,6 +48,26 @@ def test_a_missing_gpu_is_refused(transformers):
 def test_every_level_fuses_without_torch(transformers, save, level):
     assert optimized(transformers, save(LAYER_NORM), {"opt_level": level}) == ["LayerNormalization"]
     assert "torch" not in transformers.modules()
+
+
+@pytest.mark.parametrize("initializer", ["", "<float[1] unused = {1}>"])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "w = Constant<value = float[1] {0}>() y = Add(x, w)",
+        "y = If(c) <else_branch = e () => (float[N] b) { b = Neg(x) }, then_branch = "
+        "t () => (float[N] a) { w = Constant<value = float[1] {0}>() a = Add(x, w) }>",
+    ],
+)
+def test_a_large_constant_in_external_data(transformers, save, nodes, initializer):
+    weight = np.arange(300_000, dtype=np.float32)
+    path = save(f"(float[N] x, bool c) => (float[N] y) {initializer} {{ {nodes} }}")
+    model = onnx.load(path)
+    for tensor in all_tensors(model):
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weight, tensor.name))
+    onnx.save(model, path, save_as_external_data=True, convert_attribute=True)
+    (y,) = transformers.outputs(path, {"x": weight, "c": np.array(True)})
+    assert np.array_equal(y, 2 * weight)
 
 
 def test_a_fusion_can_be_switched_off(transformers, save):

@@ -201,13 +201,30 @@ def _without_torch(amd: bool) -> Iterator[None]:
             del sys.modules["torch"]
 
 
+def _with_attributes_inline(model: str) -> str:
+    """The optimizer loses a Constant's external data, unless an initializer has some too."""
+    import onnx
+
+    proto = onnx.load(model, load_external_data=False)
+    if any(tensor.data_location for tensor in proto.graph.initializer):
+        return model
+    nodes = [*proto.graph.node, *(node for each in proto.functions for node in each.node)]
+    for node in nodes:  # it grows by the nodes of bodies
+        for attribute in node.attribute:
+            nodes += attribute.g.node
+            if attribute.t.data_location:
+                onnx.save(onnx.load(model), "given.onnx")
+                return "given.onnx"
+    return model
+
+
 def _optimize(model: str, options: Options) -> Any:
     arguments = {**_arguments(options), "optimization_options": _fusions(options)}
     _import().set_default_logger_severity(4)
     logging.disable(logging.WARNING)  # It warns of every pattern that does not match.
     try:
         with _without_torch(amd=_provider(options) in GPU_PROVIDERS[1:]):
-            return _optimizer().optimize_model(model, **arguments)
+            return _optimizer().optimize_model(_with_attributes_inline(model), **arguments)
     finally:
         logging.disable(logging.NOTSET)
 
