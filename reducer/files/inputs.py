@@ -24,7 +24,7 @@ from reducer.graph.store import Handle, Store, Value, tensors_in
 from reducer.immutable import immutable
 
 if TYPE_CHECKING:
-    from reducer.files.generate.generator import Generator
+    from reducer.files.generate.generator import Generated, Generator
 
 _NAMED_IN_NOTE = 12
 
@@ -41,6 +41,10 @@ class InputSet:
     """The user's values for initializers that are also inputs."""
     position: int = 0
     """Which of the user's sets this is or completes, for `read_expected`."""
+    description: str = ""
+    """What was generated, such as "values between -1 and 1, in shape [2,8]"."""
+    extreme: bool = False
+    """The values are tiny or large on purpose, so the model may never meet their like."""
 
 
 def input_sets(
@@ -51,11 +55,13 @@ def input_sets(
     shapes: Mapping[str, Sequence[int]],
     ranges: Mapping[str, tuple[float, float]],
     seed: int,
+    runs: Callable[[InputSet], bool] = lambda inputs: True,
 ) -> Iterator[InputSet]:
-    """The complete sets that the user gave, then a few draws for each incomplete one.
+    """The complete sets that the user gave, then a few completions of each incomplete one.
 
     Without `inputs`, the data sets beside the model are taken, unless `shapes` or `ranges` ask for
-    generated values. All files are read and checked before the first set is yielded.
+    generated values. All files are read and checked before the first set is yielded. Open sizes are
+    varied until `runs` says that the model takes them; a set that it accepts is yielded next.
     """
     graph = source.model.graph
     declared = {info.name: info.type for info in walk.fed_inputs(graph)}
@@ -71,9 +77,9 @@ def input_sets(
 
     from reducer.files.generate.generator import Generator  # a run on given inputs stops sooner
 
-    generator = Generator(source.model, ranges, seed)
+    generator = Generator(source.model, store, ranges, seed)
     incomplete = (each for each in given if len(each.values) < len(declared))
-    draws = [_complete(each, declared, shapes, generator, store, seed) for each in incomplete]
+    draws = [_complete(each, declared, shapes, generator, seed, runs) for each in incomplete]
     with blaming(source.path):
         for round_of_draws in zip_longest(*draws):
             yield from filter(None, round_of_draws)
@@ -160,8 +166,8 @@ def _complete(
     declared: Mapping[str, TypeProto],
     shapes: Mapping[str, Sequence[int]],
     generator: "Generator",
-    store: Store,
     seed: int,
+    runs: Callable[[InputSet], bool],
 ) -> Iterator[InputSet]:
     known = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
     known |= {name: tuple(h.dims) for name, h in given.values.items() if isinstance(h, TensorProto)}
@@ -171,23 +177,23 @@ def _complete(
         for name in missing
         if name not in known and declared_dims(content_of(declared[name])) is None
     ]
-    earlier: list[dict[str, Handle]] = []
-    for draw in generator.draws(missing, known):
-        made = {name: store.put_value(value) for name, value in draw}
-        if made in earlier:
-            continue
-        earlier.append(made)
-        origin = f"generated from seed {seed}, draw {len(earlier)}"
-        values = given.values | made
-        yield replace(
+
+    def completed(made: "Generated") -> InputSet:
+        origin = f"generated from seed {seed} ({made.description})"
+        values = given.values | made.values
+        return replace(
             given,
             values={name: values[name] for name in declared},
             origin=f"{given.origin}, the rest {origin}"
             if given.values or given.overrides
             else origin,
-            notes=(*given.notes, _describe(made), *guessed),
+            notes=(*given.notes, _describe(made.values), *guessed),
             generated=True,
+            description=made.description,
+            extreme=made.extreme,
         )
+
+    return map(completed, generator.sets(missing, known, lambda made: runs(completed(made))))
 
 
 def _describe(made: Mapping[str, Handle]) -> str:

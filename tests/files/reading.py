@@ -24,8 +24,8 @@ class Reader:
             model = Path("modèle 1.onnx")
         return open_source(model, self.store, self.scratch)
 
-    def sets(self, model, *inputs, shapes=None, ranges=None, seed=0):
-        options = {"shapes": shapes or {}, "ranges": ranges or {}, "seed": seed}
+    def sets(self, model, *inputs, shapes=None, ranges=None, seed=0, **more):
+        options = {"shapes": shapes or {}, "ranges": ranges or {}, "seed": seed, **more}
         return list(input_sets(self.open(model), self.store, inputs=inputs, **options))
 
     def values(self, model, *inputs, **options):

@@ -114,7 +114,7 @@ def test_lengths_fit_the_padded_batch(reader):
 
 def test_roots_get_positive_values_in_all_draws_but_one(reader):
     model = model_of("float[50] x", "t = Transpose(x) y = Sqrt(t)")
-    assert [bool((v["x"] > 0).all()) for v in reader.values(model)] == [True, True, False, True]
+    assert [at for at, v in enumerate(reader.values(model)) if (v["x"] <= 0).any()] == [2]
 
 
 def test_a_flag_takes_both_values_and_repeats_are_dropped(reader):
@@ -131,7 +131,7 @@ def test_sizes_agree_by_name_and_vary(reader):
     for v in draws:
         assert v["m"].shape == (len(v["x"]), v["x"].shape[1] + v["p"].shape[1])
         assert len(v["x"]) == len(v["p"]) and v["x"].shape[1] > 1
-    assert len({v["x"].shape for v in draws}) == 4 and 1 in {len(v["x"]) for v in draws}
+    assert len({v["x"].shape for v in draws}) == 6 and 1 in {len(v["x"]) for v in draws}
 
 
 def test_given_shapes_and_values_bind_the_other_inputs(reader):
@@ -146,7 +146,9 @@ def test_given_shapes_and_values_bind_the_other_inputs(reader):
 def test_the_seed_decides(reader):
     first, again, other = (reader.sets(VARIED, seed=seed) for seed in (3, 3, -3))
     assert first == again and first[0].values != other[0].values
-    assert first[1].origin == "generated from seed 3, draw 2"
+    assert (
+        first[1].origin == "generated from seed 3 (positive values up to 1, in shape [1,2,64,64])"
+    )
 
 
 @pytest.mark.parametrize("data_type", sorted(helper.get_all_tensor_dtypes()))
@@ -161,7 +163,7 @@ def test_every_element_type(reader, data_type):
 
 def test_optionals_are_sometimes_empty(reader):
     draws = reader.values(model_of("optional(seq(float[2])) x", "y = OptionalHasElement(x)"))
-    assert [v["x"] and len(v["x"]) for v in draws] == [3, 3, None, 3]
+    assert [v["x"] and len(v["x"]) for v in draws] == [3, 3, None, 3, 3, 3]
 
 
 @pytest.mark.parametrize(

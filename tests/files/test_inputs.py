@@ -256,7 +256,7 @@ def test_several_sets_keep_their_order_and_complete_ones_come_first(reader):
     assert [(each.origin, each.position) for each in sets[:3]] == [
         ("runs.json, set 1", 1),
         ("runs.json, set 2", 2),
-        ("a.npz, the rest generated from seed 0, draw 1", 0),
+        ("a.npz, the rest generated from seed 0 (random values)", 0),
     ]
     assert_same(reader.arrays(sets[1].values), {"x": X * 3, "k": K})
     assert_same({"x": reader.arrays(sets[2].values)["x"]}, {"x": X})

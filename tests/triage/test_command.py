@@ -68,8 +68,8 @@ def test_each_model_lands_in_its_place(campaign):
     }
     assert {each["model"]: each["detail"] for each in table["agrees"]} == {
         "b/model.onnx": "Inputs: oracle.pkl.",
-        "two/a.onnx": "Inputs: generated from seed 0, draw 1.",
-        "two/b.onnx": "Inputs: generated from seed 0, draw 1.",
+        "two/a.onnx": "Inputs: generated from seed 0 (values between -1 and 1).",
+        "two/b.onnx": "Inputs: generated from seed 0 (values between -1 and 1).",
     }
     assert names(table, "unreadable") == ["junk.onnx", "unfit.onnx"]
     assert table["complete"] and table["format"] == 1

@@ -12,10 +12,11 @@ from reducer.files.generate.uses import Use
 from reducer.graph.operands import structural_operands
 from reducer.immutable import immutable
 
-_FEW = 4
+FEW = 4
 """A tensor of at most this many elements is a setting rather than data."""
 _LONGEST_OPERAND = 64
 _RESHAPES = 8
+_TINY_POSITIVE = 1e-4
 _COMPARISONS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 
 _TABLES = {  # operand of indices: the operand that it indexes, and the axis if no attribute has it
@@ -88,6 +89,8 @@ class Demand:
     axis: int | None = None
     """For targets, the axis along which they differ; None for the rows of ScatterND."""
     values: Sequence[float] | None = None
+    ties: tuple[float, ...] = ()
+    """Values at which an operator that reads the input must choose between two results."""
 
     def confine(self, low: float, high: float, offset: float = 0) -> None:
         """Narrow the bounds, unless an earlier use rules that out."""
@@ -108,6 +111,7 @@ class Request:
     full_length: int | None
     daring: bool
     """Whether to include what is valid but unusual: negative indices, and roots of negatives."""
+    tiny: bool = False
 
 
 def demand_of(request: Request, uses: list[Use], shapes: Shapes) -> Demand:
@@ -123,12 +127,27 @@ def demand_of(request: Request, uses: list[Use], shapes: Shapes) -> Demand:
     for use in uses:
         if use.operand in _DOMAINS and not request.daring and not _is_whole_power(use, shapes):
             low, high = _DOMAINS[use.operand]
+            low = _TINY_POSITIVE if request.tiny and 0 < low < 1 else low
             demand.confine(
                 max(low, low + use.offset) if high == math.inf else low, high, use.offset
             )
     if demand == Demand():
         _guess(request, uses, demand)
+    demand.ties = tuple(tie - use.offset for use in uses for tie in _ties(use, shapes.wiring))
     return demand
+
+
+def _ties(use: Use, wiring: Wiring) -> list[float]:
+    node = use.node
+    if node.op_type in (*_COMPARISONS, "Equal") and use.position < 2:
+        limit = wiring.number(operand(node, 1 - use.position))
+        return [] if limit is None else [limit]
+    if node.op_type in ("ThresholdedRelu", "Shrink", "Binarizer"):
+        return [each.f for each in node.attribute if each.name in ("alpha", "lambd", "threshold")]
+    scale = wiring.number(operand(node, 1)) if use.operand == ("QuantizeLinear", 0) else None
+    # With any other scale the division is inexact, so either neighbour would be right.
+    exact = scale is not None and math.frexp(scale)[0] == 0.5
+    return [(step + 0.5) * scale for step in range(-4, 4)] if scale and exact else []
 
 
 def _index(use: Use, request: Request, shapes: Shapes, demand: Demand) -> None:
@@ -169,7 +188,7 @@ def _length(use: Use, request: Request, shapes: Shapes, demand: Demand) -> None:
     else:
         return
     demand.role = "lengths"
-    demand.confine(1, size or request.full_length or _FEW, use.offset)
+    demand.confine(1, size or request.full_length or FEW, use.offset)
 
 
 def _structure(use: Use, request: Request, shapes: Shapes, demand: Demand) -> None:
@@ -191,7 +210,7 @@ def _structure(use: Use, request: Request, shapes: Shapes, demand: Demand) -> No
         demand.role = "lengths"
         demand.confine(1, request.full_length, use.offset)
     elif not on_sequence:
-        demand.confine(2, _FEW, use.offset)
+        demand.confine(2, FEW, use.offset)
 
 
 def _is_mask(use: Use, wiring: Wiring) -> bool:
@@ -224,5 +243,5 @@ def _guess(request: Request, uses: list[Use], demand: Demand) -> None:
     elif words & {"len", "lens", "length", "lengths"} and request.full_length and not request.real:
         demand.role = "lengths"
         demand.confine(1, request.full_length)
-    elif request.real and request.count <= _FEW and scaling and all(scaling):
+    elif request.real and request.count <= FEW and scaling and all(scaling):
         demand.confine(0.5, 1.5)  # a gain, temperature or speed

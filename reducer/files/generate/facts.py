@@ -14,6 +14,7 @@ from reducer.graph.store import Array, is_stored
 from reducer.graph.types import INFERENCE_ERRORS
 
 _LARGEST = 2**63 - 1
+_LONGEST_SHAPE = 8
 
 
 class Wiring:
@@ -44,6 +45,16 @@ class Wiring:
             return None
         value = float(array.reshape(-1)[0])
         return value if np.isfinite(value) else None
+
+    def integers(self, name: str) -> list[int]:
+        """The values of a small constant of integers; none for any other tensor."""
+        maker = self.producer.get(name)
+        tensor = self.constants.get(
+            operand(maker, 0) if maker and maker.op_type == "Unsqueeze" else name
+        )
+        if tensor is None or is_stored(tensor) or tensor.data_type != TensorProto.INT64:
+            return []
+        return [int(each) for each in numpy_helper.to_array(tensor).flat[:_LONGEST_SHAPE]]
 
 
 class Shapes:

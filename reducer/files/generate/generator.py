@@ -1,9 +1,9 @@
-"""A few different draws of the inputs that the user did not give."""
+"""A few different sets of the inputs that the user did not give."""
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 
 import numpy as np
 from onnx import ModelProto
@@ -18,16 +18,16 @@ from reducer.files.elements import (
     spell,
     wrappers_of,
 )
-from reducer.files.generate.demands import Demand, Request, demand_of
+from reducer.files.generate.demands import FEW, Demand, Request, demand_of
 from reducer.files.generate.facts import Shapes, Wiring
-from reducer.files.generate.sampling import Style, sample
+from reducer.files.generate.sampling import EXTREME, Style, sample
 from reducer.files.generate.sizes import Scale, Sizer
 from reducer.files.generate.uses import Use, uses_of
 from reducer.files.refusal import Refusal, amount
 from reducer.graph import walk
 from reducer.graph.dtypes import is_float, is_string
 from reducer.graph.maps import keys_for
-from reducer.graph.store import Value
+from reducer.graph.store import Handle, Store, Value
 from reducer.immutable import immutable
 
 _SEQUENCE_LENGTH = 3
@@ -39,28 +39,46 @@ _GUESSED_DIMS: Dims = ("", "")
 class Plan:
     scale: Scale
     style: Style
+    reals: str
+    """Its values in a user's words."""
 
 
 PLANS = (
-    Plan(Scale(batch=2, length=8, side=32), "unit"),
-    Plan(Scale(batch=1, length=16, side=64, step=True), "positive"),  # the one most models take
-    Plan(Scale(batch=3, length=5, side=32, spread=2), "wide"),
-    Plan(Scale(batch=4, length=4, side=96), "normal"),
+    Plan(Scale(batch=2, length=8, side=32), "unit", "values between -1 and 1"),
+    # The one that most models take.
+    Plan(Scale(batch=1, length=16, side=64, step=True), "positive", "positive values up to 1"),
+    Plan(Scale(batch=3, length=5, side=32, spread=2), "wide", "values up to about 10 in size"),
+    Plan(Scale(batch=4, length=4, side=96), "halves", "whole numbers and halves, with ties"),
+    Plan(Scale(batch=2, length=3, side=32), "tiny", "tiny values, around 0.001 in size"),
+    Plan(Scale(batch=1, length=7, side=64), "large", "large values, around 100 in size"),
 )
+
+
+@immutable
+class Generated:
+    values: dict[str, Handle]
+    description: str
+    extreme: bool
 
 
 class Generator:
     def __init__(
-        self, model: ModelProto, ranges: Mapping[str, tuple[float, float]], seed: int
+        self, model: ModelProto, store: Store, ranges: Mapping[str, tuple[float, float]], seed: int
     ) -> None:
-        self._model, self._ranges, self._seed = model, ranges, seed
+        self._model, self._store, self._ranges, self._seed = model, store, ranges, seed
         self._declared = {info.name: info.type for info in walk.fed_inputs(model.graph)}
         self._uses: dict[str, list[Use]] = {}
 
-    def draws(
-        self, names: list[str], known: Mapping[str, tuple[int, ...]]
-    ) -> Iterator[Iterator[tuple[str, Value]]]:
-        """For each plan, values for `names`, one at a time. `known` has the shapes that are set."""
+    def sets(
+        self,
+        names: list[str],
+        known: Mapping[str, tuple[int, ...]],
+        runs: Callable[[Generated], bool],
+    ) -> Iterator[Generated]:
+        """Different values for `names`. `known` has the shapes that are set.
+
+        Where sizes are open, `runs` is asked whether the model takes a set.
+        """
         dtypes = {name: self._element_type(name) for name in names}
         declared = {
             name: dims
@@ -74,16 +92,74 @@ class Generator:
         }
         self._check_size(dtypes, {**least, **known})
         sizer = Sizer(self._wiring, declared, known)
-        for number, plan in enumerate(PLANS):
-            shapes = sizer.choose(plan.scale)
-            try:
+        open_sized = [n for n in names if n not in known and str in map(type, declared[n])]
+        made: list[tuple[int, Shapes, Generated]] = []
+
+        def generate(number: int, shapes: Shapes) -> Generated:
+            if not made or made[0][:2] != (number, shapes):
                 self._check_size(dtypes, shapes.inputs)
+                length = sizer.full_length(shapes)
+                made[:] = [(number, shapes, self._set(names, number, shapes, length, open_sized))]
+            return made[0][2]
+
+        def accepts(number: int, shapes: Shapes) -> bool:
+            return runs(generate(number, shapes))
+
+        earlier: list[dict[str, Handle]] = []
+        for number, plan in enumerate(PLANS):
+            if plan.style in EXTREME and not (made and self._scalable(names, made[0][1])):
+                continue
+            try:
+                found = generate(number, sizer.choose(plan.scale, partial(accepts, number)))
             except Refusal:
                 if not number:
                     raise
                 continue
-            full_length = sizer.full_length(shapes)
-            yield ((name, self._value(name, number, shapes, full_length)) for name in names)
+            if found.values not in earlier:
+                earlier.append(found.values)
+                yield found
+
+    def _set(
+        self, names: list[str], number: int, shapes: Shapes, length: int | None, varying: list[str]
+    ) -> Generated:
+        plan, scalable = PLANS[number], self._scalable(names, shapes)
+        values, extreme = {}, plan.style in EXTREME
+        for name in names:
+            style = "positive" if extreme and name not in scalable else plan.style
+            values[name] = self._store.put_value(self._value(name, number, style, shapes, length))
+        free = [self._demand(name, plan.style, shapes, length) for name in scalable]
+        if any(math.isinf(each.low) or plan.style in (*EXTREME, "halves") for each in free):
+            description = plan.reals
+        else:
+            description = "random values" if number == 0 else "other random values"
+        if varying:
+            description += f", in shape [{','.join(map(str, shapes.inputs[varying[0]]))}]"
+        return Generated(values, description, extreme)
+
+    def _scalable(self, names: list[str], shapes: Shapes) -> list[str]:
+        """The inputs of reals that may be of any size. A few beside many are a model's settings."""
+        counts = {name: math.prod(map(int, dims)) for name, dims in shapes.inputs.items()}
+        found = []
+        for name in names:
+            is_setting = counts[name] <= FEW < max(counts.values())
+            dtype = self._element_type(name)
+            if is_float(dtype) and dtype.itemsize > 1 and not is_setting:
+                demand = self._demand(name, "unit", shapes, None)
+                if demand.role == "data" and demand.values is None and demand.high == math.inf:
+                    found.append(name)
+        return found
+
+    def _demand(self, name: str, style: Style, shapes: Shapes, full_length: int | None) -> Demand:
+        if name in self._ranges:
+            return Demand(*self._ranges[name])
+        count, real = math.prod(map(int, shapes.inputs[name])), is_float(self._element_type(name))
+        request = Request(name, count, real, full_length, style == "wide", style == "tiny")
+        return demand_of(request, self._uses_of(name), shapes)
+
+    def _uses_of(self, name: str) -> list[Use]:
+        if name not in self._uses:
+            self._uses[name] = uses_of(name, self._wiring)
+        return self._uses[name]
 
     @cached_property
     def _wiring(self) -> Wiring:
@@ -120,17 +196,11 @@ class Generator:
                 "give --inputs."
             )
 
-    def _value(self, name: str, number: int, shapes: Shapes, full_length: int | None) -> Value:
-        style, dtype = PLANS[number].style, self._element_type(name)
-        shape = tuple(map(int, shapes.inputs[name]))
-        if name not in self._uses:
-            self._uses[name] = uses_of(name, self._wiring)
-        uses = self._uses[name]
-        if name in self._ranges:
-            demand = Demand(*self._ranges[name])
-        else:
-            request = Request(name, math.prod(shape), is_float(dtype), full_length, style == "wide")
-            demand = demand_of(request, uses, shapes)
+    def _value(
+        self, name: str, number: int, style: Style, shapes: Shapes, full_length: int | None
+    ) -> Value:
+        dtype, shape = self._element_type(name), tuple(map(int, shapes.inputs[name]))
+        demand = self._demand(name, style, shapes, full_length)
         # A stream per input, so that giving one input leaves the others as they were.
         stream = [abs(self._seed), self._seed < 0, zlib.crc32(name.encode())]
         rng = np.random.default_rng([*stream, number])
@@ -152,7 +222,7 @@ class Generator:
                 return [keys, sample(rng, dtype, keys.shape, demand, style)]
             if wrappers[0] == "sequence_type":
                 return [wrapped(wrappers[1:]) for _ in range(_SEQUENCE_LENGTH)]
-            tested = any(use.node.op_type == "OptionalHasElement" for use in uses)
+            tested = any(use.node.op_type == "OptionalHasElement" for use in self._uses_of(name))
             return None if tested and style == "wide" else wrapped(wrappers[1:])
 
         return wrapped(wrappers_of(self._declared[name]))

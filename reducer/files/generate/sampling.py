@@ -11,9 +11,16 @@ from reducer.files.generate.demands import Demand
 from reducer.graph.dtypes import is_integer, is_string
 from reducer.graph.store import Array
 
-Style: TypeAlias = Literal["unit", "positive", "wide", "normal"]
+Style: TypeAlias = Literal["unit", "positive", "wide", "halves", "tiny", "large"]
 
-_DEVIATION = {"normal": 1.0, "wide": 3.0}
+_DEVIATION = {
+    "halves": 2.0,
+    "wide": 3.0,
+    "tiny": 1e-3,  # a variance below the usual epsilons, yet values far above float32's rounding
+    "large": 100.0,  # exp() overflows float32 from 89
+}
+EXTREME = ("tiny", "large")
+_TIED = 0.25  # the share of the values that lie on an operator's own ties
 _BLOCK = 1 << 20  # elements drawn at a time, to bound the float64 temporaries
 _SMALL = 9
 _WORDS = ("the", "Quick", "brown fox", "jumps", "OVER", "a", "lazy dog", "42")
@@ -59,20 +66,28 @@ def _filled(shape: tuple[int, ...], dtype: DType, draw: Callable[[int], Array]) 
 def _reals(
     rng: np.random.Generator, dtype: DType, count: int, demand: Demand, style: Style
 ) -> Array:
-    low, high = demand.low, demand.high
     least, most = limits_of(dtype)
-    if math.isfinite(low) or math.isfinite(high):
-        low = low if math.isfinite(low) else high - 1.5
-        high = high if math.isfinite(high) else low + 1.5
+    low, high = max(demand.low, least), min(demand.high, most)
+    bounded = math.isfinite(demand.low) or math.isfinite(demand.high)
+    if bounded:
+        span = 1.5 * (_DEVIATION[style] if style in EXTREME else 1)
+        low = low if math.isfinite(demand.low) else max(high - span, least)
+        high = high if math.isfinite(demand.high) else min(low + span, most)
         share = rng.random(count)
-        return _rounded_within(
-            low * (1 - share) + high * share, dtype, max(low, least), min(high, most)
-        )
-    if style == "positive" or least > 0:
+        values = low * (1 - share) + high * share
+    elif style == "positive" or least > 0:
         return rng.uniform(0.1, 1, count)
-    if style == "unit":
+    elif style == "unit":
         return rng.uniform(-1, 1, count)
-    return (rng.standard_normal(count) * _DEVIATION[style]).clip(least, most)
+    else:
+        values = (rng.standard_normal(count) * _DEVIATION[style]).clip(least, most)
+    if style == "halves":
+        with np.errstate(over="ignore"):
+            tied = np.round(2 * values) / 2 + 0.0  # without negative zeros
+        if demand.ties:
+            tied = np.where(rng.random(count) < _TIED, rng.choice(demand.ties, count), tied)
+        values = np.where((low <= tied) & (tied <= high), tied, values)
+    return _rounded_within(values, dtype, low, high) if bounded else values
 
 
 def _rounded_within(values: Array, dtype: DType, low: float, high: float) -> Array:

@@ -1,29 +1,28 @@
 """Chooses the sizes that a model leaves open."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import product
+from itertools import islice, permutations
 from typing import TypeAlias
 
-from onnx import NodeProto
-
 from reducer.files.elements import Dims
-from reducer.files.generate.facts import Shapes, Wiring, result, setting
+from reducer.files.generate.constraints import factors, growing_axis, holds_together, meetings
+from reducer.files.generate.expressions import Expression, parse_expression
+from reducer.files.generate.facts import Shapes, Wiring
 from reducer.graph.types import is_invented
 from reducer.immutable import immutable
 
-_Pair: TypeAlias = tuple[int | str, int | str]
-_BROADCASTING = {
-    "Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Where", "PRelu",
-    "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual",
-}  # fmt: skip
-_LAST_RESORTS = (32, 64, 224, 1024, 16000, 2, 1)  # usual for images, and for a second of audio
+_Size: TypeAlias = int | str
+_Sum: TypeAlias = tuple[_Size, _Size, _Size]
+"""A size, and the two that it is the sum of."""
+_USUAL = (32, 64, 224, 1024, 16000)  # for images, and for a second of audio
 _ROUNDS = 3  # what one round of inference learns lets the next see further
+_MOST_GUESSES = 8  # of one kind
+_FIRST_RUNS, _LATER_RUNS = 16, 3  # refusals to sit through, for the first set and for any other
 _RESORT_ELEMENTS = 1 << 24
+_LARGEST_SOLVED = 1 << 14
 _UNNAMED = "?"  # starts the symbols that we make up
-_SUM = re.compile(r"[\w.]+(\s*[-+*]\s*[\w.]+)+")
 
 
 @immutable
@@ -40,8 +39,35 @@ class Scale:
     """As in one step of a decoder: beside a size such as `past + 1`, other lengths are 1."""
 
 
+@immutable
+class _Fit:
+    """A guess at what a model needs of its open sizes, which is then applied to every scale."""
+
+    multiple: int = 1
+    batch_multiple: int = 1
+    batch: int | None = None
+    length: int | None = None
+    alike: bool = False
+    """All lengths and sides are equal."""
+    step: bool = False
+    total: _Sum | None = None
+    decodes: bool = True
+    """Whether what looks like a decoder's step is one."""
+
+    def applied(self, scale: Scale) -> Scale:
+        length = self.length or _rounded_up(scale.length, self.multiple)
+        alike = self.alike or self.length is not None or self.multiple > 1
+        return Scale(
+            self.batch or _rounded_up(scale.batch, self.batch_multiple),
+            length,
+            length if alike else scale.side,
+            0 if alike else scale.spread,
+            scale.step or self.step,
+        )
+
+
 class Sizer:
-    """Sizes that are equal by name, or because an operator needs it, and that inference accepts."""
+    """Sizes that fit together: by their names, by what the operators need, and by trial."""
 
     def __init__(
         self, wiring: Wiring, declared: Mapping[str, Dims], known: Mapping[str, tuple[int, ...]]
@@ -63,21 +89,93 @@ class Sizer:
         for _ in range(_ROUNDS):
             if not self._is_open() or not self._learn_equalities():
                 break
+        self._step = self._decoder_step()
+        self._fit = _Fit()
+        self._accepted: Shapes | None = None
+        self._last: Shapes | None = None
 
-    def choose(self, scale: Scale) -> Shapes:
-        preferred = self._shapes(scale)
-        if not self._trust_inference or _holds_together(preferred):
-            return preferred
-        tried = [preferred.inputs]
-        for length, batch in product((scale.length, *_LAST_RESORTS), (scale.batch, 1)):
-            other = self._shapes(replace(scale, batch=batch, length=length, side=length, spread=0))
-            elements = sum(math.prod(map(int, dims)) for dims in other.inputs.values())
-            if other.inputs not in tried and elements <= _RESORT_ELEMENTS:
-                if _holds_together(other):
-                    return other
-                tried.append(other.inputs)
-        self._trust_inference = False  # it objects to something other than the sizes
-        return preferred
+    def choose(self, scale: Scale, runs: Callable[[Shapes], bool]) -> Shapes:
+        """Sizes near `scale` that `runs` accepts, and if possible not those of the last call."""
+        if not self._is_open():
+            return self._shapes(scale, self._fit)
+        allowed = _LATER_RUNS if self._last else _FIRST_RUNS
+        first = None
+        for fit, shapes in islice(self._plausible(scale), allowed):
+            first = first or shapes
+            if runs(shapes):
+                self._fit, self._accepted, self._last = fit, shapes, shapes
+                return shapes
+        self._last = self._accepted or first or self._shapes(scale, self._fit)
+        return self._last
+
+    def _plausible(self, scale: Scale) -> Iterator[tuple[_Fit, Shapes]]:
+        """The candidates that shape inference accepts; all of them if it never accepts any."""
+        found = False
+        for fit, shapes in self._candidates(scale) if self._trust_inference else ():
+            if holds_together(shapes):
+                found = True
+                yield fit, shapes
+        if not found and not (self._trust_inference and self._last):
+            self._trust_inference = False  # it objects to something other than the sizes
+            yield from self._candidates(scale)
+
+    def _candidates(self, scale: Scale) -> Iterator[tuple[_Fit, Shapes]]:
+        last = self._last.inputs if self._last else None
+        tried = [last]
+        for number, fit in enumerate(self._fits()):
+            shapes = self._shapes(scale, fit)
+            if shapes.inputs == last:
+                near = fit.applied(scale)
+                larger = Scale(near.batch + 1, near.length + 1, near.side + 32, step=near.step)
+                shapes = self._shapes(larger, fit)
+            elements = sum(math.prod(map(int, dims)) for dims in shapes.inputs.values())
+            if shapes.inputs not in tried and (not number or elements <= _RESORT_ELEMENTS):
+                tried.append(shapes.inputs)
+                yield fit, shapes
+
+    def _fits(self) -> Iterator[_Fit]:
+        """What last worked, then the other guesses, the likeliest first."""
+        yield self._fit
+        base = replace(self._fit, length=None)
+        yield replace(base, alike=True)
+        yield replace(base, batch=1)
+        yield replace(base, batch=1, step=True)
+        yield replace(base, decodes=False)
+        lengths = [root for root, found in self._places().items() if not _is_batch(found)]
+        sums = (each for each in permutations(lengths[:4], 3) if str(each[1]) < str(each[2]))
+        yield from (replace(base, total=total) for total in islice(sums, _MOST_GUESSES))
+        found = factors(self._wiring)[:_MOST_GUESSES]
+        for multiple in (*found, *_USUAL):
+            yield replace(base, multiple=multiple)
+        yield from (replace(base, batch_multiple=multiple) for multiple in found[:3])
+        yield from (replace(base, length=length) for length in (4, 2, 1))
+        yield from (replace(base, multiple=multiple, batch=1) for multiple in _USUAL)
+        yield from (replace(base, length=length, batch=1) for length in (2, 1))
+
+    def _decoder_step(self) -> list[_Sum]:
+        """Beside a cache, a mask's length that no other input has is the cache's plus the tokens'.
+
+        Exporters name it `total`, or nothing, or wrongly `past + 1`.
+        """
+        pasts, others = [], {}
+        for name, dims in self._dims.items():
+            axis = growing_axis(name, len(dims), self._wiring)
+            if axis and isinstance(dims[axis], str):
+                pasts.append(self._root(dims[axis]))
+            elif len(dims) > 1:
+                others[name] = tuple(map(self._root, dims))
+        masks = {name: dims[-1] for name, dims in others.items() if "mask" in name.lower()}
+        rest = [(len(dims), dims[1]) for name, dims in others.items() if name not in masks]
+        if not pasts or not rest:
+            return []
+        new = min(rest, key=lambda each: each[0])[1]
+        shared = {*pasts, *(dim for name in others.keys() - masks for dim in others[name])}
+        return [
+            (total, pasts[0], new)
+            for name, total in masks.items()
+            if isinstance(self._dims[name][-1], str)
+            and (isinstance(total, int) or total not in shared)
+        ][:1]
 
     def full_length(self, shapes: Shapes) -> int | None:
         """What an input of lengths most likely measures: the flattest input's first open size."""
@@ -90,7 +188,7 @@ class Sizer:
     def _learn_equalities(self) -> bool:
         before = len(self._equal)
         dims = {name: tuple(map(self._root, dims)) for name, dims in self._dims.items()}
-        for pair in _meetings(Shapes(self._wiring, dims)):
+        for pair in meetings(Shapes(self._wiring, dims)):
             # A size that inference does not know may be a 1 that broadcasts.
             if not any(isinstance(dim, str) and is_invented(dim) for dim in pair):
                 self._equate(*pair)
@@ -112,38 +210,57 @@ class Sizer:
         elif isinstance(first, str) and first and isinstance(second, int):
             self._equal[first] = second
 
-    def _shapes(self, scale: Scale) -> Shapes:
-        places: dict[int | str, list[tuple[int, int, str]]] = {}
+    def _places(self) -> dict[_Size, list[tuple[int, int, str]]]:
+        """For each open size, the axis, rank and name of every place where it stands."""
+        places: dict[_Size, list[tuple[int, int, str]]] = {}
         for dims in self._dims.values():
             for axis, dim in enumerate(dims):
                 if isinstance(dim, str):
                     places.setdefault(self._root(dim), []).append((axis, len(dims), dim))
-        names = {name: root for root, found in places.items() for _, _, name in found}
-        sums = {name: terms for name in names if (terms := _terms(name, names))}
-        summed = {names.get(part) for terms in sums.values() for _, term in terms for part in term}
-        sizes = {}
+        return places
+
+    def _shapes(self, scale: Scale, fit: _Fit) -> Shapes:
+        scale, places = fit.applied(scale), self._places()
+        names = (name for found in places.values() for _, _, name in found)
+        formulas = {name: each for name in names if (each := parse_expression(name))}
+        sums = [fit.total] if fit.total else self._step if fit.decodes else []
+        summed = {self._root(symbol) for each in formulas.values() for symbol in each.symbols}
+        new, adds = {each[2] for each in sums}, any("+" in name for name in formulas)
+        sizes: dict[_Size, int] = {}
         for order, (root, found) in enumerate(places.items()):
-            stepping = scale.step and bool(sums) and root not in summed
-            sizes[root] = (
-                root
-                if isinstance(root, int)
-                else 1
-                if stepping
-                else self._size(found, order, scale)
-            )
-        for name, terms in sums.items():
-            if isinstance(names[name], str):
-                values = (
-                    sign
-                    * math.prod(sizes[names[part]] if part in names else int(part) for part in term)
-                    for sign, term in terms
-                )
-                sizes[names[name]] = max(sum(values), 0)
+            if isinstance(root, int):
+                sizes[root] = root
+            elif scale.step and (root in new or (adds and root not in summed)):
+                sizes[root] = 1
+            else:
+                sizes[root] = self._size(found, order, scale)
+        for name, formula in formulas.items():
+            if not any(self._root(name) == total for total, _, _ in sums):
+                self._apply(formula, self._root(name), sizes, scale.length)
+        for total, *parts in sums:
+            _add_up(total, parts, sizes)
         chosen = {
-            name: tuple(dim if isinstance(dim, int) else sizes[names[dim]] for dim in dims)
+            name: tuple(dim if isinstance(dim, int) else sizes[self._root(dim)] for dim in dims)
             for name, dims in self._dims.items()
         }
         return Shapes(self._wiring, {**chosen, **self._known})
+
+    def _apply(
+        self, formula: Expression, size: _Size, sizes: dict[_Size, int], default: int
+    ) -> None:
+        """Compute a size from its formula; or if it is set, solve for an open one in that."""
+        roots = {symbol: self._root(symbol) for symbol in formula.symbols}
+        values = {symbol: sizes.get(root, default) for symbol, root in roots.items()}
+        free = [symbol for symbol, root in roots.items() if isinstance(root, str)]
+        if isinstance(size, str):
+            # A plain name such as `batch-size` comes to 0, and keeps the size that it has.
+            sizes[size] = formula.value(values) or sizes[size]
+        elif free and formula.value(values) != size:
+            for others in (values, values | dict.fromkeys(free, 1)):
+                for value in range(1, _LARGEST_SOLVED):
+                    if formula.value(solved := others | {free[0]: value}) == size:
+                        sizes.update((roots[symbol], solved[symbol]) for symbol in free)
+                        return
 
     def _size(self, places: list[tuple[int, int, str]], order: int, scale: Scale) -> int:
         axis, rank, _ = max(places)
@@ -151,7 +268,7 @@ class Sizer:
         extra = scale.spread * (order % 4) if named else 0
         if not named and axis in self._by_axis:
             return self._by_axis[axis]
-        if axis == 0 and rank > 1:
+        if _is_batch(places):
             return scale.batch
         if rank >= 4 and axis == 1:
             return 3
@@ -164,74 +281,21 @@ def _symbol(dim: int | str, axis: int, name: str) -> int | str:
     return f"{_UNNAMED}{axis} {name}" if unnamed else dim
 
 
-def _terms(name: str, symbols: Mapping[str, object]) -> list[tuple[int, list[str]]]:
-    """A size named like `past + 2*new` as signed products of symbols and numbers, if it is one."""
-    if not _SUM.fullmatch(name):
-        return []
-    found = re.findall(r"([-+]?)([^-+]+)", "".join(name.split()))
-    terms = [(-1 if sign == "-" else 1, term.split("*")) for sign, term in found]
-    parts = (part for _, term in terms for part in term)
-    return terms if all(p in symbols or re.fullmatch("[0-9]{1,9}", p) for p in parts) else []
+def _is_batch(places: list[tuple[int, int, str]]) -> bool:
+    axis, rank, _ = max(places)
+    return axis == 0 and rank > 1
 
 
-def _holds_together(shapes: Shapes) -> bool:
-    return shapes.consistent and all(
-        first == second or isinstance(first, str) or isinstance(second, str)
-        for first, second in _meetings(shapes)
-    )
+def _add_up(total: _Size, parts: list[_Size], sizes: dict[_Size, int]) -> None:
+    """Make `total` the sum of two parts, by changing whichever is open."""
+    sizes.update((part, part) for part in parts if isinstance(part, int))
+    if isinstance(total, str):
+        sizes[total] = sum(sizes[part] for part in parts)
+    elif free := [part for part in parts if isinstance(part, str)]:
+        for part in free[1:]:
+            sizes[part] = max(min(sizes[part], total // 2), 1)
+        sizes[free[0]] = max(total - sum(sizes[part] for part in parts if part != free[0]), 0)
 
 
-def _meetings(shapes: Shapes) -> Iterator[_Pair]:
-    """Pairs of sizes that some operator needs to be equal."""
-    for node in shapes.wiring.model.graph.node:  # a body may never run for these sizes
-        if node.op_type in _BROADCASTING:
-            first, *others = [shapes.of(name) or () for name in node.input] or [()]
-            for other in others:
-                yield from (
-                    pair for pair in zip(first[::-1], other[::-1], strict=False) if 1 not in pair
-                )
-        elif node.op_type == "Concat":
-            first, *others = [shapes.of(name) or () for name in node.input] or [()]
-            joined = setting(node, "axis") % max(len(first), 1)
-            for other in others:
-                yield from (
-                    pair for at, pair in enumerate(zip(first, other, strict=False)) if at != joined
-                )
-        elif node.op_type == "Reshape":
-            yield from _reshaped(shapes.operand(node, 0), shapes.of(result(node)))
-        elif node.op_type in ("MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN") or (
-            node.op_type.endswith("Normalization")
-        ):
-            data, weights = shapes.operand(node, 0), shapes.operand(node, 1)
-            if data and weights:
-                yield from _weighted(node, data, weights)
-
-
-def _weighted(node: NodeProto, data: Dims, weights: Dims) -> Iterator[_Pair]:
-    match node.op_type, len(data), len(weights):
-        case "MatMul", _, rank:
-            yield data[-1], weights[-min(rank, 2)]
-        case "Gemm", 2, 2:
-            yield (
-                data[0 if setting(node, "transA") else 1],
-                weights[1 if setting(node, "transB") else 0],
-            )
-        case "Conv", 3 | 4 | 5, 3 | 4 | 5 if isinstance(weights[1], int):
-            yield data[1], weights[1] * max(setting(node, "group"), 1)
-        case "ConvTranspose" | "BatchNormalization" | "InstanceNormalization", 2 | 3 | 4 | 5, _:
-            yield data[1], weights[0]
-        case "LSTM" | "GRU" | "RNN" | "LayerNormalization", _, _ if weights[-1] != 1:
-            yield data[-1], weights[-1]
-
-
-def _reshaped(before: Dims | None, after: Dims | None) -> Iterator[_Pair]:
-    """A reshape to a fixed shape settles one open size, and tests closed ones."""
-    if before is None or after is None or any(isinstance(dim, str) for dim in after):
-        return
-    total = math.prod(map(int, after))
-    fixed = math.prod(dim for dim in before if isinstance(dim, int))
-    symbols = [dim for dim in before if isinstance(dim, str)]
-    if not symbols:
-        yield fixed, total
-    elif len(symbols) == 1 and fixed and total % fixed == 0:
-        yield symbols[0], total // fixed
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
