@@ -18,6 +18,16 @@ _FATAL = re.compile(
 _PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][\w.+@-]+){2,}")
 _NUMBER = r"-?(?:0x[0-9a-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 _SIZES = re.compile(r"[\[{(<][\s,x#?*-]*[\]})>]|#(?:[\s,x]+#)*")
+_TOKEN = re.compile(r"[\w/#%$]+(?:\.\d+\w*)*")
+# Names that a tool makes up: from one of the model's, with a counter or a hash, or for a fusion.
+_MADE_UP = re.compile(
+    r"#[_/]|[_/]#|^%\w|[^\W\d][_./]\d+(?![^\W_])|(?<![^\W_])(?:[0-9a-f]{8,}|tmp\w{6,}|fused_)"
+)
+# Any other is known by what it is said to be, as in "Name:'reorder'" or "tensor x_scaled".
+_NAMED = re.compile(
+    r"(?i)\b((?:name|node|tensor|input|output|initializer|layer|buffer|arg)(?::? |:|=))"
+    r"(?:(['\"`]).*?\2|\w*[_/][\w/]*|(?:(?<=node )|(?<=arg ))\([^()]*\))"
+)
 _LONGEST = 400  # characters: what follows is usually a dump of values
 
 
@@ -73,23 +83,35 @@ def signature(
         is_word = name.isalpha() and words.get(name) != name
         before, after = (r"(?<=['\"`(%])", r"(?=['\"`):])") if is_word else (r"(?<!\w)", r"(?!\w)")
         stand_in = name if words.get(name) == name else "#"  # operators stay
+        if not (is_word or stand_in == name):  # a tool may have added to it: t17_scaled
+            before, after = r"(?<![^\W_])", r"(?![^\W_])"
         line, count = re.subn(before + re.escape(name) + after, stand_in, line)
         if count and name in words:
             blamed.add(words[name])
-    line = _PATH.sub("#", line)
+    line = _NAMED.sub(r"\1#", _PATH.sub("#", line))
     line = re.sub(r"'[^' ]*[#\d/_][^' ]*'|\"[^\" ]*[#\d/_][^\" ]*\"|''", "#", line)
+    line = _TOKEN.sub(lambda token: "#" if _MADE_UP.search(token[0]) else token[0], line)
     line = re.sub(_NUMBER, "#", line)
     return _collapsed(line)[:_LONGEST], sorted(blamed)
 
 
 def same_signature(first: tuple[str, Collection[str]], second: tuple[str, Collection[str]]) -> bool:
     """A message may list several operators, of which the smaller model keeps some. It may also
-    name one that a fusion made, which only one of the models happens to hold."""
+    name one that a fusion made, which only one of the models happens to hold. And a node with a
+    name that a tool made up has no known operator."""
     either = "|".join(map(re.escape, {*first[1], *second[1]})) or "(?!)"
     operator = re.compile(rf"(?<!\w)(?:{either})(?!\w)")
-    texts = {_collapsed(operator.sub("#", text)) for text, _ in (first, second)}
+    texts = [_collapsed(operator.sub("#", text)) for text, _ in (first, second)]
     before, now = ({*blamed, *operator.findall(text)} for text, blamed in (first, second))
-    return len(texts) == 1 and bool(before & now or before == now)
+    return _same_words(*texts) and bool(before & now or not (before and now))
+
+
+def _same_words(first: str, second: str) -> bool:
+    """Where one has a name, an identifier in the other is a name too."""
+    if _TOKEN.split(first) != _TOKEN.split(second):
+        return False
+    pairs = zip(_TOKEN.findall(first), _TOKEN.findall(second), strict=True)
+    return all(a == b or ("#" in (a, b) and re.search("[_/]", a + b)) for a, b in pairs)
 
 
 def _collapsed(line: str) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from reducer.backends.faults import same_signature
+from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.immutable import immutable
@@ -39,7 +40,7 @@ def same_failure(
     """The part of `seen` that is the target's failure, or None. `best` is the case it came from."""
     kept = target.failure
     if seen.fault:
-        return seen if _same_fault(kept, seen) else None
+        return _with_blame(kept, seen, candidate) if _same_fault(kept, seen) else None
     if kept.fault:
         # Every node of a settled error is needed for it, so what is wrong among them is its cause.
         behind = target.settled and exact and kept.symptom == "error" and not kept.unsupported
@@ -70,6 +71,15 @@ def _same_fault(kept: Failure, seen: Failure) -> bool:
     return (a.stage, a.signal) == (b.stage, b.signal) and same_signature(
         (kept.pattern, kept.blamed), (seen.pattern, seen.blamed)
     )
+
+
+def _with_blame(kept: Failure, seen: Failure, candidate: Case) -> Failure | None:
+    """A name that a tool made up blames no operator. The one blamed so far must still be there."""
+    if seen.blamed or not kept.blamed or kept.flaky:
+        return seen
+    present = {node.op_type for node in walk.all_nodes(candidate.model)}.intersection(kept.blamed)
+    named = any(operator in seen.pattern for operator in kept.blamed)  # a fusion makes it
+    return replace(seen, blamed=tuple(sorted(present))) if present or named else None
 
 
 def _same_class(kept: Failure, output: WrongOutput, *, exact: bool) -> bool:

@@ -19,6 +19,18 @@ def same(first, second):
         ("cannot lower /enc/Add_1\nfirst dump", "cannot lower /enc/Add_1\nanother dump"),
         ("no kernel for LSTM, GRU", "no kernel for GRU"),
         ("'/enc/out:0' is 1.5e-3 off", "'t_17' is -12 off"),
+        ("running Conv node. Name:'fused conv 3' bad", "running Conv node. Name:'reorder' bad"),
+        ("cannot lower /enc/Add_1", "cannot lower /enc/Add_1_token_4"),
+        ("cannot lower /enc/Add_1", "cannot lower Multiply_4567"),
+        ("cannot lower /enc/Add_1", "cannot lower add_and_clamp"),
+        ("no memory for t_17_scaled", "no memory for InsertedCast_t_17"),
+        ("Node (fused conv 3) has no input", "Node (gemm) has no input"),
+        ("tensor x_quantized is not set", "tensor input_scale is not set"),
+        ("in main_dispatch_3_matmul_4x8_f32: trap", "in main_dispatch_0_generic_f32: trap"),
+        ("fused_nn_conv2d_add_relu returned 1", "fused_nn_conv2d returned 1"),
+        ("cannot load k_9f3ab0c1d2e4.so", "cannot load k_abcdefabcdef.so"),
+        ("cannot map tmpq8zk_w1x.bin", "cannot map tmpabcdwxyz.bin"),
+        ("%cst does not dominate %arg0", "%12 does not dominate %expanded"),
     ],
 )
 def test_the_same_failure_on_another_model(first, second):
@@ -32,6 +44,11 @@ def test_the_same_failure_on_another_model(first, second):
         ("cannot lower /enc/Add_1", "cannot lower conv 3"),
         ("rank mismatch", "type mismatch"),
         ("failed to legalize 'onnx.LSTM'", "failed to legalize 'onnx.Conv'"),
+        ("cannot lower /enc/Add_1_token_4", "cannot lower conv 3_token_4"),
+        ("Assertion `input_rank > 0' failed", "Assertion `axis_size > 0' failed"),
+        ("no kernel for tensor(float16)", "no kernel for tensor(int64)"),
+        ("INVALID_ARGUMENT : bad node", "INVALID_GRAPH : bad node"),
+        ("crashed in fold_constants", "crashed in plan_memory"),
     ],
 )
 def test_different_failures(first, second):
