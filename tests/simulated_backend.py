@@ -4,6 +4,7 @@ when=A+B     the fault needs all of these in the model, at any depth: each a nod
              operator, or `A>B` for an A that feeds a B directly
 fault=KIND   wrong (default): the last node of `when` gives x + 1; faint: x * 1.0001; nan; error;
              unsupported; crash; hang; flood (prints 50 MB, not UTF-8, then is wrong); hog (memory)
+sticky=KIND  after an error the process is broken: every compile raises it again (error), or aborts
 at=X         the node or operator that goes wrong instead
 shy=1        the fault vanishes when a tensor inside an `A>B` of `when` is a graph output
 rate=P       it shows in this share of `per=run` (default), `compile` or `process`
@@ -26,6 +27,7 @@ import onnxruntime
 from onnx import helper
 
 _draws = {}
+_errors = []
 
 
 def version(options):
@@ -41,7 +43,15 @@ def switch_off(options, names):
 
 
 def compile(model, options):
-    return compile_proto(onnx.load(model), options)
+    if _errors and options.get("sticky") == "crash":
+        os.abort()
+    if _errors and "sticky" in options:
+        raise _errors[0]
+    try:
+        return compile_proto(onnx.load(model), options)
+    except RuntimeError as error:
+        _errors[:] = [error]
+        raise
 
 
 def compile_proto(proto, options):
@@ -63,6 +73,10 @@ def run(compiled, feeds):
     if planted and shows and options.get("fault") == "hang":
         time.sleep(3600)
     return (faulty if shows else healthy).run(None, feeds)
+
+
+def matches(proto, when):
+    return all(_find(proto, term, shy=False) for term in when.split("+"))
 
 
 def _session(proto):

@@ -192,6 +192,14 @@ class Reduction:
         return outcome
 
     def _final(self, stopped: str | None) -> Result | str:
+        for operators in self.driver.second_bugs:
+            note = (
+                f"Shrinking met a second bug, which the model does not show: with other shapes or "
+                f"values, the backend fails on {' and '.join(operators)} alone. The result keeps "
+                "to the model's own bug."
+            )
+            if note not in self.publisher.notes:
+                self.publisher.notes.append(note)
         return self.publisher.final(self.driver.state, self._ending(stopped, final=True))
 
     def _shows_at_times(self) -> bool:

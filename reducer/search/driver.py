@@ -15,6 +15,7 @@ from reducer.oracle.identity import Target
 from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.observer import Observer
 from reducer.oracle.repeats import ONCE, THRICE
+from reducer.oracle.slipping import SecondBug, second_bug
 from reducer.search.candidates import Attempt, Candidates
 from reducer.search.events import Listener, Note, Phase, Tried
 from reducer.search.focus import find_focus
@@ -47,6 +48,8 @@ class Driver:
         self.history: list[State] = []
         """The state before each adoption and each pin, oldest first."""
         self.other_failures: dict[tuple[object, ...], Failure] = {}
+        self.second_bugs: dict[tuple[str, ...], SecondBug] = {}
+        """Those that only an edit of shapes or values brought, by their operators."""
         self._listener = listener
         self._at_hand = Candidates(observer, state.case)
         self._beyond: _Beyond | None = None
@@ -190,6 +193,11 @@ class Driver:
         unguarded = verdict.target and not (exact or target.settled or target.cure)
         if unguarded and (cure := find_cure(self.observer, best.case, target)):
             verdict = judge(self.observer, best, replace(target, cure=cure), candidate, exact=False)
+        shown = verdict.target
+        if second := shown and second_bug(self.observer, best, shown, candidate, exact=exact):
+            self.second_bugs.setdefault(second.operators, second)
+            self.other_failures.setdefault(second.operators, second.failure)
+            verdict = Verdict(Answer.FAILS_DIFFERENTLY, str(second))
         self.observer.rig.abandon(candidate)
         if self._beyond and not verdict.target:
             self._beyond = None

@@ -1,0 +1,88 @@
+"""Notices when an edit of shapes or values has met a second bug, which the model never had.
+
+Wrong numbers and silent crashes all look alike. What tells them apart is the nodes that they need:
+a part of the case that was right by itself, and fails by itself after the edit, has a new bug.
+"""
+
+from collections.abc import Iterator
+
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.cut import cut
+from reducer.graph.dataflow import Dataflow
+from reducer.graph.recording import Recording
+from reducer.immutable import immutable
+from reducer.oracle.failure import Failure
+from reducer.oracle.identity import Target, same_failure
+from reducer.oracle.observer import Observer
+
+MOST_PARTS = 6  # each costs a check for every edit that is adopted
+
+
+@immutable
+class SecondBug:
+    operators: tuple[str, ...]
+    """Of the part that shows it."""
+    failure: Failure
+
+    def __str__(self) -> str:
+        return f"it brings in a second bug, in {' and '.join(self.operators)}"
+
+
+def second_bug(
+    observer: Observer, best: Recording, target: Target, candidate: Case, *, exact: bool
+) -> SecondBug | None:
+    """`candidate` is an edit of `best`, and `target` is how it fails."""
+    if exact and best.constants.issuperset(walk.initializer_names(candidate.model.graph)):
+        return None  # it gives the backend nothing new, not even a constant in place of an input
+    traits = observer.rig.traits
+    # A cure is a better guard. A faulty schedule rightly needs other nodes at other sizes.
+    if not target.settled or target.cure or traits.order_sensitive:
+        return None
+    if target.failure.flaky or traits.asks:
+        return None
+    after = observer.recorder.record(candidate)
+    rewired = set(after.flow.operations) != set(best.flow.operations)
+    if rewired and len(best.case.output_names) > 1:
+        return None  # it may depend on the order of work, which such edits set out to change
+    for nodes in _parts(after.flow, with_whole=rewired):
+        whole = len(nodes) == len(after.flow.operations)
+        now = candidate if whole else cut(after, nodes)
+        before = cut(best, nodes) if best.flow.nodes.keys() >= set(nodes) else None
+        if now is None or before is None or (rewired and not _comparable(best, before, now)):
+            continue
+        seen = target.failure if whole else observer.observe(now).failure
+        failure = seen and same_failure(target, after.flow, now, seen, exact=True)
+        if failure and not ((earlier := observer.observe(before)).failure or earlier.obstacle):
+            operators = dict.fromkeys(after.flow.nodes[name].op_type for name in nodes)
+            return SecondBug(tuple(operators), failure)
+    return None
+
+
+def _parts(flow: Dataflow, *, with_whole: bool) -> Iterator[list[str]]:
+    """The nodes less one of the first or last. Any smaller pattern lies within one of these."""
+    nodes = flow.operations
+    if with_whole:
+        yield nodes
+    feeding = {source for name in nodes for source in flow.feeders(name)}
+    ends = [name for name in nodes if name not in feeding or not flow.feeders(name)]
+    for end in ends[:MOST_PARTS] if len(nodes) > 1 else ():
+        yield [name for name in nodes if name != end]
+
+
+def _comparable(best: Recording, before: Case, now: Case) -> bool:
+    """Not where new neighbours or constants rightly stand in for the nodes that have gone."""
+    foldable = set(best.constants)
+    for name, node in best.flow.nodes.items():
+        if walk.is_standard(node, "Shape", "Size") or foldable.issuperset(best.flow.reads[name]):
+            foldable.update(best.flow.writes[name])
+    return foldable.isdisjoint(before.inputs) and _wiring(before) == _wiring(now)
+
+
+def _wiring(case: Case) -> list[tuple[object, ...]]:
+    """Which operands are the same tensor, and which node makes each, whatever their names."""
+    flow = Dataflow(case.model.graph)
+    nodes = sorted(flow.operations)
+    operands = [tensor for name in nodes for tensor in flow.reads[name]]
+    makers = {tensor: name for name in nodes for tensor in flow.writes[name]}
+    return [(operands.index(each), makers.get(each)) for each in operands]
