@@ -41,12 +41,15 @@ def freeze(recording: Recording, nodes: list[str]) -> Case | None:
 
 def _drawing_operators(model: ModelProto) -> set[str]:
     drawing = set(RANDOM_OPERATORS)
-    for _ in model.functions:  # once for each level at which they may call each other
-        drawing |= {
-            function.name
-            for function in model.functions
-            if any(node.op_type in drawing for node in walk.nested_nodes(function.node))
-        }
+    callers: dict[str, list[str]] = {}
+    for function in model.functions:
+        for node in walk.nested_nodes(function.node):
+            callers.setdefault(node.op_type, []).append(function.name)
+    pending = list(drawing)
+    while pending:
+        found = callers.pop(pending.pop(), [])
+        drawing.update(found)
+        pending += found
     return drawing
 
 
