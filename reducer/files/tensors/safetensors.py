@@ -1,17 +1,17 @@
-"""Hugging Face's .safetensors. Its own numpy reader lacks bfloat16 and float8."""
+"""Hugging Face's .safetensors, as bytes: the library's numpy reader lacks bfloat16 and float8."""
 
-import json
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from onnx import TypeProto
 
 from reducer.files.elements import check_size, from_packed
-from reducer.files.refusal import FETCH_AGAIN, Refusal
+from reducer.files.refusal import FETCH_AGAIN, Refusal, gist
 from reducer.files.tensors.found import Item
-from reducer.graph.store import Array, read_chunks
+from reducer.graph.store import Array
 
 _TYPES: dict[str, type] = {
     "BOOL": np.bool_,
@@ -21,34 +21,29 @@ _TYPES: dict[str, type] = {
     "C64": np.complex64,
     "BF16": ml_dtypes.bfloat16,
     "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
     "F8_E5M2": ml_dtypes.float8_e5m2,
+    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
     "F8_E8M0": ml_dtypes.float8_e8m0fnu,
     "F4": ml_dtypes.float4_e2m1fn,
 }
-_DAMAGED = f"its safetensors header is truncated or damaged. {FETCH_AGAIN}"
 
 
 def read_safetensors(path: Path, origin: str) -> dict[str, Item]:
-    length = int.from_bytes(b"".join(read_chunks(path, 0, 8)), "little")
+    import safetensors
+
+    deserialize: Any = safetensors.deserialize
     try:
-        header = json.loads(b"".join(read_chunks(path, 8, length)))
-    except (ValueError, RecursionError):
-        raise Refusal(_DAMAGED) from None
-    return {
-        name: Item(origin, partial(_read_tensor, path, 8 + length, entry))
-        for name, entry in header.items()
-        if name != "__metadata__"
-    }
+        tensors = dict(deserialize(path.read_bytes()))
+    except safetensors.SafetensorError as error:
+        raise Refusal(
+            f"it is a truncated or damaged safetensors file ({gist(error)}). {FETCH_AGAIN}"
+        ) from None
+    return {name: Item(origin, partial(_array, tensors[name])) for name in sorted(tensors)}
 
 
-def _read_tensor(path: Path, base: int, entry: object, declared: TypeProto) -> Array:
-    match entry:
-        case {"dtype": str(code), "shape": list(shape), "data_offsets": [int(start), int(end)]}:
-            if code not in _TYPES:
-                raise Refusal(f"its element type {code!r} is unknown. Save it as an .npz.")
-            if not 0 <= start <= end <= path.stat().st_size - base:
-                raise Refusal(f"the file is truncated. {FETCH_AGAIN}")
-            check_size(end - start)
-            data = b"".join(read_chunks(path, base + start, end - start))
-            return from_packed(data, np.dtype(_TYPES[code]), shape)
-    raise Refusal(_DAMAGED)
+def _array(tensor: dict[str, Any], declared: TypeProto) -> Array:
+    if tensor["dtype"] not in _TYPES:
+        raise Refusal(f"its element type {tensor['dtype']!r} is unknown. Save it as an .npz.")
+    check_size(len(tensor["data"]))
+    return from_packed(bytes(tensor["data"]), np.dtype(_TYPES[tensor["dtype"]]), tensor["shape"])
