@@ -1,6 +1,6 @@
 """Removes, in place, the parts of a model that do not change what it computes."""
 
-from collections.abc import Collection, Iterator, MutableSequence
+from collections.abc import Callable, Collection, Iterator, MutableSequence
 from typing import Any
 
 import onnx
@@ -41,6 +41,25 @@ def drop_metadata(model: ModelProto) -> None:
         for attribute in node.attribute:
             if attribute.HasField("t"):
                 attribute.t.ClearField("name")
+
+
+def drop_private_notes(model: ModelProto, is_private: Callable[[str], bool]) -> None:
+    """Exporters leave stack traces in doc strings and metadata, and name a graph after its file.
+
+    Nothing tells where a path with spaces ends, so any note with a slash in it goes whole.
+    """
+
+    def tells(text: str) -> bool:
+        return bool(text) and ("/" in text or "\\" in text or is_private(text))
+
+    for message in messages_in(model):
+        for name in ("doc_string", "producer_name", "producer_version"):
+            if tells(getattr(message, name, "")):
+                message.ClearField(name)
+        if entries := getattr(message, "metadata_props", None):
+            _remove(entries, [is_private(each.key) or tells(each.value) for each in entries])
+    if tells(model.graph.name):
+        model.graph.name = "model"
 
 
 def drop_value_info(model: ModelProto) -> None:
