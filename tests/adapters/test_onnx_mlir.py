@@ -67,6 +67,13 @@ def test_another_program_is_refused(tmp_path):
         onnx_mlir.version(simulated_program(tmp_path, "echo LLVM version 19.1.7"))
 
 
+def test_the_probe_works_outside_the_users_folder(tmp_path):
+    """It is killed if the run ends first, and then cannot clear up."""
+    with pytest.raises(ValueError):
+        onnx_mlir.version(simulated_program(tmp_path, f"ls -A {tmp_path} > {tmp_path}/seen"))
+    assert (tmp_path / "seen").read_text().split() == ["seen", "simulated"]
+
+
 def test_bin_wins_over_the_variable_and_a_missing_program_has_a_remedy(monkeypatch):
     monkeypatch.setenv("ONNX_MLIR", "from-variable")
     with pytest.raises(FileNotFoundError, match=r"from-variable.*ONNX_MLIR"):

@@ -70,7 +70,7 @@ class Compiled(NamedTuple):
 
 def version(options: Options) -> str:
     program = _program(options)
-    with _scratch() as folder:
+    with tempfile.TemporaryDirectory() as folder:
         banner = _execute([program, "--version"], folder, timeout=30).stdout
         if not (own := re.search(r"onnx-mlir version ([^,\n]+)", banner)):
             raise ValueError(f"{program} is not the onnx-mlir compiler: {INSTALL}")
@@ -145,7 +145,7 @@ def caveats(model: str, options: Options) -> list[str]:
 
 
 def switches(model: str, options: Options) -> list[str]:
-    with _scratch() as folder:
+    with tempfile.TemporaryDirectory() as folder:
         known = _execute([_program(options), "--help-hidden"], folder).stdout.split()
     known_flags = {_flag_name(word) for word in known if word.startswith("--")}
     return [s for s in SWITCHES if _flag_name(s) in known_flags and s not in _flags(options)]
@@ -167,7 +167,7 @@ def inspect(model: str, options: Options) -> dict[str, str]:
     stages = {"imported": "--EmitONNXBasic", "optimized": "--EmitONNXIR", "lowered": "--EmitMLIR"}
     texts = {}
     for name, target in stages.items():
-        with _scratch() as folder:
+        with tempfile.TemporaryDirectory() as folder:
             try:
                 _emit(model, options, target, folder)
             except (RuntimeError, subprocess.CalledProcessError):
@@ -209,10 +209,6 @@ def _flags(options: Options) -> list[str]:
 
 def _flag_name(flag: str) -> str:
     return flag.lstrip("-").partition("=")[0]
-
-
-def _scratch() -> "tempfile.TemporaryDirectory[str]":
-    return tempfile.TemporaryDirectory(dir=os.getcwd() if os.access(".", os.W_OK) else None)
 
 
 def _execute(
