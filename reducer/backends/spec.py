@@ -1,11 +1,13 @@
 """SPECs: `name:key=value,...`, for a built-in backend or an adapter file."""
 
+import importlib.util
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import field, replace
 from pathlib import Path
 
+from reducer.backends.releases import Release, release_of
 from reducer.errors import InputError
 from reducer.immutable import immutable
 
@@ -21,6 +23,7 @@ BUILT_IN = (
     "tvm",
     "tract",
 )
+ON_ONNXRUNTIME = ("ort", "ort-transformers")
 BINARY_VARIABLES = {"glow": "GLOW_REPRO", "onnx-mlir": "ONNX_MLIR"}
 """Where a backend that is a program is looked for, after `bin=` and before PATH."""
 PATH_OPTIONS = ("bin", "custom_ops")
@@ -41,6 +44,19 @@ class Spec:
     env: Mapping[str, str] = field(default_factory=dict)
     share_env: tuple[str, ...] = ()
     """The variables whose values a result may hold."""
+    release: Release | None = None
+    """What must be fetched before `python` can be started."""
+
+    @property
+    def named_python(self) -> str | None:
+        """`python=` as the user gave it."""
+        is_private = self.release and self.python == self.release.python
+        return self.release.base_python if self.release and is_private else self.python
+
+    @property
+    def version(self) -> str:
+        """`version=`, if the user gave it."""
+        return self.release.version if self.release else ""
 
     @property
     def built_in(self) -> bool:
@@ -64,14 +80,18 @@ class Spec:
             for key, value in self.options.items()
             if key != "bin"
         }
-        return replace(self, options=options, python=None)
+        return replace(self, options=options | self._version_option(), python=None, release=None)
+
+    def _version_option(self) -> dict[str, str]:
+        return {"version": self.version} if self.version else {}
 
     def __str__(self) -> str:
-        pairs = [*self.options.items(), *((f"env.{k}", v) for k, v in self.env.items())]
+        pairs = [*self.options.items(), *self._version_option().items()]
+        pairs += [(f"env.{k}", v) for k, v in self.env.items()]
         if self.share_env:
             pairs.append(("share_env", ",".join(self.share_env)))
-        if self.python:
-            pairs.append(("python", self.python))
+        if self.named_python:
+            pairs.append(("python", self.named_python))
         return self.name + (":" if pairs else "") + ",".join(f"{k}={v}" for k, v in pairs)
 
 
@@ -92,7 +112,20 @@ def parse_spec(text: str | os.PathLike[str]) -> Spec:
         if name in BUILT_IN and key in options:
             options[key] = anchored(options[key])
     name = name if name in BUILT_IN else adapter.name
-    return Spec(name, adapter, options, python and anchored(python), env, shared)
+    python, release = python and anchored(python), None
+    if name in BUILT_IN and "version" in options:
+        if not (version := options.pop("version")):
+            raise InputError(f"In {text!r}, version= needs the number of a release.")
+        release = release_of(name, version, options.get("provider", ""), python)
+    elif name in ON_ONNXRUNTIME and not (python or "PYTHONPATH" in env or _has_onnxruntime()):
+        release = release_of(name, "", options.get("provider", ""))
+    return Spec(name, adapter, options, release.python if release else python, env, shared, release)
+
+
+def _has_onnxruntime() -> bool:
+    """In any build. An uninstalled one can leave an empty folder, which has no origin."""
+    found = importlib.util.find_spec("onnxruntime")
+    return bool(found and found.origin)
 
 
 def anchored(path: str) -> str:

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer import api
+from reducer.backends.releases import CACHE_PARTS, cache_folder, cached_bytes, cached_environments
 from reducer.cli import arguments, summary, tables
-from reducer.cli.terminal import Screen
+from reducer.cli.terminal import Screen, shell_line
+from reducer.report.spelling import in_bytes
 from reducer.run.settings import Settings
 
 if TYPE_CHECKING:
@@ -74,10 +76,22 @@ def _backends(call: Invocation, options: argparse.Namespace) -> int:
     found = survey_backends()
     if options.json:
         for each in found:
-            call.out.emit(asdict(each))
+            call.out.emit({**asdict(each), "cache": str(cache_folder())})
     else:
-        call.out.say(*tables.backends(found))
+        call.out.say(*tables.backends(found), "", *_cache())
     return 0
+
+
+def _cache() -> list[str]:
+    folder, names = cache_folder(), [each.name for each in cached_environments()]
+    if not (size := cached_bytes()):
+        return [f"Releases that version= fetches will be kept in {folder}."]
+    return [
+        f"Fetched releases take {in_bytes(size)} in {folder}:",
+        *(f"  {name}" for name in names),
+        "To clear them, while no run is using one:",
+        "  " + shell_line(["rm", "-rf", *(str(folder / part) for part in CACHE_PARTS)]),
+    ]
 
 
 def _check(call: Invocation, options: argparse.Namespace) -> int:

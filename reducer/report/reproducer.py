@@ -197,7 +197,7 @@ def _settings(
         "version": privacy.scrub(traits.version),
         "options": {key: value for key, value in options.items() if key not in local},
         "options_left_out": options_left_out,
-        "not_options": ["python"],
+        "not_options": ["python", *["version"] * bool(spec and spec.built_in)],
         "known_options": traits.options,
         "env": shared | TELEMETRY_OFF,
         "env_left_out": env_left_out,

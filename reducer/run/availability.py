@@ -25,13 +25,21 @@ def survey_backends() -> list[Availability]:
     with contextlib.ExitStack() as stack:
         host = Host(stack.enter_context(contextlib.closing(Scratch())))
         specs = [parse_spec(name) for name in BUILT_IN]
-        workers = [stack.enter_context(contextlib.closing(Worker(spec, host))) for spec in specs]
-        return list(map(_availability, specs, workers))
+        workers = {
+            spec.name: stack.enter_context(contextlib.closing(Worker(spec, host)))
+            for spec in specs
+            if spec.release is None or spec.release.is_fetched
+        }
+        return [_availability(spec, workers.get(spec.name)) for spec in specs]
 
 
-def _availability(spec: Spec, worker: Worker) -> Availability:
+def _availability(spec: Spec, worker: Worker | None) -> Availability:
+    if worker is None:
+        problem = "ONNX Runtime is not installed. The first run fetches a private copy."
+        return Availability(spec.name, False, "", _install_advice(spec), problem)
+    note = "ONNX Runtime is not installed, so this is a private copy." if spec.release else ""
     try:
-        return Availability(spec.name, True, worker.traits.version, worker.traits.install)
+        return Availability(spec.name, True, worker.traits.version, worker.traits.install, note)
     except InputError as error:
         problem = str(error).splitlines()[0].partition(" To get it: ")[0]
         return Availability(spec.name, False, "", _install_advice(spec), problem)

@@ -27,7 +27,7 @@ def left_out(backend: Backend, reference: Backend | None, settings: Settings) ->
     def names(side: Backend | None) -> list[str]:
         if not isinstance(side, Spec):
             return []
-        return [*["python"] * bool(side.python), *(f"env.{name}" for name in side.env)]
+        return [*["python"] * bool(side.named_python), *(f"env.{name}" for name in side.env)]
 
     sides = {"backend": names(backend), "reference": names(reference)}
     return {**sides, "memory_limit": settings.memory_limit}
@@ -71,7 +71,11 @@ def has_stored_outputs(settings: Settings, result: Mapping[str, Any]) -> bool:
 def reported_on(result: Mapping[str, Any]) -> str:
     version = _part(result, "versions").get("backend") or ""
     more = "".join(f", with {name}=" for name in _names_left_out(result, "backend")[:10])
-    return printable((f"{result.get('backend')} {version}".strip() + more)[:300])
+    return printable((with_version(str(result.get("backend")), str(version)) + more)[:300])
+
+
+def with_version(backend: str, version: str) -> str:
+    return backend if not version or f"version={version}" in backend else f"{backend} {version}"
 
 
 def _inert_spec(result: Mapping[str, Any], side: str) -> str:

@@ -1,5 +1,6 @@
 """Turns a state of the search into a result folder: a quick checkpoint, or the final one."""
 
+import shlex
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,7 @@ class Publisher:
         plan, tally = self._fresh_plan(state)
         self._begin_for_the_finisher(state, ending)
         reproducer = Reproducer(case, failure, plan, observer.expected(case))
-        known = counts | self._left_out() | {"verified": True, "complete": ending.stopped is None}
+        known = counts | self._setup_keys() | {"verified": True, "complete": ending.stopped is None}
         if tally:
             known["flaky"] = asdict(tally) | {"repeats": plan.trials, "confidence": CONFIDENCE}
         with self.folder.staging() as stage:
@@ -154,8 +155,12 @@ class Publisher:
     def _sides(self) -> tuple[Backend, Backend | None]:
         return self.session.setup.backend, self.session.setup.reference
 
-    def _left_out(self) -> Record:
-        return {"left_out": left_out(*self._sides, self.session.settings)}
+    def _setup_keys(self) -> Record:
+        """What a reader needs in order to set the backend up as it was here."""
+        keys: Record = {"left_out": left_out(*self._sides, self.session.settings)}
+        if isinstance(spec := self.session.setup.backend, Spec) and spec.release and spec.version:
+            keys["install"] = shlex.join(["pip", "install", *spec.release.requirements])
+        return keys
 
     def _begin_for_the_finisher(self, state: State, ending: Ending) -> None:
         """Its first run and its longest go on during its imports."""
@@ -180,6 +185,6 @@ class Publisher:
         write_reproducer(stage, reproducer, self.session.setup, traits, privacy)
 
     def _commit(self, stage: Path, record: Record) -> Result:
-        written = write_record(stage, record | self._left_out())
+        written = write_record(stage, record | self._setup_keys())
         self.folder.commit(stage)
         return Result(self.folder.path, written)

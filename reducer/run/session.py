@@ -32,8 +32,9 @@ from reducer.oracle.sanity import (
 from reducer.oracle.setup import Setup
 from reducer.oracle.tolerance import Tolerances
 from reducer.run.capacity import jobs_that_fit
+from reducer.run.fetching import fetch_releases
 from reducer.run.head_start import head_start
-from reducer.run.inherited import has_stored_outputs, inherit, reported_on
+from reducer.run.inherited import has_stored_outputs, inherit, reported_on, with_version
 from reducer.run.settings import BackendChoice, Settings
 from reducer.run.stored_outputs import hold_to_stored_outputs
 from reducer.run_cache import clear_run_caches
@@ -141,7 +142,7 @@ class Session:
         result, observer = self.source.result, self.observer
         if not result or result.get("status") != "reduced":
             return []
-        ran = f"{label(self.setup.backend)} {observer.rig.traits.version}".strip()
+        ran = with_version(label(self.setup.backend), observer.rig.traits.version)
         notes = [f"This ran {ran}. The result's failure was on {reported_on(result)}."]
         if self.held_to_stored_outputs and not observer.rig.traits.judges:
             case = self.first_trial.case
@@ -215,6 +216,10 @@ def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) 
     host = Host(templates.scratch, limit, lambda text: listener(BackendOutput(text)), templates)
     backend = _backend_under_test(settings)
     reference = _resolved(settings.reference) if settings.reference else plain_onnxruntime(backend)
+    recorder = plain_onnxruntime(reference, backend)
+    fetch_releases(
+        backend, reference, recorder, say=lambda text: listener(Note(text, warning=True))
+    )
     setup = Setup(
         backend,
         reference,

@@ -16,6 +16,7 @@ from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec
 from reducer.errors import InputError
 from reducer.immutable import immutable
 from reducer.oracle.recorder import plain_onnxruntime
+from reducer.run.fetching import fetch_releases
 from reducer.run.settings import Settings
 from reducer.search.events import Note
 from reducer.search.passes.table import require_known
@@ -88,6 +89,7 @@ class Campaign:
         found = find_subjects(Path(settings.model), settings.folder)
         if (first := next(found, None)) is None:
             raise InputError(f"{settings.model} holds no ONNX model. Check the path.")
+        self._fetch([parse_spec(options[side]) for side in SIDES])
         with (
             contextlib.closing(Shelf(settings.folder)) as shelf,
             contextlib.closing(self._open_jobs(options)) as jobs,
@@ -101,6 +103,12 @@ class Campaign:
                 self._wind_down(shelf)
                 table = self._publish(shelf)
         return table
+
+    def _fetch(self, specs: list[Spec]) -> None:
+        if self._scheduler is None:
+            fetch_releases(*specs, plain_onnxruntime(*specs), say=self._warn)
+        elif any(spec.release for spec in specs):
+            self._warn("A worker that lacks a backend's release fetches it from its package index.")
 
     def _open_jobs(self, options: Options) -> Jobs:
         if self._scheduler is None:

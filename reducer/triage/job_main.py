@@ -15,6 +15,7 @@ from reducer.backends.scratch import Scratch
 from reducer.backends.spec import parse_spec
 from reducer.backends.templates import Templates
 from reducer.errors import InputError
+from reducer.run.fetching import fetch_releases
 from reducer.run.result import Result
 from reducer.run.settings import Settings
 from reducer.triage.job import BUNDLE, SIDES, Options, Outcome, Task, write_outcome
@@ -34,8 +35,10 @@ class Reducer:
 
     def versions(self, options: Options) -> dict[str, str]:
         """Raises InputError where a side cannot be used."""
+        specs = [parse_spec(options[side]) for side in SIDES]
+        fetch_releases(*specs, say=print)  # on a cluster, this is the first that the machine hears
         with contextlib.ExitStack() as stack:
-            loans = (self._pool.lend(parse_spec(options[side])) for side in SIDES)
+            loans = map(self._pool.lend, specs)
             runners = [stack.enter_context(contextlib.closing(each)) for each in loans]
             return {side: each.traits.version for side, each in zip(SIDES, runners, strict=True)}
 
