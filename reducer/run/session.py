@@ -24,11 +24,7 @@ from reducer.oracle.limits import Limits
 from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
 from reducer.oracle.recorder import plain_onnxruntime
-from reducer.oracle.sanity import (
-    require_discerning_check,
-    require_whole_installation,
-    require_working_adapter,
-)
+from reducer.oracle.sanity import require_sound_setup
 from reducer.oracle.setup import Setup
 from reducer.oracle.tolerance import Tolerances
 from reducer.run.capacity import jobs_that_fit
@@ -87,15 +83,8 @@ class Session:
             self.listener(Note(note))
         if not (self.to_reduce and found.target):
             found = replace(found, notes=(*found.notes, *of_the_result))
-        backend = self.setup.backend
-        if found.target and isinstance(backend, CheckCommand):
-            require_discerning_check(self.observer, found.case, found.target)
-        elif found.target and (
-            callable(backend) or (isinstance(backend, Spec) and not backend.built_in)
-        ):
-            require_working_adapter(self.observer, found.case, found.target, self.warn)
         if found.target:
-            require_whole_installation(self.observer, found.target)
+            require_sound_setup(self.observer, found.case, found.target.failure)
         expected = self.observer.rig.expected(found.case) if found.target else None
         return replace(found, expected=expected)
 

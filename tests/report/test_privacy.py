@@ -25,7 +25,8 @@ def said(model):
     return f"{getpass.getuser()}@{platform.node()} cannot read '{__file__}' for {model}"
 
 def compile(model, options):
-    raise RuntimeError(f"{said(model)} at /tmp/layer.0/Sin\\nin {os.path.expanduser('~')}")
+    if b"Sin" in open(model, "rb").read():
+        raise RuntimeError(f"{said(model)} at /tmp/layer.0/Sin\\nin {os.path.expanduser('~')}")
 
 def run(compiled, feeds): ...
 

@@ -88,7 +88,9 @@ def test_a_large_case_after_an_early_stop_is_reported(tmp_path, monkeypatch):
 
 def test_sequences_strings_and_bodies_are_reported_without_a_reference(tmp_path):
     def refuses(model, feeds):
-        raise RuntimeError("no such thing")
+        if model.graph.node[0].op_type == "If":
+            raise RuntimeError("no such thing")
+        return list(feeds.values())
 
     model = parse(
         """g (seq(float[2]) s, string[2] t, bool c) => (float[2] y) {

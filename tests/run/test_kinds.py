@@ -64,8 +64,8 @@ def test_a_failure_that_never_shows_again_gives_no_reproducer(reduce):
 
 def test_a_fault_is_reduced_where_nothing_can_run_the_model(reduce):
     model = chain(20)
-    model.graph.node[9].op_type, model.graph.node[9].domain = "Secret", "vendor"
-    model.opset_import.append(helper.make_opsetid("vendor", 1))
+    model.graph.node[9].op_type, model.graph.node[9].domain = "Rfft", "com.microsoft"  # CUDA only
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     result = reduce(model)
     assert (result.kind, names(result)) == ("error", ["n9"])
     assert [path.name for path in (result.folder / "test_data_set_0").iterdir()] == ["input_0.pb"]

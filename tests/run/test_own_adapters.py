@@ -20,7 +20,11 @@ def forgets_to_return(model, feeds):
     healthy(model, feeds)
 
 
-@pytest.mark.parametrize("backend", [misspelt, forgets_to_return])
+def has_no_device(model, feeds):
+    raise RuntimeError("no device")
+
+
+@pytest.mark.parametrize("backend", [misspelt, forgets_to_return, has_no_device])
 def test_an_adapter_that_fails_on_anything_gives_no_reproducer(reduce, backend):
     with pytest.raises(InputError, match="whatever it is given"):
         reduce(chain(4), backend=backend)
@@ -48,14 +52,6 @@ def test_an_error_on_every_piece_of_the_model_is_still_a_finding(reduce):
     model = parse("g (double[2] x) => (double[2] y) { a = Neg(x)\n y = Abs(a) }")
     result = reduce(model, backend=no_doubles, passes=["delete"])
     assert (result.kind, result.record["warnings"]) == ("error", [])
-
-
-def test_a_runtimes_own_error_on_anything_is_reduced_with_a_warning(reduce):
-    def no_device(model, feeds):
-        raise RuntimeError("no device")
-
-    (warning,) = reduce(chain(2), backend=no_device, passes=["delete"]).record["warnings"]
-    assert "whatever it is given" in warning
 
 
 def test_values_are_compared_where_onnx_runtime_has_no_kernel(reduce):
