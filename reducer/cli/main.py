@@ -61,7 +61,12 @@ def _refusal_by_system(error: Exception) -> str | None:
     if not isinstance(error, OSError) or not error.errno:
         return None
     where = f"{error.filename}: " if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if error.errno == errno.EFBIG:
+        return (
+            f"{where}{error.strerror}. Raise the limit on a file's size (ulimit -f), or put the "
+            "result folder (-o) and TMPDIR on a file system that has none."
+        )
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return (
             f"{where}{error.strerror}. Make room for the result folder (-o) and for temporary "
             f"files (TMPDIR, now {tempfile.tempdir or 'unusable'})."

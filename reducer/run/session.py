@@ -13,6 +13,7 @@ import onnx
 from reducer.backends.backend import Backend, Person, label
 from reducer.backends.check_command import CheckCommand
 from reducer.backends.process import Host
+from reducer.backends.runner import Fault
 from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec, suggestion
 from reducer.errors import InputError
 from reducer.files.inputs import InputSet, input_sets
@@ -103,7 +104,19 @@ class Session:
 
     @cached_property
     def _trials(self) -> Iterator[Trial]:
-        given = self.settings
+        given, asked = self.settings, list[tuple[InputSet, Trial]]()
+
+        def trial_of(inputs: InputSet) -> Trial:
+            """The same object twice, as that is what the reference's answer is kept for."""
+            if not asked or asked[0][0] != inputs:
+                asked[:] = [(inputs, self._trial(inputs))]
+            return asked[0][1]
+
+        def runs(inputs: InputSet) -> bool:
+            """Other sizes cannot help a reference that does not even load the model."""
+            answer = self.observer.rig.expected(trial_of(inputs).case)
+            return not (isinstance(answer, Fault) and answer.stage == "run")
+
         sets = input_sets(
             self.source,
             self.store,
@@ -111,8 +124,9 @@ class Session:
             shapes=given.shapes,
             ranges=given.ranges,
             seed=given.seed,
+            runs=runs,
         )
-        return map(self._trial, sets)
+        return map(trial_of, sets)
 
     def _trial(self, inputs: InputSet) -> Trial:
         case = Case(self.source.model, inputs.values, self.store)

@@ -175,7 +175,7 @@ def test_a_disk_that_fills_loses_nothing_that_was_saved(place, unbroken):
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
     full = place.reduce("--resume", preexec_fn=limit_files)
-    assert full.returncode == 2 and "Make room" in full.stderr and "--resume" in full.stderr
+    assert full.returncode == 2 and "ulimit -f" in full.stderr and "--resume" in full.stderr
     assert "Traceback" not in full.stderr
     assert written_case(place.folder) == saved
     assert place.reduce("--resume").returncode == 0
