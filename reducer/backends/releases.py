@@ -66,7 +66,8 @@ class Release:
 
     @property
     def folder(self) -> Path:
-        base = os.path.realpath(self.base_python or sys.executable)
+        base = self.base_python or sys.executable
+        base = os.path.realpath(shutil.which(base) or base)
         key = hashlib.sha256(ascii((self.requirements, base)).encode()).hexdigest()[:8]
         return cache_folder() / ENVIRONMENTS / f"{self.package}-{self.version or 'newest'}-{key}"
 
