@@ -43,8 +43,6 @@ def second_bug(
         return None
     after = observer.recorder.record(candidate)
     rewired = set(after.flow.operations) != set(best.flow.operations)
-    if rewired and len(best.case.output_names) > 1:
-        return None  # it may depend on the order of work, which such edits set out to change
     for nodes in _parts(after.flow, with_whole=rewired):
         whole = len(nodes) == len(after.flow.operations)
         now = candidate if whole else cut(after, nodes)
@@ -71,18 +69,21 @@ def _parts(flow: Dataflow, *, with_whole: bool) -> Iterator[list[str]]:
 
 
 def _comparable(best: Recording, before: Case, now: Case) -> bool:
-    """Not where new neighbours or constants rightly stand in for the nodes that have gone."""
+    """Not where new neighbours, constants or a new order rightly stand in for lost nodes."""
     foldable = set(best.constants)
     for name, node in best.flow.nodes.items():
         if walk.is_standard(node, "Shape", "Size") or foldable.issuperset(best.flow.reads[name]):
             foldable.update(best.flow.writes[name])
-    return foldable.isdisjoint(before.inputs) and _wiring(before) == _wiring(now)
+    return foldable.isdisjoint(before.inputs) and _wiring(before, now) == _wiring(now, before)
 
 
-def _wiring(case: Case) -> list[tuple[object, ...]]:
-    """Which operands are the same tensor, and which node makes each, whatever their names."""
+def _wiring(case: Case, other: Case) -> list[object]:
+    """Who reads what, and in which order. A tensor that only one case has goes by its place."""
     flow = Dataflow(case.model.graph)
-    nodes = sorted(flow.operations)
-    operands = [tensor for name in nodes for tensor in flow.reads[name]]
-    makers = {tensor: name for name in nodes for tensor in flow.writes[name]}
-    return [(operands.index(each), makers.get(each)) for each in operands]
+    shared = walk.tensor_names(other.model)
+    makers = {tensor: name for name in flow.operations for tensor in flow.writes[name]}
+    operands = [tensor for name in flow.operations for tensor in flow.reads[name]]
+    reads = [
+        makers.get(each, each if each in shared else operands.index(each)) for each in operands
+    ]
+    return [flow.operations, reads, [makers.get(name) for name in case.output_names]]

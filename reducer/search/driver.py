@@ -244,6 +244,10 @@ class Driver:
                 flaky = flaky_target(observer, state.case, seen or target.failure)
                 self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
                 return replace(state, target=flaky).restarted()
+            all_needed = "delete" in state.spent and not state.pinned
+            if all_needed and target.suspects and not observer.rig.traits.order_sensitive:
+                # A suspect may be a mere victim of the other nodes, whose outputs are wrong too.
+                target = replace(target, failure=seen) if seen.wrong else target
         cure = target.cure or find_cure(observer, state.case, target, switches)
         state = replace(state, target=replace(target, suspects=(), settled=True, cure=cure))
         # Settling admits what was refused before: an error's cause, or a cut without the suspects.

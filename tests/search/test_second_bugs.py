@@ -65,6 +65,22 @@ def test_the_result_shows_the_models_own_bug_alone(tmp_path, own, trap, springs,
     assert list(found.driver.second_bugs) == [tuple(trap.split(">"))]
 
 
+def test_a_bug_that_spoils_every_output_loses_its_bystanders_and_does_not_slip(tmp_path):
+    def backend(model, feeds):
+        own = simulated_backend.matches(model, "Tanh>Add")
+        trap = simulated_backend.matches(model, "Add") and one_element(feeds)
+        return [each + np.float32(own or trap) for each in healthy(model, feeds)]
+
+    assert operators(search(EIGHT, backend, tmp_path).case) == ["Tanh", "Add"]
+
+
+def test_a_case_with_two_outputs_does_not_slip(tmp_path):
+    model = parse("g (float[4] x, float[4] u) => (float[4] a, float[4] b) {a = Sin(x) b = Cos(u)}")
+    found = search(model, with_trap("Sin+Cos", "Cos", one_element), tmp_path)
+    assert operators(found.case) == ["Sin", "Cos"]
+    assert agrees(found.case, with_trap(None, "Cos", one_element))
+
+
 def test_a_bypass_to_a_scalar_does_not_slip(tmp_path):
     model = parse("g (float[4] x, float k) => (float[4] y) { m = Mul(x, k)\n y = Tanh(m) }")
     found = search(model, with_trap("Mul>Tanh", "Tanh", one_element), tmp_path)
