@@ -16,7 +16,7 @@ def backend_environment(spec: Spec) -> dict[str, str]:
     # numpy's thread pool spins a while in each new process, and a template with one cannot fork.
     quiet = {"OPENBLAS_NUM_THREADS": "1"} if spec.built_in else {}
     env = {**quiet, **os.environ, **spec.env, **TELEMETRY_OFF}
-    if spec.version and "PYTHONPATH" not in spec.env:  # a build there would pass for the release
+    if spec.release and "PYTHONPATH" not in spec.env:  # a build there would pass for the release
         env.pop("PYTHONPATH", None)
     if (variable := BINARY_VARIABLES.get(spec.name)) and env.get(variable):
         env[variable] = anchored(env[variable])

@@ -19,9 +19,11 @@ from reducer.backends.clearing import end_group
 from reducer.backends.environment import TEMPORARY_FOLDER_VARIABLES, worker_environment
 from reducer.backends.forked import Forked
 from reducer.backends.scratch import Scratch, is_readable
-from reducer.backends.spec import DEFAULT_REFERENCE, Spec, parse_spec
+from reducer.backends.spec import Spec, parse_spec
 
 END_SECONDS = 1.0
+
+Origin = tuple[str, frozenset[tuple[str, str]]]
 
 
 class Templates:
@@ -52,7 +54,7 @@ class Templates:
 
         Only for a process that is ours alone, and has done nothing but import.
         """
-        origin = _origin(parse_spec(DEFAULT_REFERENCE), 0)
+        origin = _our_origin()
         if sys.platform != "linux" or origin in self._firsts or not template_main.is_alone():
             return
         env = self._with_home(dict(origin[1]))
@@ -116,10 +118,15 @@ class Templates:
 
 def runs_like_us(spec: Spec) -> bool:
     """Whether its workers with a plain heap would come from `copy_this_process`."""
-    return _origin(spec, 0) == _origin(parse_spec(DEFAULT_REFERENCE), 0)
+    return _origin(spec, 0) == _our_origin()
 
 
-def _origin(spec: Spec, fill: int) -> tuple[str, frozenset[tuple[str, str]]]:
+def _our_origin() -> Origin:
+    """Not the default reference's, which may be a private copy of ONNX Runtime."""
+    return _origin(parse_spec("onnx-reference"), 0)
+
+
+def _origin(spec: Spec, fill: int) -> Origin:
     """The interpreter and the variables of a first template."""
     return spec.python or sys.executable, frozenset(worker_environment(spec, fill).items())
 

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import sysconfig
 import tomllib
 import zipfile
@@ -13,13 +12,11 @@ import pytest
 from packaging.requirements import Requirement
 
 import reducer
-from reducer.api import run_check
 from reducer.backends.backend import label
 from reducer.backends.releases import Release, cached_environments, release_of
 from reducer.backends.spec import parse_spec
 from reducer.cli.main import main
-from reducer.run.settings import Settings
-from reducer.search.events import Note
+from tests.cli.command import Place
 from tests.graphs import parse
 from tests.report.results import SAMPLES
 from tests.triage.campaigns import save, table_in, triage
@@ -187,14 +184,13 @@ def test_a_release_is_reduced_listed_and_cleared(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_without_onnxruntime_a_private_copy_is_fetched_and_announced(monkeypatch):
-    monkeypatch.setattr("reducer.backends.spec._has_onnxruntime", lambda: False)
-    assert parse_spec(f"ort:python={sys.executable}").release is None
-    events = []
-    comparison = run_check(Settings(model=MODEL, repeat=1), events.append)
-    said = [each.text for each in events if isinstance(each, Note) and each.warning]
-    assert "not installed" in said[0] and "Fetching onnxruntime" in said[1]
-    assert comparison.agrees and comparison.backend == "ort"
+def test_without_onnxruntime_a_private_copy_is_fetched_and_announced(tmp_path):
+    place = Place(tmp_path / "place").holding(MODEL)
+    (place.path / "sitecustomize.py").write_text("import sys; sys.modules['onnxruntime'] = None")
+    place.env["PYTHONPATH"] += f"{os.pathsep}{place.path}"
+    first, second = (place.run("check", *place.arguments("--repeat", "1", "--quiet")) for _ in "12")
+    assert "not installed" in first.stderr and "Fetching onnxruntime" in first.stderr
+    assert (first.returncode, second.returncode, second.stderr) == (0, 0, "")
     assert [each.name[:18] for each in cached_environments()] == ["onnxruntime-newest"]
 
 
