@@ -20,7 +20,7 @@ from reducer.backends.runner import Traits
 from reducer.backends.spec import BINARY_VARIABLES, PATH_OPTIONS, Spec
 from reducer.graph import walk
 from reducer.graph.case import Case
-from reducer.graph.clutter import messages_in
+from reducer.graph.clutter import drop_private_notes
 from reducer.graph.save import save_model, value_proto
 from reducer.graph.store import Handle, Value, is_stored
 from reducer.immutable import immutable
@@ -93,17 +93,11 @@ def shareable_pattern(reproducer: Reproducer, privacy: Privacy) -> str:
     return words + ANYTHING * (len(pattern) > _SURE_CHARACTERS)
 
 
-def with_private_notes_scrubbed(case: Case, privacy: Privacy) -> Case:
-    """Exporters leave stack traces in doc strings and metadata, and a stopped search keeps them."""
-    model, changed = case.copy_model(), False
-    for message in messages_in(model):
-        for name in ("doc_string", "value"):
-            if isinstance(text := getattr(message, name, None), str) and text:
-                is_note = name == "doc_string" or message.key != "location"
-                if is_note and (scrubbed := privacy.scrub(text)) != text:
-                    setattr(message, name, scrubbed)
-                    changed = True
-    return case.with_model(model) if changed else case
+def without_private_notes(case: Case, privacy: Privacy) -> Case:
+    """A search that runs to its end drops all notes, but a stopped one keeps them."""
+    model = case.copy_model()
+    drop_private_notes(model, lambda text: privacy.scrub(text) != text)
+    return case if model == case.model else case.with_model(model)
 
 
 def local_options(spec: Spec) -> dict[str, str]:

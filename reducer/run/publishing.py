@@ -24,7 +24,7 @@ from reducer.report.privacy import Privacy
 from reducer.report.record import Record, shareable, write_record
 from reducer.report.reproducer import (
     Reproducer,
-    with_private_notes_scrubbed,
+    without_private_notes,
     write_reproducer,
     write_script,
 )
@@ -67,6 +67,7 @@ class Publisher:
     def checkpoint(self, state: State, ending: Ending, expected: Values) -> Result:
         """The best case so far, as the search confirmed it. It asks nothing of the backend."""
         plan, privacy = replace(state.target.plan, processes="fresh"), self._registrar.privacy
+        state = replace(state, case=without_private_notes(state.case, privacy))
         reproducer = Reproducer(state.case, state.target.failure, plan, expected)
         with self.folder.staging() as stage:
             self._write_reproducer(stage, reproducer, privacy)
@@ -83,7 +84,7 @@ class Publisher:
             outcome = self._verified(disguised.state, ending, counts, disguised)
             if isinstance(outcome, Result):
                 return outcome
-        case = with_private_notes_scrubbed(state.case, self._registrar.privacy)
+        case = without_private_notes(state.case, self._registrar.privacy)
         return self._verified(replace(state, case=case), ending, counts, None)
 
     def _verified(

@@ -146,3 +146,19 @@ def test_a_checkpoint_says_that_it_is_not_anonymized(tmp_path):
         run_reduce(Settings(model=secret_model(), output=tmp_path, **options), print, interrupt)
     assert "NOT anonymized" in stored_result(tmp_path)["anonymized"]["summary"]
     assert not archive.archive_path(tmp_path).exists()
+
+
+@pytest.mark.slow
+def test_a_stopped_search_shares_no_stack_trace(tmp_path):
+    def interrupt(reduction):
+        raise KeyboardInterrupt
+
+    model = secret_model()
+    for node in model.graph.node:
+        node.doc_string = "/data/some one/hidden plan/net.py(3): forward"
+    options = {"inputs": [{"SECRET_x": X}], "backend": planted(when="Sin")}
+    with pytest.raises(KeyboardInterrupt):
+        run_reduce(Settings(model=model, output=tmp_path / "a", **options), print, interrupt)
+    assert b"hidden plan" not in (tmp_path / "a" / "model.onnx").read_bytes()
+    result = reduce(model, tmp_path / "b", passes=["delete"], **options)
+    assert files_holding(["hidden plan", "some one"], zipped(result)) == []
