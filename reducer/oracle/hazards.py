@@ -1,31 +1,50 @@
 """Finds undefined behaviour, on which backends may rightly differ, in a recorded case."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from reducer.graph import walk
-from reducer.graph.dtypes import integer_range, is_float, is_integer
+from reducer.graph.body_runs import executed
+from reducer.graph.dtypes import is_float
+from reducer.graph.loops import Evaluate
 from reducer.graph.recording import Recording
-from reducer.graph.store import Array, arrays_in
+from reducer.graph.store import arrays_in
+from reducer.immutable import immutable
+from reducer.oracle.hazard_rules import RULES
+from reducer.run_cache import run_cache
+
+FEW_RUNS = 64
+"""Of bodies and functions, for each of a search's many candidates."""
 
 
-def undefined_behaviour(recording: Recording) -> dict[str, str]:
-    """What each top-level node does that ONNX leaves undefined."""
-    if recording.made_up:
-        return {}
-    found = {}
-    for name, node in recording.flow.nodes.items():
-        rule = _RULES.get(node.op_type) if node.domain in walk.STANDARD_DOMAINS else None
-        tensors = [*node.input[:2], *node.output[:1]]
-        if node.op_type == "Loop" and not any(node.input[:2]):  # runtimes heed the body anyway
-            found[name] = "a loop with neither a trip count nor a condition"
-        if rule and all(map(recording.has, tensors)):
-            values = [array for tensor in tensors for array in arrays_in(recording.value(tensor))]
-            if len(values) == len(tensors) and (hazard := next(rule(node, *values), None)):
-                found[name] = hazard
-    return found
+@immutable
+class Hazard:
+    node: str
+    what: str
+    owner: str
+    """The top-level node that it is, or that holds or calls it."""
+
+
+def find_hazards(
+    recording: Recording, evaluate: Evaluate, most_runs: int, among: Iterable[str] | None = None
+) -> list[Hazard]:
+    """What the nodes do, at any depth, that ONNX leaves undefined. `among` names top-level ones."""
+    found: dict[tuple[str, str], Hazard] = {}
+    if not recording.made_up:
+        for owner, node, run in executed(recording, evaluate, _has_rule, most_runs, among):
+            if (owner, node.name) not in found and (what := _hazard(node, run)):
+                found[owner, node.name] = Hazard(node.name, what, owner)
+    return list(found.values())
+
+
+@run_cache(2)
+def undefined_behaviour(
+    recording: Recording, evaluate: Evaluate = lambda case: None
+) -> dict[str, str]:
+    """The hazard of each node that has one."""
+    return {each.node: each.what for each in find_hazards(recording, evaluate, FEW_RUNS)}
 
 
 def nonfinite_tensors(recording: Recording) -> Iterator[str]:
@@ -36,60 +55,24 @@ def nonfinite_tensors(recording: Recording) -> Iterator[str]:
             yield name
 
 
-def _division(node: NodeProto, a: Array, b: Array, result: Array) -> Iterator[str]:
-    if is_integer(b.dtype) and result.size:
-        if (b == 0).any():
-            yield "an integer division by zero"
-        elif b.dtype.kind == "i" and ((a == integer_range(a.dtype)[0]) & (b == -1)).any():
-            yield "an integer division that overflows"
+def _has_rule(node: NodeProto) -> bool:
+    return node.domain in walk.STANDARD_DOMAINS and (node.op_type in RULES or _is_endless(node))
 
 
-def _cast(node: NodeProto, source: Array, *rest: Array) -> Iterator[str]:
-    target = rest[-1].dtype
-    if is_float(source.dtype) and is_integer(target):
-        low, high = integer_range(target)
-        whole = np.trunc(source.astype(np.float64))
-        if not ((whole >= low) & (whole < high + 1)).all():
-            yield "a cast of NaN or of a value out of range"
+def _is_endless(node: NodeProto) -> bool:
+    return node.op_type == "Loop" and not any(node.input[:2])  # runtimes heed the body anyway
 
 
-def _power(node: NodeProto, base: Array, exponent: Array, result: Array) -> Iterator[str]:
-    if is_integer(base.dtype):
-        with np.errstate(all="ignore"):
-            exact = np.power(base.astype(np.float64), exponent.astype(np.float64))
-        if not (np.abs(exact) <= integer_range(base.dtype)[1]).all():
-            yield "an integer power out of range"
-
-
-def _indexing(node: NodeProto, data: Array, indices: Array, result: Array) -> Iterator[str]:
-    settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    if not indices.size or not data.ndim:
-        return
-    if node.op_type.endswith("ND"):
-        first = settings.get("batch_dims", 0)
-        sizes = np.array(data.shape[first : first + indices.shape[-1]])
-    else:
-        sizes = np.array(data.shape[settings.get("axis", 0)])
-    if ((indices < -sizes) | (indices >= sizes)).any():
-        yield "an index out of range"
-    elif node.op_type.startswith("Scatter") and settings.get("reduction", b"none") == b"none":
-        wrapped = indices % sizes
-        if node.op_type == "ScatterND":
-            rows = wrapped.reshape(-1, indices.shape[-1])
-            repeated = len(np.unique(rows, axis=0)) < len(rows)
-        else:
-            axis = settings.get("axis", 0)
-            repeated = bool((np.diff(np.sort(wrapped, axis), axis=axis) == 0).any())
-        if repeated:
-            yield "two writes to one element"
-
-
-_INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
-_RULES: dict[str, Callable[..., Iterator[str]]] = {
-    "Div": _division,
-    "Mod": _division,
-    "Cast": _cast,
-    "CastLike": _cast,
-    "Pow": _power,
-    **dict.fromkeys(_INDEXING, _indexing),
-}
+def _hazard(node: NodeProto, run: Recording) -> str | None:
+    if _is_endless(node):
+        return "a loop with neither a trip count nor a condition"
+    if not all(map(run.has, filter(None, (*node.input, *node.output[:1])))):
+        return None
+    operands = [run.value(name) if name else np.empty(0) for name in node.input]
+    result = run.value(node.output[0])
+    arrays = [each for each in operands if isinstance(each, np.ndarray)]
+    if len(arrays) < len(operands) or not isinstance(result, np.ndarray):
+        return None
+    with np.errstate(all="ignore"):
+        found = (what for rule in RULES[node.op_type] for what in rule(node, result, *arrays))
+        return next(found, None)

@@ -101,7 +101,8 @@ def _integer_bounds(dtype: DType, demand: Demand, style: Style) -> tuple[int, in
     least, most = (int(max(min(limit, 2**64 - 1), -(2**63))) for limit in limits_of(dtype))
     low, high = demand.low, demand.high
     if math.isinf(low) and math.isinf(high):
-        if dtype.itemsize == 1:  # quantized data, or pixels
+        # Quantized data, or pixels. One set has small ones, with which no sum overflows.
+        if dtype.itemsize == 1 and style != "halves":
             return (0 if style == "positive" else least), most
         low, high = (-_SMALL if style == "wide" else 1 if style == "positive" else 0), _SMALL
     low = low if math.isfinite(low) else high - _SMALL

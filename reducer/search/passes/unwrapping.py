@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from reducer.graph import walk
+from reducer.graph.body_runs import branch_taken
 from reducer.graph.case import Case
 from reducer.graph.inline import (
     inline_branch,
@@ -17,7 +18,6 @@ from reducer.graph.inline import (
     scan_axes,
 )
 from reducer.graph.loops import count_trips
-from reducer.graph.recording import Recording
 from reducer.graph.scopes import MAIN, only_calls, scopes_of
 from reducer.graph.sizes import Slot
 from reducer.graph.sources import sources_of, with_arrays
@@ -50,14 +50,6 @@ def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
                 yield Edit(f"replace {name} by its trip 1", partial(_nested_trip, scene, name))
             elif name in calls:
                 yield Edit(f"inline {name}", partial(_call, scene, name))
-
-
-def branch_taken(recording: Recording, node: NodeProto) -> int | None:
-    """The place among the If's bodies of the one that ran, if that is known."""
-    if recording.made_up or not recording.has(node.input[0]):
-        return None
-    wanted = "then_branch" if np.all(np.asarray(recording.value(node.input[0]))) else "else_branch"
-    return [each.name for each in node.attribute if each.HasField("g")].index(wanted)
 
 
 def trips_of(scene: Scene, node: NodeProto) -> int:
