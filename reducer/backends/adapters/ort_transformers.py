@@ -14,7 +14,7 @@ import numpy as np
 
 Options = dict[str, str]
 
-INSTALL = "pip install onnxruntime onnx sympy"
+INSTALL = "pip install onnx sympy, beside any build of ONNX Runtime"
 OPTIONS = {
     "opt_level": "ONNX Runtime's level before the fusions: 0, 1, 2 or 99 (default: the type's)",
     "model_type": "the family of fusions, such as bert (default), gpt2 or t5",
