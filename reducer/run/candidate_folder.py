@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from reducer.backends.check_command import save_npz
 from reducer.errors import InputError
 from reducer.graph import walk
-from reducer.graph.maps import as_dicts
+from reducer.graph.maps import as_dicts, map_proto
 from reducer.graph.store import Value, is_stored, stored_bytes
 
 NAME = "candidate"
@@ -92,12 +92,22 @@ class CandidateFolder:
             path.unlink()
 
 
-def _serialized(name: str, value: Value | dict[Any, Value]) -> bytes:
+def _serialized(name: str, value: Any) -> bytes:
     if isinstance(value, np.ndarray):
         return bytes(numpy_helper.from_array(value, name).SerializeToString())
     if isinstance(value, dict):
-        entries = numpy_helper.from_dict(value, name) if value else onnx.MapProto(name=name)
-        return bytes(entries.SerializeToString())
+        return bytes(_map(value, name).SerializeToString())
     if value is None:
         return bytes(onnx.OptionalProto(name=name).SerializeToString())
+    if value and isinstance(value[0], dict):
+        kind, maps = onnx.SequenceProto.MAP, [_map(each, "") for each in value]
+        return bytes(
+            onnx.SequenceProto(name=name, elem_type=kind, map_values=maps).SerializeToString()
+        )
     return bytes(numpy_helper.from_list(value, name).SerializeToString())
+
+
+def _map(entries: dict[Any, Any], name: str) -> onnx.MapProto:
+    """Older releases of `numpy_helper.from_dict` take a key for the name of a type."""
+    words = any(isinstance(key, str) for key in entries)
+    return map_proto(entries, name, onnx.TensorProto.STRING if words else onnx.TensorProto.INT64)

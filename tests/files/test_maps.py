@@ -7,11 +7,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import numpy_helper
 
 import reducer
 from reducer.backends.worker_main import in_output_order
+from reducer.graph.maps import map_proto
 from reducer.oracle.compare import Tolerance, compare
+from reducer.run.candidate_folder import CandidateFolder
 from tests.report.results import run_script
 
 CLASSIFIER = """
@@ -98,7 +99,10 @@ def test_a_function_takes_and_gives_dicts(tmp_path):
         ("", json.dumps({"input": {"width": 2, "age": 0.5}}).encode()),
         ("", json.dumps({"width": 2, "age": 0.5}).encode()),
         ("input=", json.dumps({"width": 2, "age": 0.5}).encode()),
-        ("", numpy_helper.from_dict({"width": 2.0, "age": 0.5}).SerializeToString()),
+        (
+            "",
+            map_proto({"width": 2.0, "age": 0.5}, "", onnx.TensorProto.STRING).SerializeToString(),
+        ),
     ],
 )
 def test_a_map_from_a_file(reader, prefix, content):
@@ -118,3 +122,15 @@ def test_generated_keys_are_the_vocabulary(reader):
     keys, values = reader.values(classifier())[0]["input"]
     assert keys.tolist() == ["age", "height", "width"]
     assert values.dtype == np.float32 and len(set(values)) == 3
+
+
+def test_a_manual_candidate_holds_its_maps(reader, tmp_path):
+    source = reader.open(classifier("string"))
+    chances = [[np.array(["no", "yes"], object), np.float32([0.25, 0.75])]]
+    feeds = {"input": {"age": np.array(2, "f")}}
+    expected = {"label": np.int64([[0]]), "chances": chances}
+    (folder := CandidateFolder(tmp_path)).offer(source.path, feeds, expected)
+    model = folder.path / "model.onnx"
+    assert [part.tolist() for part in reader.values(model)[0]["input"]] == [["age"], [2]]
+    ((keys, values),) = reader.expected(model, folder.path / "test_data_set_0")["chances"]
+    assert (keys.tolist(), values.tolist()) == (["no", "yes"], [0.25, 0.75])
