@@ -118,7 +118,7 @@ def _quantizing(node: NodeProto, result: Array, data: Array, *rest: Array) -> It
         return
     if np.isnan(data).any() if rest else not np.isfinite(data).all():
         yield "a quantization of NaN or infinity"
-    elif not (rest[0].all() if rest else data.any()):
+    elif rest and not rest[0].all():
         yield "a quantization with a scale of zero"
 
 
