@@ -238,8 +238,9 @@ class Worker:
             if "No module named" in reason and not install:
                 remedy = " Install it, or name its folder in the SPEC with env.PYTHONPATH=DIR."
             where = f" in {spec.python}" if spec.python else ""
+            reason += "" if reason.endswith((".", "?")) else "."
             raise InputError(
-                f"The backend {spec.name} cannot be used{where}: {reason.rstrip('.')}.{remedy}"
+                f"The backend {spec.name} cannot be used{where}: {reason}{remedy}"
             ) from None
         names = None if options is None else tuple(options)
         return Traits(version, install, frozenset(declared["hooks"]), names, **declared["flags"])
