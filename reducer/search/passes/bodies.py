@@ -15,7 +15,6 @@ from reducer.graph.ports import add_result, drop_operand, drop_result
 from reducer.graph.scopes import (
     MAIN,
     Scope,
-    function_of,
     only_calls,
     scope_at,
     scopes_of,
@@ -120,7 +119,7 @@ def _sees_main_graph(scope: Scope) -> bool:
 
 
 def _port_edits(scene: Scene) -> Iterator[Edit]:
-    names = _wrappers(scene.case)
+    names, called = _wrappers(scene.case), _called(scene.case)
     for scope in scopes_of(scene.case.model):
         wrappers = [node for node in scope.nodes if node.name in names]
         read = {t for node in scope.nodes for t in walk.reads(node)} if wrappers else set()
@@ -130,7 +129,7 @@ def _port_edits(scene: Scene) -> Iterator[Edit]:
                 if len(node.output) > 1 and tensor not in read:
                     build = partial(_without_result, scene, scope.key, node.name, at)
                     yield Edit(f"drop result {at} of {node.name}", build)
-            for at in _unread_operands(scene.case, node):
+            for at in _unread_operands(node, called.get(node.name)):
                 build = partial(_without_operand, scene, scope.key, node.name, at)
                 yield Edit(f"drop operand {at} of {node.name}", build)
 
@@ -142,11 +141,11 @@ def _wrappers(case: Case) -> set[str]:
 
 
 def _ending_edits(scene: Scene) -> Iterator[Edit]:
-    model, wrappers = scene.case.model, _wrappers(scene.case)
+    model, wrappers, called = scene.case.model, _wrappers(scene.case), _called(scene.case)
     for node in (node for node in model.graph.node if node.name in wrappers):
         bodies = [Scope(body, (node.name, at)) for at, body in enumerate(walk.bodies(node))]
-        if function := function_of(model, node):
-            bodies = [Scope(function, ("", list(model.functions).index(function)))]
+        if node.name in called:
+            bodies = [called[node.name]]
         for body in bodies:
             made = [t for inner in body.nodes if not walk.is_constant(inner) for t in inner.output]
             for tensor in (t for t in made if t and t not in body.outputs):
@@ -154,9 +153,19 @@ def _ending_edits(scene: Scene) -> Iterator[Edit]:
                 yield Edit(f"make {node.name} return {tensor}", build)
 
 
-def _unread_operands(case: Case, node: NodeProto) -> list[int]:
-    if (function := function_of(case.model, node)) is not None:
-        body, first = Scope(function, MAIN), 0
+def _called(case: Case) -> dict[str, Scope]:
+    """The local function of each call."""
+    functions = {
+        (each.domain, each.name, each.overload): Scope(each, ("", at))
+        for at, each in enumerate(case.model.functions)
+    }
+    calls = {n.name: (n.domain, n.op_type, n.overload) for n in walk.all_nodes(case.model)}
+    return {name: functions[key] for name, key in calls.items() if key in functions}
+
+
+def _unread_operands(node: NodeProto, function: Scope | None) -> list[int]:
+    if function is not None:
+        body, first = function, 0
     elif node.op_type == "Scan" and len(node.input) - carried_count(node) > 1:
         body, first = Scope(walk.bodies(node)[0], MAIN), carried_count(node)
     else:

@@ -25,13 +25,15 @@ from reducer.graph.store import Handle
 from reducer.run_cache import run_cache
 from reducer.search.passes.body_values import values_in
 from reducer.search.passes.shapes import apply_plan, ties_of
-from reducer.search.passes.vetting import settle
+from reducer.search.passes.vetting import FINE_NODES, settle
 from reducer.search.proposal import Edit, Scene, each_of
 
 
 def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
     case, calls = scene.case, only_calls(scene.case.model)
     for scope in scopes_of(case.model):
+        # Inlining gains one node for a compile of the whole, so a long list is first cut down.
+        inlines = len(scope.nodes) <= FINE_NODES
         for node in scope.nodes:
             name = node.name
             if name in scene.pinned:
@@ -48,7 +50,7 @@ def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
                     yield Edit(summary, partial(_trip, scene, name, trip))
             elif is_repeating(case, node):
                 yield Edit(f"replace {name} by its trip 1", partial(_nested_trip, scene, name))
-            elif name in calls:
+            elif inlines and name in calls:
                 yield Edit(f"inline {name}", partial(_call, scene, name))
 
 
