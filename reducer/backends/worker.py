@@ -20,6 +20,7 @@ from reducer.backends.environment import TEMPORARY_FOLDER_VARIABLES, worker_envi
 from reducer.backends.faults import death_message
 from reducer.backends.mailbox import open_mailbox
 from reducer.backends.process import POLL_SECONDS, Child, ForkedChild, Host, Overrun
+from reducer.backends.releases import PACKAGES
 from reducer.backends.runner import Fault, Job, Outcome, Outputs, Traits
 from reducer.backends.spec import Spec, suggestion
 from reducer.backends.trivial import RELU_OF_X, X, trivial_model
@@ -302,7 +303,7 @@ def _check_options(spec: Spec, declared: Mapping[str, str] | None) -> None:
     for key in spec.options:
         if key not in declared and not key.startswith(prefixes):
             known = [f"{name}KEY" if name in prefixes else name for name in declared]
-            known += ["python", "env.NAME"]
+            known += [*["version"] * (spec.name in PACKAGES), "python", "env.NAME", "share_env"]
             raise InputError(
                 f"The backend {spec.name} has no option {key!r}.{suggestion(key, known)} "
                 f"Its options: {', '.join(known)}."
