@@ -30,7 +30,7 @@ from reducer.run_cache import run_cache
 from reducer.search.state import State, Step
 
 FORMAT = 1
-PASSES_VERSION = 2
+PASSES_VERSION = 3
 """Rises when a pass lists other edits, or in another order. A state without it has version 1."""
 
 CODE = "the check script or the backend's code, which has changed since"
