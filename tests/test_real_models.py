@@ -5,7 +5,8 @@ import pytest
 
 from reducer.graph.case import Case
 from reducer.graph.store import Store
-from reducer.oracle import rounding
+from reducer.oracle import amplifiers
+from reducer.oracle.distance import relative_distance
 from reducer.oracle.rig import Rig
 from tests.graphs import parse
 from tests.oracle.test_rounding import STEP, diagnosed, last_bit_off
@@ -29,14 +30,14 @@ def test_large_tensors_are_watched_in_fewer_draws(tmp_path, monkeypatch):
     """Ten draws of every tensor of a speech model took 11 GB."""
     watched, run_helper = [], Rig.run_helper
 
-    def counting(self, backend, case, runs=1):
+    def counting(self, backend, case, runs=1, **how):
         nudged = any(node.op_type == "RandomUniformLike" for node in case.model.graph.node)
         if nudged and len(case.output_names) > 1:
             watched.append(runs)
-        return run_helper(self, backend, case, runs)
+        return run_helper(self, backend, case, runs, **how)
 
     monkeypatch.setattr(Rig, "run_helper", counting)
-    monkeypatch.setattr(rounding, "WATCHED_BYTES", 1000)
+    monkeypatch.setattr(amplifiers, "BATCH_BYTES", 1000)
     feeds = {"x": np.ones(100, "f")}
     found = diagnosed(STEP.replace("[4]", "[100]"), last_bit_off("Mul_a"), feeds, tmp_path)
     assert (found.status, found.amplifier.node) == ("rounding", "Floor_b")
@@ -50,7 +51,7 @@ def test_large_tensors_are_watched_in_fewer_draws(tmp_path, monkeypatch):
 def test_float32_movement_is_measured_as_in_float64(first, moved):
     narrow = np.array([first, 0, 3], "f"), np.array(moved, "f")
     wide = [each.astype(np.float64) for each in narrow]
-    assert rounding.relative_distance(*narrow) == pytest.approx(rounding.relative_distance(*wide))
+    assert relative_distance(*narrow) == pytest.approx(relative_distance(*wide))
 
 
 def test_weights_that_two_cases_share_are_not_read_to_order_them(tmp_path):

@@ -43,6 +43,8 @@ class Job:
     """Replaces the SPEC's options."""
     expected: Mapping[str, Value] = field(default_factory=dict, repr=False)
     """Only for a person, who has nothing else to tell wrong values by."""
+    earlier: Mapping[str, Value] | None = field(default=None, repr=False)
+    """Feeds that the compiled model is run on first. What it gives for them is dropped."""
 
 
 @immutable

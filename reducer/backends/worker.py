@@ -115,7 +115,8 @@ class Worker:
         job = posted.job
         options = dict(self._spec.options if job.options is None else job.options)
         feeds = wire.pack(dict(job.feeds), posted.spills[0])
-        self._send("run", str(job.model), options, feeds, list(job.outputs), posted.spills)
+        earlier = job.earlier and wire.pack(dict(job.earlier), f"{posted.spills[0]}-earlier")
+        self._send("run", str(job.model), options, feeds, list(job.outputs), posted.spills, earlier)
 
     def _answers(self, posted: Posted) -> Outcome:
         job, runs, longest = posted.job, [], 0.0

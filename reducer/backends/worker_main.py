@@ -19,7 +19,7 @@ from typing import Any
 
 FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE")
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
-         "command_line")  # fmt: skip
+         "command_line", "lower_precision")  # fmt: skip
 
 
 def load(name: str, path: str) -> ModuleType:
@@ -91,14 +91,23 @@ class Server:
         yield str(adapter.version(options)) if hasattr(adapter, "version") else ""
 
     def run(
-        self, model: str, options: dict[str, str], feeds: Any, outputs: list[str], spills: list[str]
+        self,
+        model: str,
+        options: dict[str, str],
+        feeds: Any,
+        outputs: list[str],
+        spills: list[str],
+        earlier: Any,
     ) -> Iterator[Any]:
         """Answers once when compiled, then once for each run. `spills[0]` belongs to the feeds."""
         self.enter_fresh_folder()
         values = self.wire.unpack(feeds, spills[0])
+        earlier = earlier and self.wire.unpack(earlier, f"{spills[0]}-earlier")
         started = time.perf_counter()
         compiled = self.adapter.compile(model, dict(options))
         yield time.perf_counter() - started
+        if earlier:
+            self.adapter.run(compiled, writable(earlier))
         for spill in spills[1:]:
             started = time.perf_counter()
             result = self.adapter.run(compiled, writable(values))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from reducer import api
 from reducer.backends.releases import CACHE_PARTS, cache_folder, cached_bytes, cached_environments
 from reducer.cli import arguments, summary, tables
+from reducer.cli.script_command import script_command
 from reducer.cli.terminal import Screen, shell_line
 from reducer.report.spelling import in_bytes
 from reducer.run.settings import Settings
@@ -131,7 +132,8 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
         if options.json:
             call.out.emit({"event": "result", "folder": str(result.folder), **result.record})
         else:
-            call.out.say(*[""] * bool(number), *summary.describe(result))
+            command = script_command(settings.backend, result)
+            call.out.say(*[""] * bool(number), *summary.describe(result, command))
     return 0 if any(result.status == "reduced" for result in results) else 1
 
 

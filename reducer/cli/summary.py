@@ -1,6 +1,6 @@
 """The final summary of a reduction, made from its record alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from reducer.cli.terminal import Line, Styled, columns, shell_line
@@ -16,12 +16,19 @@ LONGEST_OTHER_FAILURE = 96  # result.json has the whole line
 Record = Mapping[str, Any]
 
 
-def describe(result: Result) -> list[Line]:
-    """Paragraphs with an empty line between them."""
+def describe(result: Result, command: Sequence[str] = ()) -> list[Line]:
+    """Paragraphs with an empty line between them. `command` reproduces the failure."""
     record = result.record
     if result.status != "reduced":
-        return [*_nothing_to_reduce(record), *record.get("notes", ())]
-    paragraphs = (_cause(record), _size(record), _failure(record), _remarks(record), _files(result))
+        anyway = ["To reduce it anyway, add --reduce-rounding."] * (result.status == "rounding")
+        return [*_nothing_to_reduce(record), *record.get("notes", ()), *anyway]
+    paragraphs = (
+        _cause(record),
+        _size(record),
+        _failure(record),
+        _remarks(record),
+        _files(result, command),
+    )
     lines: list[Line] = []
     for paragraph in filter(None, map(list, paragraphs)):
         lines += [*[""] * bool(lines), *paragraph]
@@ -32,14 +39,12 @@ def _nothing_to_reduce(record: Record) -> Iterator[Line]:
     backend, reference = sides_in(record)
     finding = {
         "agrees": f"{backend} agrees with {reference}",
-        "rounding": f"{backend} differs from {reference} only by amplified rounding",
+        "rounding": f"{backend} differs from {reference} only by rounding",
     }.get(record["status"], "the failure could not be confirmed")
     if record["status"] == "agrees" and backend in JUDGES:
         finding = f"{backend} shows no failure"
     yield Styled(f"Nothing to reduce: {finding}.", "bold")
     yield f"Inputs: {record['inputs']}."
-    if record["status"] == "rounding":
-        yield "To reduce it anyway, add --reduce-rounding."
 
 
 def _cause(record: Record) -> Iterator[Line]:
@@ -111,7 +116,9 @@ def _remarks(record: Record) -> Iterator[Line]:
     if others := record["other_failures"]:
         yield "Other failures met on the way (--all reduces each distinct one in the model):"
         yield from _indented([clipped(each["summary"], LONGEST_OTHER_FAILURE) for each in others])
-    if record["minimal"]:
+    if record["kind"] == "overflow":
+        yield "No report is drafted, since the backend's maintainers have nothing to fix."
+    elif record["minimal"]:
         yield "The result is minimal: no single edit gives a smaller case that still fails."
     else:
         yield Styled(f"The result may not be minimal, as {_reason(record['stopped'])}.", "yellow")
@@ -121,17 +128,16 @@ def _reason(stopped: str) -> str:
     return stopped if stopped == "no smaller case held up" else f"{stopped}; --resume goes on"
 
 
-def _files(result: Result) -> Iterator[Line]:
+def _files(result: Result, command: Sequence[str]) -> Iterator[Line]:
     folder = result.folder
     yield f"Written to {folder}"
-    if bundle := result.zip_path:
+    if (bundle := result.zip_path) and not (result.record["cause"] or {}).get("by_design"):
         yield f"To attach to a report: {bundle}"
     if needed := result.record.get("reader_must_supply"):
         yield needed
-    if "adapter.py" in result.record["files"]:
-        script = str(folder / "repro.py")
+    if command:
         yield "To reproduce:"
-        yield "  " + shell_line(["python", "./" * script.startswith("-") + script])
+        yield "  " + shell_line(command)
 
 
 def _indented(lines: list[str]) -> list[str]:

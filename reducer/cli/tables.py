@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from reducer.run.availability import Availability
     from reducer.run.checking import Comparison
 
-_STYLES = {"differs": "red", "rounding": "yellow"}
+_STYLES = {"differs": "red", "overflows": "red", "rounding": "yellow"}
 
 
 def comparison(found: "Comparison") -> Iterator[Line]:
@@ -28,7 +28,7 @@ def comparison(found: "Comparison") -> Iterator[Line]:
             yield Styled(line, _STYLES.get(output.verdict, ""))
         yield ""
     yield Styled(_finding(found), "bold")
-    if found.first_wrong_node:
+    if found.first_wrong_node and found.kind != "overflow":
         yield f"First wrong node: {found.first_wrong_node}"
     yield f"Inputs: {found.inputs}."
     yield from found.notes
@@ -46,10 +46,12 @@ def backends(found: Sequence["Availability"]) -> Iterator[Line]:
 
 def _finding(found: "Comparison") -> str:
     backend, reference = sides(found.backend, found.reference)
+    if found.kind == "overflow":
+        return f"The model overflows: {found.failure}"
     if found.status == "fails":
         return f"{backend} fails ({found.kind}): {found.failure}"
     if found.status == "rounding":
-        return f"{backend} differs from {reference} only by amplified rounding."
+        return f"{backend} differs from {reference} only by rounding."
     if not found.outputs:
         return f"{backend} shows no failure."
     return f"{backend} agrees with {reference}."

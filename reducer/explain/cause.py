@@ -6,7 +6,13 @@ from functools import partial
 
 from reducer.explain.lab import Experiment, Lab
 from reducer.explain.neighbour import Neighbour, find_neighbour
-from reducer.explain.origin import MOST_NODES, fails_alone, find_bystanders, find_origin
+from reducer.explain.origin import (
+    MOST_NODES,
+    fails_alone,
+    find_bystanders,
+    find_origin,
+    find_within,
+)
 from reducer.explain.stale import MOST_DRAWS, StaleRead, find_stale_read
 from reducer.explain.switches import (
     OnOriginal,
@@ -15,9 +21,12 @@ from reducer.explain.switches import (
     find_passes,
     turned,
 )
+from reducer.explain.zero_sign import find_zero_sign
 from reducer.graph import walk
+from reducer.graph.body_runs import is_wrapper
 from reducer.graph.recording import Recording
 from reducer.immutable import immutable
+from reducer.oracle.by_design import by_design
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
 
@@ -30,6 +39,7 @@ class Cause:
 
     summary: str = ""
     first_wrong_node: str | None = None
+    """In the main graph."""
     first_wrong_tensor: str | None = None
     wrong_alone: bool | None = None
     bystanders: tuple[str, ...] = ()
@@ -38,7 +48,13 @@ class Cause:
     """Those of `passes` that only the original needs."""
     on_original: OnOriginal | None = None
     workaround: str | None = None
+    by_design: str | None = None
+    """What the backend does on purpose, where that is the whole failure."""
+    zero_sign: str | None = None
+    """The node whose result is off only in the sign of a zero, which a later node makes visible."""
     stale_read: StaleRead | None = None
+    inner_node: str | None = None
+    """The one at fault among those that `first_wrong_node` holds or calls."""
     good: Neighbour | None = None
     experiments: tuple[Experiment, ...] = ()
 
@@ -54,6 +70,9 @@ def explain(
     """`brief` allows each experiment only a run or two, as suits a search that was stopped."""
     lab = Lab(observer, recording, target, brief)
     cause = _with_passes(lab, _place(lab), original)
+    if cause.on_original in (None, "cured", "another failure") and not cause.passes_for_original:
+        cured = replace(target, cure=cause.passes)
+        cause = replace(cause, by_design=by_design(observer, recording, cured))
     good = lab.attempt(
         "good",
         "make one small edit at a time, and run both sides",
@@ -90,7 +109,15 @@ def _place(lab: Lab) -> Cause:
     if len(flow.operations) > 1 and not stale:
         method = "put another elementwise operator in each node's place"
         bystanders = lab.attempt("bystanders", method, MOST_NODES, partial(find_bystanders, lab))
-    return Cause("", node, tensor, alone, bystanders or (), stale_read=stale)
+    signed = None
+    if node and alone is False and lab.target.failure.wrong and not (stale or lab.brief):
+        signed = find_zero_sign(lab.observer, lab.recording, lab.target, node)
+    found = Cause("", node, tensor, alone, bystanders or (), zero_sign=signed, stale_read=stale)
+    if node and lab.target.failure.wrong and is_wrapper(lab.case.model, flow.nodes[node]):
+        method = "compare the tensors inside that node"
+        inner = lab.attempt("first_wrong_node", method, 20, partial(find_within, lab, node))
+        return replace(found, inner_node=inner)
+    return found
 
 
 def _with_passes(lab: Lab, cause: Cause, original: Original | None) -> Cause:
@@ -120,15 +147,26 @@ def _summary(lab: Lab, cause: Cause) -> str:
     if cause.passes:
         names = ", ".join(cause.passes)
         remedy = f"turning off {names}" if turned(cause.passes) == "off" else names
+        remedy = f"the option {names}" if turned(cause.passes) == "set" else remedy
         sentence += f"; {remedy} cures " + {
             "another failure": "this case, but the original model has another failure too",
             "not cured": "this case, but not the original model",
         }.get(cause.on_original or "", "it")
+        sentence += ", in the original model too" * bool(
+            cause.by_design and cause.on_original == "cured"
+        )
     return sentence if sentence.endswith("...") else f"{sentence}."
 
 
 def _finding(lab: Lab, cause: Cause) -> str:
     flow, failure, node = lab.recording.flow, lab.target.failure, cause.first_wrong_node
+    if cause.by_design:
+        return f"{_operators(lab)}: lower precision by design, not a bug, as {cause.by_design}"
+    if cause.zero_sign and node:
+        return (
+            f"{_named(lab, cause.zero_sign)} is wrong only in the sign of a zero, which "
+            f"{_named(lab, node)} turns into a visible difference"
+        )
     if stale := cause.stale_read:
         since = f", after the pass {stale.after_pass}" if stale.after_pass else ""
         return f"{stale}: a reused buffer{since}"
@@ -155,6 +193,8 @@ def _finding(lab: Lab, cause: Cause) -> str:
     what = "values that change between runs" if failure.flaky else what
     if node is None:
         return f"A model of {_operators(lab)} gives {what}, but the node at fault was not found"
+    if cause.inner_node:
+        return f"{_named(lab, cause.inner_node)} gives {what} inside {_named(lab, node)}"
     if cause.wrong_alone:
         return f"{_named(lab, node)} gives {what} on its own"
     if cause.wrong_alone is None:
@@ -164,7 +204,7 @@ def _finding(lab: Lab, cause: Cause) -> str:
 
 
 def _named(lab: Lab, node: str) -> str:
-    operator = lab.recording.flow.nodes[node].op_type
+    operator = next((n.op_type for n in walk.all_nodes(lab.case.model) if n.name == node), "")
     return node if operator in node else f"{node} ({operator})"
 
 

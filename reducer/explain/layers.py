@@ -5,8 +5,8 @@ from reducer.graph.case import Case
 from reducer.graph.cut import expose, sever
 from reducer.graph.recording import Recording
 from reducer.immutable import immutable
+from reducer.oracle.distance import relative_distance
 from reducer.oracle.observer import Observer
-from reducer.oracle.rounding import relative_distance
 
 
 @immutable

@@ -68,7 +68,8 @@ def _is_sound(lab: Lab, neighbour: Neighbour) -> bool:
     if neighbour.same_outputs or lab.recording.made_up:
         return True
     recording = observer.recorder.record(case)
-    hazards = undefined_behaviour(recording).keys() - undefined_behaviour(lab.recording).keys()
+    known = undefined_behaviour(lab.recording, observer.recorder.evaluate)
+    hazards = undefined_behaviour(recording, observer.recorder.evaluate).keys() - known.keys()
     return not (recording.made_up or hazards)
 
 

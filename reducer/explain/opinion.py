@@ -12,6 +12,7 @@ from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.clutter import messages_in
+from reducer.graph.element_types import TYPE_ATTRIBUTES
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Value
 from reducer.immutable import immutable
@@ -22,7 +23,6 @@ from reducer.oracle.observer import Observer, Values
 EVALUATOR = parse_spec("onnx-reference")
 MOST_NODES, MOST_BYTES = 200, 8 << 20  # it computes in Python
 _NARROWER = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
 @immutable
@@ -64,7 +64,7 @@ def _on_fault(observer: Observer, case: Case) -> Opinion:
 def _on_values(
     observer: Observer, case: Case, failure: Failure, expected: Values, got: Values
 ) -> Opinion:
-    tolerances = observer.setup.tolerances.for_outputs(case)
+    tolerances = failure.tolerances(observer.setup.tolerances.for_outputs(case))
     judged = failure.outputs or case.output_names
 
     def matches(values: Values, side: Values) -> bool:
@@ -96,7 +96,7 @@ def in_float64(case: Case) -> Case | None:
     codes = {source.tensor.data_type for source in sources}
     codes |= {tensor.data_type for tensor in walk.all_tensors(case.model)}
     attributes = (each for node in walk.all_nodes(case.model) for each in node.attribute)
-    codes |= {each.i for each in attributes if each.name in _TYPE_ATTRIBUTES}
+    codes |= {each.i for each in attributes if each.name in TYPE_ATTRIBUTES}
     floats = codes & {*_NARROWER, TensorProto.DOUBLE}
     if len(floats) != 1:
         return None
@@ -111,7 +111,7 @@ def in_float64(case: Case) -> Case | None:
         if isinstance(message, TypeProto.Tensor) and message.elem_type == narrow:
             message.elem_type = TensorProto.DOUBLE
         elif isinstance(message, AttributeProto):
-            if message.name in _TYPE_ATTRIBUTES and message.i == narrow:
+            if message.name in TYPE_ATTRIBUTES and message.i == narrow:
                 message.i = TensorProto.DOUBLE
             elif message.t.data_type == narrow:
                 message.t.CopyFrom(case.store.put(case.store.get(message.t).astype(np.float64)))

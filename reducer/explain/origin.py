@@ -9,6 +9,7 @@ from reducer.graph.cut import cut
 from reducer.graph.dtypes import is_float
 from reducer.oracle.identity import same_failure
 from reducer.oracle.probe import first_wrong
+from reducer.oracle.within import wrong_within
 
 MOST_NODES = 12  # to be swapped, one run each
 
@@ -35,6 +36,13 @@ def find_origin(lab: Lab) -> tuple[tuple[str, str | None], str]:
         f"{tensor}, made by {location.node}, is the first wrong one that can be looked at without "
         "hiding the failure"
     )
+
+
+def find_within(lab: Lab, wrapper: str) -> tuple[str, str]:
+    inner = wrong_within(lab.observer, lab.recording, lab.target, wrapper)
+    if inner is None:
+        raise NotFound(f"no node inside {wrapper} was seen to go wrong on right operands")
+    return inner, f"inside {wrapper}, {inner} is the first to go wrong"
 
 
 def fails_alone(lab: Lab, node: str) -> tuple[bool, str]:

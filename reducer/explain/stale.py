@@ -141,6 +141,8 @@ def _consistent(
         found = (_consistent(lab, case, part, got, explains=explains) for part in parts)
         return {each: outputs for part in found for each, outputs in part.items()}
     values, tolerances = outcome.runs[0], lab.observer.setup.tolerances.for_outputs(case)
+    if case is lab.case:
+        tolerances = lab.target.failure.tolerances(tolerances)
     return {
         suspect: set(renamed)
         for suspect, renamed in zip(suspects, names, strict=True)

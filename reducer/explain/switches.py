@@ -44,8 +44,10 @@ def find_passes(lab: Lab) -> tuple[tuple[str, ...], str]:
 
 
 def turned(passes: Sequence[str]) -> str:
-    """A switch is the name of something to turn off, or else a flag to give."""
-    return "given" if all(name.startswith("-") for name in passes) else "off"
+    """A switch is the name of something to turn off, a flag to give, or an option to set."""
+    if all(name.startswith("-") for name in passes):
+        return "given"
+    return "set" if all("=" in name for name in passes) else "off"
 
 
 def confirm_passes(

@@ -30,11 +30,17 @@ class Ahead:
         return key in self._begun
 
     def begin(
-        self, key: Hashable, worker: Worker, case: Case, make_job: Callable[[Path], Job]
+        self,
+        key: Hashable,
+        worker: Worker,
+        case: Case,
+        make_job: Callable[[Path], Job],
+        rewritten: Case | None = None,
     ) -> None:
+        """`rewritten` is what the worker runs in the place of `case`."""
         self.free(worker)
         with contextlib.ExitStack() as file:
-            posted = worker.post(make_job(file.enter_context(model_file(case))))
+            posted = worker.post(make_job(file.enter_context(model_file(rewritten or case))))
             self._begun[key] = _Begun(case, worker, posted, file.pop_all())
 
     def collect(self, key: Hashable, compile_limit: float, run_limit: float) -> Outcome | None:

@@ -13,6 +13,7 @@ import numpy as np
 HUGE = 1e4  # from here on, a value that both sides share exactly is taken for a mask
 FEW = 4096  # elements that are cheap to copy
 MAINTAINERS_TOLERANCE = 1e-3  # numpy.allclose(rtol=1e-3, atol=1e-3) is what people try first
+ANYTHING = 1e308  # an allowance this large lets an element be NaN or infinite too
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Tolerance:
 
     rtol: float = 1e-3
     atol: float | None = None
+    elements: Any = None
+    """Where rounding was measured: an array with each element's own `atol`, or for some elements
+    a list of `(flat index, atol)`. These hold for integers too."""
 
 
 @dataclass(frozen=True)
@@ -81,27 +85,42 @@ def _same_bits(expected: Any, got: Any) -> bool:
 
 def wrong_elements(expected: Any, got: Any, tolerance: Tolerance) -> Any:
     if not is_inexact(expected):
-        return np.asarray(expected != got)
+        if tolerance.elements is None or expected.dtype.kind in "OUS":
+            return np.asarray(expected != got)
+        return np.asarray(gap(expected, got) > allowance(widened(expected), got, tolerance))
     a, b = widened(expected), widened(got)
     with np.errstate(all="ignore"):
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         if same.all():
             return np.asarray(~same)
-        error = np.abs(a - b)
-        close = error <= tolerance.rtol * np.abs(a)
+        error, finite = np.abs(a - b), np.isfinite(a) & np.isfinite(b)
+        close = (error <= tolerance.rtol * np.abs(a)) & finite
         if not close.all():  # only then does the absolute part matter, which takes a median
-            close = error <= allowance(a, b, tolerance)
-        close &= np.isfinite(a) & np.isfinite(b)
+            allowed = allowance(a, b, tolerance)
+            close = (error <= allowed) & finite
+            if tolerance.elements is not None:
+                close |= allowed >= ANYTHING
     return np.asarray(~(same | close))
 
 
 def allowance(expected: Any, got: Any, tolerance: Tolerance) -> Any:
     """How far each element of two widened arrays may differ."""
-    size, atol = np.abs(expected), tolerance.atol
+    atol: Any = tolerance.atol
     if atol is None:
-        typical = size[np.isfinite(size) & (size > 0) & ~((size >= HUGE) & (expected == got))]
-        atol = tolerance.rtol * median(typical)
-    return tolerance.rtol * size + atol
+        atol = tolerance.rtol * typical_size(expected, got)
+    if isinstance(tolerance.elements, np.ndarray):
+        atol = tolerance.elements
+    elif tolerance.elements:
+        atol = np.full(expected.shape, atol)
+        for at, own in tolerance.elements:
+            atol.flat[at : at + 1] = own
+    return tolerance.rtol * np.nan_to_num(np.abs(expected), posinf=0.0) + atol
+
+
+def typical_size(expected: Any, got: Any) -> float:
+    """Of two widened arrays: the median `|expected|`, less zeros and masks."""
+    size = np.abs(expected)
+    return median(size[np.isfinite(size) & (size > 0) & ~((size >= HUGE) & (expected == got))])
 
 
 def median(values: Any) -> float:

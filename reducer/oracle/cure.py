@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from reducer.backends.spec import Spec
 from reducer.graph.case import Case
@@ -22,11 +23,21 @@ def cures(observer: Observer, case: Case, target: Target, switches: Sequence[str
 
 
 def switches_for(observer: Observer, case: Case) -> list[str]:
+    """The precision settings come first, since one pass may bring in several of those ways."""
+    return [*precision_settings(observer, case), *(_ask(observer, "switches", case) or ())]
+
+
+def precision_settings(observer: Observer, case: Case) -> dict[str, str]:
+    """The switches that end a lower precision which the backend chooses, each with what that is."""
+    return dict(_ask(observer, "lower_precision", case) or {})
+
+
+def _ask(observer: Observer, hook: str, case: Case) -> Any:
     backend = observer.setup.backend
-    if not isinstance(backend, Spec) or "switch_off" not in observer.rig.traits.hooks:
-        return []
+    if not (isinstance(backend, Spec) and {hook, "switch_off"} <= observer.rig.traits.hooks):
+        return None
     with model_file(case) as path:
-        return list(observer.rig.call("switches", str(path), dict(backend.options)) or ())
+        return observer.rig.call(hook, str(path), dict(backend.options))
 
 
 def find_cure(

@@ -1,28 +1,30 @@
 """The first look at a user's model: whether it fails, how, and on which inputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import field, replace
+from itertools import islice
 from typing import Literal
 
 from reducer.backends.backend import label
 from reducer.backends.runner import Fault, Outcome, Outputs
-from reducer.backends.spec import parse_spec
+from reducer.backends.spec import Spec, parse_spec
 from reducer.errors import InputError
 from reducer.graph.case import Case
-from reducer.graph.cut import cut, sever
+from reducer.graph.cut import cut
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.immutable import immutable
+from reducer.oracle.amplifiers import Amplifier, find_amplifiers, without_noise
+from reducer.oracle.by_design import with_design_cure
+from reducer.oracle.defined import Defined, without_free_choices, without_hazards
 from reducer.oracle.failure import Failure, Observation, Tally
 from reducer.oracle.flakiness import changing_part, flaky_target, provoke, unmeasured_target
 from reducer.oracle.gate import checker_complaint
-from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.identity import Target
 from reducer.oracle.observer import Observer
+from reducer.oracle.overflow import Overflow, find_overflow
 from reducer.oracle.probe import begin_locating
-from reducer.oracle.randomness import freeze, random_nodes, seeded
 from reducer.oracle.recorder import plain_onnxruntime
-from reducer.oracle.rounding import Amplifier, begin_measuring_noise, edges, find_amplifiers
 
 
 @immutable
@@ -35,6 +37,10 @@ class Trial:
     notes: tuple[str, ...] = ()
     position: int = 0
     """Which of the user's sets of inputs this is."""
+    description: str = ""
+    """Of what was generated."""
+    extreme: bool = False
+    """It was generated to be tiny or large, as the model's real inputs may never be."""
 
 
 @immutable
@@ -49,9 +55,17 @@ class Diagnosis:
     """For a model that agrees: how hard we tried."""
     notes: tuple[str, ...] = ()
     all_random: bool = False
-    """Every node draws random numbers, so no value can be judged."""
+    """Every node draws random numbers or is undefined, so no value can be judged."""
+    partly: bool = False
+    """Nodes that are undefined on the trial's inputs were cut out of `case`."""
     expected: Outcome | None = field(default=None, repr=False)
     """For a model that fails: the reference's answer for `case`."""
+    overflow: Overflow | None = None
+    """A model that fails with no `target` fails by this."""
+    others: tuple[Trial, ...] = ()
+    """For a model that does not fail: the other trials that it passed."""
+    earlier: Trial | None = None
+    """What one compiled model was given before `trial`: to no effect, or else to make it fail."""
 
 
 class Doctor:
@@ -68,11 +82,32 @@ class Doctor:
         self._observer, self._setup = observer, observer.setup
         self._only, self._warn = tuple(only_outputs), warn
 
-    def diagnose(self, trials: Iterable[Trial]) -> Diagnosis:
-        """The first trial that fails. Failing that, one that differs by rounding, or agrees."""
+    def diagnose(self, trials: Iterable[Trial], spare: Iterable[Trial] = ()) -> Diagnosis:
+        """The first trial that fails. Failing that, one that differs by rounding, or agrees.
+
+        `spare` has other inputs, to run a compiled model on first if there is only one trial.
+        """
+        self._setup.closely = True
+        return self._settled(self._first_failing(trials, spare))
+
+    def diagnose_rest(self, earlier: Diagnosis) -> Diagnosis:
+        """How `earlier.case` fails, where that is a part of a model that was diagnosed before."""
+        self._setup.closely = True
+        found = self._judge(Diagnosis("agrees", earlier.trial, earlier.case, notes=earlier.notes))
+        return self._settled(found if found.target else self._try_harder(found))
+
+    def _settled(self, found: Diagnosis) -> Diagnosis:
+        """A failure that the plain tolerance sees is searched for with that, which is cheaper."""
+        self._setup.closely = bool(found.target and found.target.failure.subtle)
+        if found.target is None:
+            return found
+        return replace(found, target=with_design_cure(self._observer, found.case, found.target))
+
+    def _first_failing(self, trials: Iterable[Trial], spare: Iterable[Trial]) -> Diagnosis:
         refused: list[tuple[Trial, Fault]] = []
         seen: list[Diagnosis] = []
         for trial in trials:
+            self._observer.hold_to_range(True)
             if not trial.generated:  # the reference may well refuse those
                 self._observer.begin(trial.case)
             expected = self._observer.rig.expected(trial.case)
@@ -84,27 +119,28 @@ class Doctor:
             if not seen:
                 self._calibrate(trial.case, expected)
                 self._begin_what_follows_a_mismatch(trial.case)
-            seen.append(self._examine(trial))
-            if not (seen[-1].target and seen[-1].target.failure.wrong):
+            seen.append(found := self._examine(trial))
+            if not (found.target and found.target.failure.wrong):
                 self._observer.rig.abandon()
-            if seen[-1].target and not (trial.generated and self._hazard(seen[-1])):
-                return seen[-1]
+            if found.status == "fails":
+                return found
         if not seen:
             tried = [trial for trial, _ in refused]
-            return self._with_stand_in(tried, refused[0][1]) or self._without_reference(*refused[0])
+            stood_in = self._with_stand_in(tried, spare, refused[0][1])
+            return stood_in or self._without_reference(*refused[0])
         for trial, fault in refused:
             if not trial.generated:
                 self._warn(f"{trial.origin} was passed over: the reference gives {fault}.")
-        # Undefined behaviour from inputs of our own making is no finding.
-        sound = [each for each in seen if not each.target]
+        sound = [each for each in seen if not each.partly]
+        sound = sound or [each for each in seen if not each.all_random]
         if not sound:
-            return seen[0]
-        return self._try_harder(next((d for d in sound if d.status == "rounding"), sound[0]))
-
-    def diagnose_rest(self, earlier: Diagnosis) -> Diagnosis:
-        """How `earlier.case` fails, where that is a part of a model that was diagnosed before."""
-        found = self._judge(Diagnosis("agrees", earlier.trial, earlier.case, notes=earlier.notes))
-        return found if found.target else self._try_harder(found)
+            raise _no_inputs(seen[0].notes[-1][0].lower() + seen[0].notes[-1][1:-1])
+        # What is shown is what says most, about inputs that the model may really get.
+        chosen = max(sound, key=lambda d: (not d.trial.extreme, bool(d.overflow), d.status))
+        self._heed(chosen.overflow)
+        others = [each for each in sound if each is not chosen]
+        found = self._try_harder(replace(chosen, others=tuple(each.trial for each in others)))
+        return found if found.target else self._in_either_order(found, others, spare)
 
     def _calibrate(self, case: Case, expected: Outputs | None) -> None:
         self._observer.recorder.choose(case)
@@ -119,26 +155,38 @@ class Doctor:
         if self._to_reduce and self._setup.jobs > 1 and not self._setup.ledger.resumed_checks:
             recording = self._observer.recorder.record(case)
             if not self._setup.accept_rounding:
-                begin_measuring_noise(self._observer.rig, recording)
+                self._observer.draws(case).begin()
             begin_locating(self._observer, recording)
 
     def _examine(self, trial: Trial) -> Diagnosis:
-        found = Diagnosis("agrees", trial, trial.case)
-        recording = self._observer.recorder.record(trial.case)
-        if drawing := random_nodes(recording):
-            note = f"The model draws random numbers at {_some(drawing)}: they are frozen as inputs."
-            frozen = freeze(self._observer.recorder.record(seeded(trial.case)), drawing)
-            found = replace(found, case=frozen or trial.case, notes=(note,))
-            found = self._judge(found) if frozen else found
-            if found.target or self._observer.rig.traits.asks:
-                return found
-            live = self._observer.observe(trial.case, filtered=False).failure
+        observer, start = self._observer, Diagnosis("agrees", trial, trial.case)
+        if (defined := without_free_choices(trial.case, observer.recorder)) is None:
+            return self._judge_what_is_defined(start)
+        found = self._judge_what_is_defined(_instead(start, defined))
+        if defined.plainer and found.target and not found.partly:
+            plainer = replace(start, case=defined.plainer, notes=defined.notes)
+            plainer = self._judge_what_is_defined(plainer)
+            found = plainer if plainer.target or found.target.failure.fault else found
+        if found.status != "fails" and not observer.rig.traits.asks:
+            live = observer.observe(trial.case, filtered=False).failure
             if live and live.fault:
                 return Diagnosis("fails", trial, trial.case, Target(live))
-            return found if frozen else replace(found, all_random=True)
-        return self._judge(found)
+        return found
+
+    def _judge_what_is_defined(self, start: Diagnosis) -> Diagnosis:
+        """Undefined behaviour from inputs of our own making is no finding."""
+        found = start if start.all_random else self._judge(start)
+        if not (start.trial.generated and found.target):
+            return found
+        rest = without_hazards(found.case, found.target.failure, self._observer.recorder)
+        if rest is None:
+            return found
+        return self._judge_what_is_defined(replace(_instead(start, rest), partly=True))
 
     def _judge(self, found: Diagnosis) -> Diagnosis:
+        overflow = None if self._observer.rig.traits.judges else self._overflow(found)
+        found = replace(found, overflow=overflow)
+        self._heed(overflow)
         seen = self._observe(found, found.case)
         if seen.failure and seen.failure.unsupported and self._observer.rig.traits.constant_shapes:
             folded = _with_constant_shapes(self._observer.recorder.record(found.case))
@@ -148,18 +196,68 @@ class Doctor:
                 return _failing(found, folded, Target(behind), note)
         if seen.failure:
             return _failing(found, found.case, Target(seen.failure))
+        if overflow and not overflow.hidden:
+            return replace(found, status="fails")
         return self._look_behind_rounding(found, seen.rounding) if seen.rounding else found
+
+    def _overflow(self, found: Diagnosis) -> Overflow | None:
+        outputs = self._only or found.case.output_names
+        return None if found.trial.extreme else find_overflow(self._observer, found.case, outputs)
+
+    def _heed(self, overflow: Overflow | None) -> None:
+        """All that an overflow reaches counts as noise, so it must not stand in a backend's way."""
+        is_ours = self._setup.reference == self._setup.recorder
+        self._observer.hold_to_range(not (overflow and overflow.hidden and is_ours))
 
     def _look_behind_rounding(self, found: Diagnosis, outputs: Sequence[str]) -> Diagnosis:
         """Give every amplifier the same bits on both sides, and see if a difference remains."""
-        recording = self._observer.recorder.record(found.case)
-        amplifiers = find_amplifiers(self._observer.rig, recording, outputs)
-        for quiet in _without_noise(recording, [each.node for each in amplifiers]):
+        draws = self._observer.draws(found.case)
+        amplifiers = find_amplifiers(draws, outputs)
+        for quiet in without_noise(draws.recording, amplifiers):
             if (failure := self._observe(found, quiet).failure) and not failure.fault:
                 note = "The model amplifies rounding; this failure shows with that cut off."
                 return _failing(found, quiet, Target(failure), note)
-        visible = [each for each in amplifiers if each.moved_out > 1e-3] or amplifiers
-        return replace(found, status="rounding", amplifier=next(iter(visible), None))
+        return replace(found, status="rounding", amplifier=next(iter(amplifiers), None))
+
+    def _in_either_order(
+        self, found: Diagnosis, others: Sequence[Diagnosis], spare: Iterable[Trial]
+    ) -> Diagnosis:
+        """A compiled model may keep something of an earlier run: a buffer, a shape, a result."""
+        traits, is_spec = self._observer.rig.traits, isinstance(self._setup.backend, Spec)
+        if not is_spec or traits.compiles_in_run or found.all_random or not found.case.inputs:
+            return found
+        rig = self._observer.rig
+        usable = [each.trial for each in others] or [
+            each for each in islice(spare, 2) if isinstance(rig.expected(each.case), Outputs)
+        ]
+        if not usable:
+            return found
+        other = max(usable, key=lambda each: _shapes(each.case) != _shapes(found.trial.case))
+        if (after := self._after(found, other)).target:
+            return after
+        for each in others:
+            if each.trial is other and not (each.overflow or found.overflow):
+                before = self._after(each, found.trial)
+                return before if before.target else after
+        return after
+
+    def _after(self, found: Diagnosis, other: Trial) -> Diagnosis:
+        observer, case = self._observer, found.case
+        observer.run_after(Recording(other.case, {}))
+        seen = self._observe(found, case)
+        observer.run_after(None)
+        # Inputs of our own making may be the cause by themselves, and were not asked about.
+        alone = seen.failure and seen.failure.fault and observer.observe(other.case).failure
+        if seen.obstacle or (alone and alone.fault):
+            return found
+        if seen.failure is None:
+            return replace(found, earlier=other)
+        observer.run_after(observer.recorder.record(other.case))
+        note = (
+            "The failure needs an earlier run: the compiled model is right on these inputs, unless "
+            f"it was given others first ({other.origin})."
+        )
+        return replace(_failing(found, case, Target(seen.failure), note), earlier=other)
 
     def _try_harder(self, found: Diagnosis) -> Diagnosis:
         if self._observer.rig.traits.asks or self._setup.repeat == 1 or found.all_random:
@@ -171,8 +269,10 @@ class Doctor:
             return _failing(found, found.case, unmeasured_target(seen.failure))
         return _failing(found, found.case, flaky_target(self._observer, found.case, seen.failure))
 
-    def _with_stand_in(self, trials: Sequence[Trial], refusal: Fault) -> Diagnosis | None:
-        """Where ONNX Runtime merely lacks a kernel, as for most of bfloat16, ask onnx.reference."""
+    def _with_stand_in(
+        self, trials: Sequence[Trial], spare: Iterable[Trial], refusal: Fault
+    ) -> Diagnosis | None:
+        """Where ONNX Runtime merely lacks a kernel, ask onnx.reference."""
         setup, rig = self._setup, self._observer.rig
         default, stand_in = plain_onnxruntime(setup.backend), parse_spec("onnx-reference")
         if not refusal.unsupported or setup.reference != default or setup.backend == stand_in:
@@ -181,7 +281,7 @@ class Doctor:
             return None
         setup.reference = stand_in
         rig.forget_expected()
-        found = self.diagnose(trials)
+        found = self._first_failing(trials, spare)
         note = (
             f"As the reference {label(default)} cannot run the model ({refusal}), "
             f"{label(stand_in)} stands in for it."
@@ -193,6 +293,8 @@ class Doctor:
         setup, case = self._setup, trial.case
         assert setup.reference is not None
         refused = f"the reference {label(setup.reference)} cannot run the model ({refusal})"
+        if trial.generated and (refusal.kind, refusal.stage) == ("error", "run"):
+            raise _no_inputs(refused)
         setup.reference = None
         self._observer.rig.forget_expected()
         failure = self._observer.observe(case).failure
@@ -228,17 +330,22 @@ class Doctor:
         rounding = tuple(name for name in seen.rounding if name in judged)
         return replace(seen, failure=failure, rounding=rounding)
 
-    def _hazard(self, found: Diagnosis) -> bool:
-        assert found.target is not None
-        recording, failure = self._observer.recorder.record(found.case), found.target.failure
-        behind = recording.flow.cone(failure.outputs)
-        return not behind.isdisjoint(undefined_behaviour(recording))
+
+def _instead(found: Diagnosis, defined: Defined) -> Diagnosis:
+    case, notes = defined.case or found.case, (*found.notes, *defined.notes)
+    return replace(found, case=case, notes=notes, all_random=defined.case is None)
 
 
 def _failing(found: Diagnosis, case: Case, target: Target, *notes: str) -> Diagnosis:
     if target.failure.flaky:
         target = replace(target, failure=changing_part(target.failure))
-    return Diagnosis("fails", found.trial, case, target, notes=(*found.notes, *notes))
+    notes = (*found.notes, *notes)
+    failing = Diagnosis("fails", found.trial, case, target, notes=notes, overflow=found.overflow)
+    return replace(failing, partly=found.partly)
+
+
+def _shapes(case: Case) -> list[object]:
+    return [getattr(handle, "dims", None) for handle in case.inputs.values()]
 
 
 def _require_plausible(failure: Failure, trial: Trial, complaint: str, refused: str) -> None:
@@ -249,20 +356,14 @@ def _require_plausible(failure: Failure, trial: Trial, complaint: str, refused: 
     if complaint:
         raise InputError(f"The model is invalid, and nothing runs it: {complaint}")
     if trial.generated and failure.fault.stage == "run" and not failure.unsupported:
-        raise InputError(
-            f"No inputs were found that suit the model: {refused}. "
-            "Give real ones with --inputs, or steer them with --shape and --range."
-        )
+        raise _no_inputs(refused)
 
 
-def _without_noise(recording: Recording, amplifiers: list[str]) -> Iterator[Case]:
-    """The case cut before its amplifiers, then after them: either cut may break a faulty fusion."""
-    flow = recording.flow
-    nodes = {*amplifiers, *edges(recording)}
-    for side in (flow.reads, flow.writes):
-        tensors = {name for node in nodes for name in side[node] if name in flow.producer}
-        if tensors := {name for name in tensors - recording.constants if name in flow.consumers}:
-            yield sever(recording, tensors)
+def _no_inputs(refused: str) -> InputError:
+    return InputError(
+        f"No inputs were found that suit the model: {refused}. "
+        "Give real ones with --inputs, or steer them with --shape and --range."
+    )
 
 
 def _with_constant_shapes(recording: Recording) -> Case | None:
@@ -272,7 +373,3 @@ def _with_constant_shapes(recording: Recording) -> Case | None:
     if keep.issuperset(flow.operations):
         return None
     return cut(recording, keep, outputs=recording.case.output_names)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

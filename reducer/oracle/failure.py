@@ -1,5 +1,6 @@
 """How a case fails, and what repeated runs of it showed."""
 
+from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
@@ -8,6 +9,7 @@ from reducer.backends.runner import Fault
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.immutable import immutable
+from reducer.oracle.compare import Tolerance
 
 _KEPT_CHARACTERS = 4000
 
@@ -19,6 +21,13 @@ class WrongOutput:
     summary: str
     margin: float
     varies: bool = False
+    tolerance: Tolerance | None = field(default=None, compare=False)
+    """What it was held to, where the plain tolerance could not judge it."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "WrongOutput":
+        tolerance = data.get("tolerance")
+        return cls(**{**data, "tolerance": tolerance and Tolerance(**tolerance)})
 
 
 @immutable
@@ -32,7 +41,9 @@ class Failure:
     blamed: tuple[str, ...] = ()
     fault_varies: bool = False
     noisy: bool = False
-    """Rounding alone moves this case's outputs past the tolerance, if less than the failure."""
+    """The plain tolerance cannot judge this case: rounding alone exceeds it, or it is `subtle`."""
+    subtle: bool = False
+    """It passes the plain tolerance, and fails only by each element's own noise."""
 
     @classmethod
     def of_fault(cls, fault: Fault, case: Case) -> "Failure":
@@ -50,7 +61,7 @@ class Failure:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Failure":
-        wrong = tuple(WrongOutput(**output) for output in data["wrong"])
+        wrong = tuple(map(WrongOutput.from_json, data["wrong"]))
         fault = data["fault"] and Fault(**data["fault"])
         return cls(**{**data, "wrong": wrong, "fault": fault, "blamed": tuple(data["blamed"])})
 
@@ -78,6 +89,10 @@ class Failure:
     @property
     def margin(self) -> float:
         return max((output.margin for output in self.wrong), default=float("inf"))
+
+    def tolerances(self, plain: Mapping[str, Tolerance]) -> dict[str, Tolerance]:
+        """What tells this failure from a right answer, for each output."""
+        return {**plain, **{each.name: each.tolerance for each in self.wrong if each.tolerance}}
 
     def __str__(self) -> str:
         what = str(self.fault) if self.fault else f"{self.wrong[0].name}: {self.wrong[0].summary}"

@@ -20,6 +20,7 @@ from reducer.oracle.identity import Target, same_failure
 from reducer.oracle.model_file import model_file
 from reducer.oracle.observer import Observer
 from reducer.oracle.repeats import ONCE, TWICE
+from reducer.oracle.unsorted import showing_order
 
 PLAIN_MARGIN = 50.0  # about 5% of the value: a rewrite may not make a difference fainter than this
 
@@ -91,6 +92,8 @@ def judge(
         return Verdict(Answer.AGREES, "the difference would be too faint to see")
     target = replace(target, failure=failure)
     _begin_repeats(observer, candidate, target, exact=exact)
+    if failure.wrong and (unsorted := showing_order(candidate)):
+        return Verdict(Answer.CANNOT_TELL, f"{unsorted[0]} may give its results in any order")
     if flaw := _flaw(observer, best, candidate, exact=exact):
         return Verdict(Answer.CANNOT_TELL, flaw)
     if meanwhile:
@@ -132,8 +135,8 @@ def _flaw(observer: Observer, best: Recording, candidate: Case, *, exact: bool) 
     recording = observer.recorder.record(candidate)
     if recording.made_up and not best.made_up:
         return "its values cannot be recorded"
-    known = undefined_behaviour(best)
-    for node, hazard in undefined_behaviour(recording).items():
+    known = undefined_behaviour(best, observer.recorder.evaluate)
+    for node, hazard in undefined_behaviour(recording, observer.recorder.evaluate).items():
         if known.get(node) != hazard:
             return f"it brings in {hazard} at {node}"
     if any(nonfinite_tensors(recording)) and not any(nonfinite_tensors(best)):
@@ -164,6 +167,14 @@ def _confirm(observer: Observer, candidate: Case, target: Target, *, exact: bool
                 return Verdict(Answer.FAILS_DIFFERENTLY, "it changes between runs", other=again)
             flaky = flaky_target(observer, candidate, failure)
             target = replace(target, failure=flaky.failure, plan=flaky.plan)
+    if (earlier := observer.setup.earlier) and not failure.flaky:
+        observer.run_after(None)
+        try:
+            alone = observer.observe(candidate).failure
+        finally:
+            observer.run_after(earlier)
+        if alone:
+            return Verdict(Answer.FAILS_DIFFERENTLY, "it needs no earlier run", other=alone)
     if target.cure and not cures(observer, candidate, target, target.cure):
         reason = f"turning off {', '.join(target.cure)} no longer cures it"
         return Verdict(Answer.FAILS_DIFFERENTLY, reason, other=failure)

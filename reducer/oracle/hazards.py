@@ -40,9 +40,7 @@ def find_hazards(
 
 
 @run_cache(2)
-def undefined_behaviour(
-    recording: Recording, evaluate: Evaluate = lambda case: None
-) -> dict[str, str]:
+def undefined_behaviour(recording: Recording, evaluate: Evaluate) -> dict[str, str]:
     """The hazard of each node that has one."""
     return {each.node: each.what for each in find_hazards(recording, evaluate, FEW_RUNS)}
 

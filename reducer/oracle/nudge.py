@@ -1,190 +1,251 @@
 """Builds a twin of a case whose arithmetic rounds differently on every run."""
 
-import random
+import math
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 import numpy as np
-import onnx
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto
 
-from reducer.graph import walk
-from reducer.graph.case import Case
+from reducer.graph import arithmetic, walk
+from reducer.graph.element_types import FLOATS, TypeConflict, element_types
+from reducer.graph.float16 import HALVES, Widened, widened, without_functions
+from reducer.graph.int8 import with_unsigned_products
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
-from reducer.graph.store import element_type
-from reducer.graph.types import INFERENCE_ERRORS
+from reducer.graph.store import Array, element_type
+from reducer.oracle.jitter import Jitter
+from reducer.oracle.precision import FLOAT32_BITS, Bits
 
-NUDGES: dict[int, float] = {
-    # 16 ulps cover a long sum in another order, or an approximated tanh.
-    TensorProto.FLOAT: 16 * 2.0**-23,
-    TensorProto.DOUBLE: 2.0**-23,  # the least step that a float32 attribute can state
-    # Kernels accumulate these in float32, so only the final rounding differs.
-    TensorProto.FLOAT16: 2 * 2.0**-10,
-    TensorProto.BFLOAT16: 2 * 2.0**-7,
-}
-"""The largest relative nudge, by element type."""
-
-EXACT = frozenset(
-    """Abs Ceil CenterCropPad Clip Compress Concat ConcatFromSequence Constant ConstantOfShape
-    DepthToSpace Dropout Expand EyeLike Flatten Floor Gather GatherElements GatherND GlobalMaxPool
-    Hardmax Identity If Loop Max MaxPool MaxUnpool Min Neg OneHot OptionalGetElement Pad ReduceMax
-    ReduceMin Relu Reshape ReverseSequence Round Scan Scatter ScatterElements ScatterND SequenceAt
-    Sign Slice SpaceToDepth Split Squeeze ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze
-    Where""".split()  # noqa: SIM905
-)
-"""Operators that only move or select values, so that every backend gives the same bits."""
-
-SUMMING = frozenset(
-    """AveragePool BatchNormalization Conv ConvTranspose CumSum DFT Det Einsum Gemm
-    GlobalAveragePool GridSample GroupNormalization InstanceNormalization LayerNormalization
-    LogSoftmax MatMul Mean MeanVarianceNormalization ReduceLogSum ReduceMean ReduceSum Resize STFT
-    Sum""".split()  # noqa: SIM905
-)
-"""Operators whose error follows the size of their terms, not of their result."""
+ULP = 2.0**-FLOAT32_BITS
+FLOAT32_NUDGE = 16 * ULP  # covers a long sum in another order, or an approximated tanh
+SHIFT = 4 * ULP  # the error of a sum or difference, as a share of its terms
+SCALE_NUDGE = 256 * ULP  # a kernel that folds the zero points in rounds at their size
+LARGEST_NUDGE = 0.25
+_FLOAT32 = np.finfo(np.float32)
+_SMALLEST_FLOAT16 = 2.0**-24
+_FLUSHED = 8 * float(_FLOAT32.tiny)  # an exponential gives up a little before the type does
 
 
-ADDING = frozenset({"Add", "CumSum", "ReduceSum", "Sub", "Sum"})
-"""Operators that are exact, in any order, on small whole numbers."""
-
-FADING = frozenset({"BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu", "Sigmoid", "Softplus"})
-"""Operators whose tail is often computed as a difference of numbers near 1."""
-TAIL_NUDGE = 4 * 2.0**-23  # so in float32 their error stays this large, however small the result
-
-
-def nudged(recording: Recording, outputs: Sequence[str], seed: int = 0) -> Case:
+def nudged(
+    recording: Recording, outputs: Sequence[str], lower: Mapping[int, Bits], seed: int = 0
+) -> Widened:
     """Each inexact result, and each term of a sum, is multiplied by a random factor near 1.
 
-    Exact values stay exact: a fault in how Round treats 2.5 is no matter of rounding.
+    Exact values stay exact: a fault in how Round treats 2.5 is no matter of rounding. 16-bit
+    floats are nudged in place of being rounded, as a backend may keep them in float32. `lower`
+    has the types in which a side keeps fewer bits than is usual.
     """
-    case = recording.case
-    model = case.copy_model()
-    types = {
-        name: element_type(value)
-        for name, value in recording.computed.items()
-        if isinstance(value, np.ndarray)
-    }
-    if model.functions or any(map(walk.bodies, model.graph.node)):
-        model = _with_inner_types(model)
-    for graph in walk.all_graphs(model):
-        for info in (*graph.input, *graph.value_info, *graph.output):
-            types.setdefault(info.name, info.type.tensor_type.elem_type)
-        types.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
-    _Nudger(types, _whole_sums(recording), walk.tensor_names(model), seed).rewrite(model.graph)
+    case = with_unsigned_products(without_functions(recording.case))
+    try:
+        types = element_types(case.model)
+    except TypeConflict:
+        types = {}
+    computed = recording.computed.items()
+    types |= {name: element_type(each) for name, each in computed if isinstance(each, np.ndarray)}
+    wide = widened(case)
+    model = (wide.case if wide else case).copy_model()
+    types = {name: code for name, code in types.items() if wide or code not in HALVES}
+    opset = next((each.version for each in model.opset_import if each.domain == ""), 0)
+    if not opset:  # a model of ai.onnx.ml alone
+        model.opset_import.add(domain="", version=(opset := 13))
+    jitter = Jitter(opset, walk.tensor_names(model), seed)
+    _Nudger(recording, types, lower, jitter).rewrite(model.graph)
     del model.graph.output[:]
     del model.graph.value_info[:]
     for name in outputs:
         model.graph.output.add(name=name)
-    return case.with_model(model)
+    halves = {name: code for name, code in types.items() if code in HALVES}
+    return Widened((wide.case if wide else case).with_model(model), halves)
 
 
-def _whole_sums(recording: Recording) -> set[str]:
-    """Sums of counts that are held in floats, such as durations. Nudged, they would lose one."""
-
-    def counts(name: str) -> bool:
-        value = recording.value(name) if recording.has(name) else None
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fi":
-            return False
-        # Most tensors are ruled out by their first elements.
-        if not all((part == np.rint(part)).all() for part in (value.flat[:16], value)):
-            return False
-        exact_below = 2.0 ** np.finfo(value.dtype).nmant if value.dtype.kind == "f" else np.inf
-        return bool(np.abs(value).sum(dtype=np.float64) < exact_below)
-
-    adding = (node for node in recording.flow.nodes.values() if node.op_type in ADDING)
-    return {node.output[0] for node in adding if all(map(counts, walk.reads(node)))}
-
-
-def _with_inner_types(model: onnx.ModelProto) -> onnx.ModelProto:
-    from onnx import inliner
-
-    try:
-        return onnx.shape_inference.infer_shapes(inliner.inline_local_functions(model))
-    except INFERENCE_ERRORS:
-        return model
-
-
-@cache
-def _draw_between(low: float, high: float) -> bytes:
-    """Making each anew is slow. The seed is its last attribute."""
-    node = helper.make_node("RandomUniformLike", [], [], high=high, low=low, seed=0.0)
-    return bytes(node.SerializeToString())
+def _nudge_for(bits: int) -> float:
+    """Where few bits are kept, kernels work with more inside, and only the last rounding counts."""
+    if bits > FLOAT32_BITS:
+        return ULP  # the least step that a float32 attribute can state
+    return max(FLOAT32_NUDGE, 2.0**-bits)
 
 
 class _Nudger:
     def __init__(
-        self, types: Mapping[str, int], whole: set[str], taken: set[str], seed: int
+        self,
+        recording: Recording,
+        types: Mapping[str, int],
+        lower: Mapping[int, Bits],
+        jitter: Jitter,
     ) -> None:
-        self._whole = whole
-        self._types, self._taken, self._seeds = types, taken, random.Random(seed)
+        self._recording, self._types, self._jitter = recording, types, jitter
+        self._bits = {code: lower.get(code) or Bits.usual(code) for code in FLOATS}
+        self._nudged: dict[str, float] = {}
 
     def rewrite(self, graph: GraphProto) -> None:
-        nodes: list[NodeProto] = []
+        outer, self._jitter.nodes = self._jitter.nodes, []
         structural = {name for node in graph.node for name in structural_operands(node)}
         for node in graph.node:
             for body in walk.bodies(node):
                 self.rewrite(body)
-            if self._whole.intersection(node.output):
-                nodes.append(node)
+            if node.op_type in arithmetic.DISCONTINUOUS:
+                node.input[:] = [self._before_a_step(node, name) for name in node.input]
+            if arithmetic.is_exact(node) or self._adds_counts(node):
+                self._jitter.nodes.append(node)
                 continue
-            if node.op_type in SUMMING and self._types.get(node.input[0]) in NUDGES:
-                term, node.input[0] = node.input[0], self._name()
-                nodes += self._nudge(term, node.input[0], self._types[term])
-            nodes.append(node)
+            operands = node.input[:]
+            for at, name in enumerate(operands):
+                if self._types.get(name) in FLOATS and name not in structural:
+                    node.input[at] = self._operand(node, at, operands)
+            self._jitter.nodes.append(node)
             for at, name in enumerate(node.output):
-                if self._is_inexact(node, name) and name not in structural:
-                    node.output[at] = self._name()
-                    nodes += self._nudge(node.output[at], name, self._types[name])
-                    if node.op_type in FADING and self._types[name] == TensorProto.FLOAT:
-                        nodes[-1].output[0] = self._name()
-                        nodes += self._shift(nodes[-1].output[0], name, node.input[0])
-        rebuilt = GraphProto(node=nodes)
+                if self._is_rounded(node, name, operands) and name not in structural:
+                    node.output[at] = self._jitter.name()
+                    self._result(node, node.output[at], name, operands)
+        rebuilt = GraphProto(node=self._jitter.nodes)
         del graph.node[:]
         graph.MergeFrom(rebuilt)
+        self._jitter.nodes = outer
 
-    def _is_inexact(self, node: NodeProto, result: str) -> bool:
-        made = self._types.get(result)
-        if made not in NUDGES or node.op_type in EXACT:
+    def _before_a_step(self, node: NodeProto, name: str) -> str:
+        """With few bits a nudge is hardly larger than rounding, and would seldom cross an edge."""
+        size = self._nudged.get(name, 0.0)
+        steps = not node.op_type.startswith("Cast") or self._types.get(node.output[0]) not in FLOATS
+        if not (steps and size > FLOAT32_NUDGE) or "Quantize" in node.op_type:
+            return name
+        return self._jitter.scale(name, min(4 * size, LARGEST_NUDGE))
+
+    def _operand(self, node: NodeProto, at: int, operands: list[str]) -> str:
+        name, operator = operands[at], node.op_type
+        moved = name if name in self._nudged or not self._has_denormals(name) else self._flush(name)
+        if operator == "QuantizeLinear":
+            return self._off_the_tie(node, moved, operands) if at == 0 else moved
+        if arithmetic.requantizes(node):
+            scales = (each for each in operands if self._types.get(each) in FLOATS)
+            return (
+                moved
+                if all(map(self._is_power_of_two, scales))
+                else self._jitter.scale(moved, SCALE_NUDGE)
+            )
+        if operator == "DynamicQuantizeLinear":
+            size = (
+                0.0 if self._is_power_of_two(node.output[1]) else self._size(node, name, operands)
+            )
+        else:
+            rounds = self._types.get(node.output[0]) in FLOATS
+            inner = rounds and operator not in arithmetic.ROUNDED_ONCE
+            chosen = inner and (at == 0 or operator in arithmetic.RECURRENT)
+            size = self._size(node, name, operands) if chosen else 0.0
+        unmoved = size > self._nudged.get(name, 0.0) and not self._is_extreme(name)
+        return self._jitter.scale(moved, size) if unmoved else moved
+
+    def _result(self, node: NodeProto, moved: str, name: str, operands: list[str]) -> None:
+        operator, value = node.op_type, self._recorded(name)
+        self._nudged[name] = size = self._size(node, name, operands)
+        moved = self._jitter.scale(moved, size)
+        if operator in arithmetic.APPROXIMATED:
+            # Weighted so that the result at zero, which every backend has exactly, stays so.
+            weight = None if operator in arithmetic.RECURRENT else self._jitter.sign(operands[0])
+            moved = self._jitter.shift(moved, size / FLOAT32_NUDGE * SHIFT, weight)
+        elif operator in arithmetic.BLENDING and value is not None and value.size:
+            mean = float(np.abs(value[np.isfinite(value)]).sum(dtype=np.float64)) / value.size
+            moved = self._jitter.shift(moved, SHIFT * mean)
+        if self._types[name] == TensorProto.FLOAT16 and self._has_denormals(name):
+            moved = self._jitter.shift(moved, _SMALLEST_FLOAT16, self._jitter.sign(moved))
+        elif self._has_denormals(name, or_zeros=operator in arithmetic.UNDERFLOWING):
+            moved = self._flush(moved, name)
+        self._jitter.nodes[-1].output[0] = name
+
+    def _is_rounded(self, node: NodeProto, result: str, operands: list[str]) -> bool:
+        made = self._types.get(result, 0)
+        if made not in FLOATS or self._is_extreme(result):
             return False
         if node.op_type in ("Cast", "CastLike"):  # only a narrowing one rounds
-            return NUDGES.get(self._types.get(node.input[0], 0), 1.0) < NUDGES[made]
+            source = self._bits.get(self._types.get(operands[0], 0))
+            return source is not None and source.results > self._bits[made].results
         return True
 
-    def _nudge(self, source: str, target: str, code: int) -> list[NodeProto]:
-        if code in (TensorProto.FLOAT, TensorProto.DOUBLE):
-            return self._scale(source, target, NUDGES[code])
-        wide, scaled = self._name(), self._name()
-        return [
-            helper.make_node("Cast", [source], [wide], to=TensorProto.FLOAT),
-            *self._scale(wide, scaled, NUDGES[code]),
-            helper.make_node("Cast", [scaled], [target], to=code),
-        ]
+    def _size(self, node: NodeProto, tensor: str, operands: list[str]) -> float:
+        """The largest relative nudge that a node gives to one of its tensors."""
+        code = self._types[tensor]
+        bits, multiplies = self._bits[code], node.op_type in arithmetic.MULTIPLYING
+        # No hardware multiplies in bfloat16 without keeping other tensors in it too.
+        kept = min(bits.results, bits.factors) if multiplies or bits.factors < 10 else bits.results
+        size = _nudge_for(kept)
+        if bits.sums < FLOAT32_BITS and (multiplies or node.op_type in arithmetic.AVERAGING):
+            size = max(size, math.sqrt(self._terms(node, operands)) * 2.0**-bits.sums / 2)
+        return min(size, LARGEST_NUDGE)
 
-    def _scale(self, source: str, target: str, size: float) -> list[NodeProto]:
-        factor = self._draw(source, 1 - size, 1 + size)
-        return [factor, NodeProto(op_type="Mul", input=[source, factor.output[0]], output=[target])]
+    def _terms(self, node: NodeProto, operands: list[str]) -> int:
+        """About how many numbers the node adds up for one result."""
+        first, second = (self._recorded(name) for name in (*operands, "")[:2])
+        result = self._recorded(node.name and self._first_result(node))
+        if first is None or not first.size:
+            return 1
+        if node.op_type.startswith("Conv") and second is not None:
+            return int(second[0].size)
+        if node.op_type.startswith(("Reduce", "Global")) and result is not None and result.size:
+            return int(first.size // result.size)
+        return int(max(first.shape[1:] if first.ndim > 3 else first.shape[-1:], default=1))
 
-    def _shift(self, source: str, target: str, operand: str) -> list[NodeProto]:
-        """Weighted by the tanh of the operand, so that the result at zero stays exact."""
-        draw, weight, shift = (
-            self._draw(source, -TAIL_NUDGE, TAIL_NUDGE),
-            self._name(),
-            self._name(),
+    def _first_result(self, node: NodeProto) -> str:
+        return next(iter(self._recording.flow.writes.get(node.name, ())), "")
+
+    def _off_the_tie(self, node: NodeProto, moved: str, operands: list[str]) -> str:
+        """Kernels divide, or multiply by the reciprocal, and add the zero point before or after.
+
+        Only a scale that is a power of two leaves nothing inexact about a tie.
+        """
+        scale, result = self._recorded(operands[1]), self._recorded(node.output[0])
+        exact = self._is_power_of_two(operands[1])
+        if not exact and operands[0] not in self._nudged:
+            moved = self._jitter.scale(moved, self._size(node, operands[0], operands))
+        if scale is None or result is None or not scale.size or result.dtype.kind not in "iu":
+            return moved
+        sizes, weight = np.abs(scale.astype(np.float64)), None
+        if exact:
+            halves = self._jitter.add("Mul", moved, self._jitter.constant(2 / sizes.min()))
+            weight = self._jitter.add(
+                "Sign", self._jitter.add("Sub", halves, self._jitter.add("Floor", halves))
+            )
+        return self._jitter.shift(
+            moved, SHIFT * 256.0**result.itemsize * float(sizes.max()), weight
         )
-        return [
-            draw,
-            helper.make_node("Tanh", [operand], [weight]),
-            helper.make_node("Mul", [*draw.output, weight], [shift]),
-            helper.make_node("Add", [source, shift], [target]),
-        ]
 
-    def _draw(self, like: str, low: float, high: float) -> NodeProto:
-        seed = float(self._seeds.randrange(1, 2**23))
-        node = NodeProto.FromString(_draw_between(low, high))
-        node.input.append(like)
-        node.output.append(self._name())
-        node.attribute[-1].f = seed
-        return node
+    def _recorded(self, name: str) -> Array | None:
+        value = self._recording.value(name) if self._recording.has(name) else None
+        return value if isinstance(value, np.ndarray) else None
 
-    def _name(self) -> str:
-        return walk.fresh_name(f"nudge{len(self._taken)}", self._taken)
+    def _adds_counts(self, node: NodeProto) -> bool:
+        """Counts that are held in floats, such as durations, would lose one if they were nudged."""
+
+        def counts(name: str) -> bool:
+            value = self._recorded(name)
+            if value is None or value.dtype.kind not in "fi":
+                return False
+            # Most tensors are ruled out by their first elements.
+            if not all((part == np.rint(part)).all() for part in (value.flat[:16], value)):
+                return False
+            exact_below = 2.0 ** np.finfo(value.dtype).nmant if value.dtype.kind == "f" else np.inf
+            return bool(np.abs(value).sum(dtype=np.float64) < exact_below)
+
+        return node.op_type in arithmetic.ADDING and all(map(counts, walk.reads(node)))
+
+    def _is_power_of_two(self, name: str) -> bool:
+        value = self._recorded(name)
+        return value is not None and bool((np.frexp(value.astype(np.float64))[0] == 0.5).all())
+
+    def _is_extreme(self, name: str) -> bool:
+        """An attention mask holds the lowest float32, which any nudge would make infinite."""
+        value = self._recorded(name)
+        if value is None or value.dtype != np.float32 or not value.size:
+            return False
+        return any(_FLOAT32.max / 2 < abs(end) < np.inf for end in (value.min(), value.max()))
+
+    def _has_denormals(self, name: str, or_zeros: bool = False) -> bool:
+        """Weights are not read: they are most of a model, and are multiplied by ordinary values."""
+        value = None if name in self._recording.initializers else self._recorded(name)
+        if value is None or value.dtype not in (np.float16, np.float32):
+            return False
+        small = value[np.abs(value) < max(float(np.finfo(value.dtype).tiny), _FLUSHED)]
+        return bool(small.size if or_zeros else small.any())
+
+    def _flush(self, source: str, name: str = "") -> str:
+        """Processors may take the numbers below the smallest normal float32 for 0."""
+        is_float32 = self._types[name or source] == TensorProto.FLOAT
+        return self._jitter.flush(source, _FLUSHED) if is_float32 else source

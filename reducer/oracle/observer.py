@@ -1,7 +1,7 @@
 """Runs a case on both sides, as often as a plan says, and reports what was seen."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import filterfalse, islice
 
@@ -10,17 +10,21 @@ import numpy as np
 from reducer.backends.runner import Fault, Outcome, Outputs
 from reducer.backends.spec import Spec
 from reducer.graph.case import Case
+from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.graph.types import conforms
 from reducer.immutable import immutable
 from reducer.oracle.compare import Difference, Tolerance, compare, flattened
+from reducer.oracle.draws import Draws
 from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
+from reducer.oracle.history import with_earlier_inputs
+from reducer.oracle.noise import Measurement, abridged
 from reducer.oracle.payoff import Payoff
+from reducer.oracle.precision import Precision
 from reducer.oracle.recent import Recent
 from reducer.oracle.recorder import Recorder
 from reducer.oracle.repeats import ONCE, Plan
 from reducer.oracle.rig import Rig
-from reducer.oracle.rounding import Noise, measure_noise
 from reducer.oracle.runners import WARM_WORKERS
 from reducer.oracle.setup import Setup
 
@@ -36,6 +40,12 @@ class Run:
     fault: Fault | None
     values: Values
     wrong: Mapping[str, Difference]
+    rounding: frozenset[str] = frozenset()
+    """The outputs that fail the plain tolerance, but not by their own noise."""
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+    """For the wrong outputs that the plain tolerance cannot judge."""
+    noisy: bool = False
+    subtle: bool = False
 
     @property
     def fails(self) -> bool:
@@ -46,11 +56,11 @@ class Observer:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.rig = Rig(setup)
-        self.recorder = Recorder(self.rig)
+        self.recorder, self.precision = Recorder(self.rig), Precision(self.rig)
         self._first_trials: Recent[Outcome] = Recent(3)
         self._options_without: dict[tuple[str, ...], dict[str, str] | None] = {}
         self._payoff = Payoff()
-        self._noise: dict[tuple[str, ...], Noise] = {}
+        self._noise: Recent[Measurement] = Recent(3)
 
     def observe(
         self,
@@ -67,7 +77,7 @@ class Observer:
         """
         if (seen := self._known(case, plan, off, filtered)) is None:
             seen = self._look(case, plan, off, filtered, forewarn)
-            self.setup.ledger.remember(observation_key(case, plan, off, filtered), seen)
+            self.setup.ledger.remember(self._key(case, plan, off, filtered), seen)
         return seen
 
     def begin(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> None:
@@ -115,26 +125,47 @@ class Observer:
             self.rig.abandon(case)
             return Observation(obstacle=obstacle)
         runs: list[Run] = []
-        rounding: set[str] = set()
-        noisy, failure = False, None
-        for run in self.runs(case, plan, off):
-            if run.wrong and filtered and not self.setup.accept_rounding:
-                if forewarn and (difference := self._summarize(case, [run])[0]):
+        failure = None
+        for run in self._plain_runs(case, plan, off):
+            if filtered:
+                if forewarn and run.wrong and (difference := self._summarize(case, [run])[0]):
                     forewarn(difference)
-                noise = self._measure_noise(case, run)
-                rounding |= noise.explained
-                noisy |= noise.unstable
-                real = {name: each for name, each in run.wrong.items() if name not in rounding}
-                run = replace(run, wrong=real)
+                run = self._by_noise(case, run)
             runs.append(run)
             failure, tally = self._summarize(case, runs)
             if failure and failure.flaky and not plan.exhaustive:
                 break
-        failure = failure and replace(failure, noisy=noisy)
+        failure = failure and replace(failure, noisy=any(run.noisy for run in runs))
+        rounding = {name for run in runs for name in run.rounding}
         return Observation(failure, "", tuple(sorted(rounding)), tally)
 
     def runs(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> Iterator[Run]:
-        """Each run that the plan makes, compared with the reference. Trials are made on demand."""
+        """Each run that the plan makes, compared with the reference. Trials are made on demand.
+
+        The plain tolerance judges them, unless the set-up is to look closely.
+        """
+        for run in self._plain_runs(case, plan, off):
+            yield self._by_noise(case, run) if self.setup.closely else run
+
+    def draws(self, case: Case) -> Draws:
+        return Draws(self.rig, self.precision, self.recorder.record(case))
+
+    def hold_to_range(self, overflows: bool) -> None:
+        """Says whether the reference's float16 overflows from now on."""
+        if overflows != self.setup.overflows:
+            self.setup.overflows = overflows
+            self.rig.abandon()
+            self.rig.forget_expected()
+            self.recorder.forget()
+            self._noise.clear()
+
+    def run_after(self, earlier: Recording | None) -> None:
+        """Says which inputs each compiled model is given first from now on."""
+        self.setup.earlier = earlier
+        self.rig.abandon()
+        self._first_trials.clear()
+
+    def _plain_runs(self, case: Case, plan: Plan, off: Sequence[str]) -> Iterator[Run]:
         expected, tolerances = self.expected(case), self.setup.tolerances.for_outputs(case)
         for trial in range(plan.trials):
             outcome = self._trial(case, plan, trial, off)
@@ -175,9 +206,16 @@ class Observer:
     ) -> Observation | None:
         """Where nothing differed even with rounding counted, it need not be set aside."""
         known = self.setup.ledger.observations
-        plain = known.get(observation_key(case, plan, off, filtered=False))
+        plain = None if self.setup.closely else known.get(self._key(case, plan, off, False))
         agreed = plain if plain and not (plain.failure or plain.obstacle) else None
-        return known.get(observation_key(case, plan, off, filtered), agreed)
+        return known.get(self._key(case, plan, off, filtered), agreed)
+
+    def _key(self, case: Case, plan: Plan, off: Sequence[str], filtered: bool) -> str:
+        setup = self.setup
+        how = [plan.trials, plan.runs, plan.processes, plan.exhaustive, filtered, *off]
+        how += ["after", setup.earlier.case.digest] if setup.earlier else []
+        how += [] if setup.tolerances.share else ["by noise alone"]
+        return " ".join(map(str, (case.digest, *how)))
 
     def _trial(self, case: Case, plan: Plan, trial: int, off: Sequence[str]) -> Outcome:
         fresh = plan.processes == "fresh"
@@ -192,6 +230,10 @@ class Observer:
         outcome = self.rig.expected(case)
         if isinstance(outcome, Fault):
             return f"the reference cannot run it ({outcome})"
+        if self.setup.earlier and self.setup.reference:
+            earlier = with_earlier_inputs(case, self.setup.earlier)
+            if isinstance(outcome := self.rig.expected(earlier), Fault):
+                return f"the reference cannot run it on the earlier inputs ({outcome})"
         return ""
 
     def misdeclared_output(self, case: Case) -> str | None:
@@ -199,15 +241,38 @@ class Observer:
         outputs = (info for info in case.model.graph.output if info.name in expected)
         return next((o.name for o in outputs if not conforms(expected[o.name], o.type)), None)
 
-    def _measure_noise(self, case: Case, run: Run) -> Noise:
-        key = (case.digest, *(f"{name} {each.summary}" for name, each in run.wrong.items()))
-        if key not in self._noise:
-            got = {name: run.values[name] for name in run.wrong}
-            recording, tolerances = self.recorder.record(case), self.setup.tolerances
-            self._noise[key] = measure_noise(
-                self.rig, recording, self.expected(case), got, tolerances.for_outputs(case)
-            )
-        return self._noise[key]
+    def _by_noise(self, case: Case, run: Run) -> Run:
+        """The run with each element that is in doubt held to its own noise."""
+        setup, expected = self.setup, self.expected(case)
+        gross = [] if setup.accept_rounding else list(run.wrong)
+        close = (name for name in run.values if name in expected and name not in run.wrong)
+        doubtful = [
+            name
+            for name in (close if setup.closely else ())
+            if setup.tolerances.is_in_doubt(expected[name], run.values[name])
+        ]
+        if not (names := (*gross, *doubtful)):
+            return run
+        measured = self._noise.get(
+            (case.digest, names),
+            lambda: Measurement(self.draws(case), names, setup.tolerances),
+        )
+        left = measured.differences(expected, run.values, setup.tolerances, gross)
+        wrong, own = {n: each for n, each in run.wrong.items() if n not in gross or n in left}, {}
+        for name, difference in left.items():
+            if name in doubtful or measured.noise[name].unstable:
+                sides = expected[name], run.values[name]
+                tolerance = measured.noise[name].tolerance(*sides, setup.tolerances)
+                wrong[name], own[name] = difference, abridged(tolerance, difference)
+        subtle = bool(wrong) and wrong.keys().isdisjoint(run.wrong)
+        return replace(
+            run,
+            wrong={name: wrong[name] for name in run.values if name in wrong},
+            rounding=frozenset(gross).difference(left),
+            tolerances=own,
+            noisy=bool(own) or any(measured.noise[name].unstable for name in gross),
+            subtle=subtle,
+        )
 
     def _summarize(self, case: Case, runs: list[Run]) -> tuple[Failure | None, Tally]:
         failing = [run for run in runs if run.fails]
@@ -230,16 +295,16 @@ class Observer:
             odd = [run for each in changed.values() for run in each]
             failure = Failure(
                 tuple(
-                    WrongOutput(name, each.category, each.summary, each.margin, bool(changed[name]))
+                    WrongOutput(
+                        *(name, each.category, each.summary, each.margin),
+                        varies=bool(changed[name]),
+                        tolerance=first.tolerances.get(name),
+                    )
                     for name, each in first.wrong.items()
-                )
+                ),
+                subtle=first.subtle,
             )
         return failure, replace(tally, odd_trials=len({run.trial for run in odd}))
-
-
-def observation_key(case: Case, plan: Plan, off: Sequence[str] = (), filtered: bool = True) -> str:
-    how = (plan.trials, plan.runs, plan.processes, plan.exhaustive, filtered, *off)
-    return " ".join(map(str, (case.digest, *how)))
 
 
 def _differs(first: Run, other: Run, name: str) -> bool:

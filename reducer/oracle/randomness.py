@@ -177,24 +177,3 @@ def _common(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
     if len({len(shape) for shape in shapes}) > 1:
         return ()
     return tuple(sizes[0] if len(set(sizes)) == 1 else 1 for sizes in zip(*shapes, strict=True))
-
-
-def random_nodes(recording: Recording) -> list[str]:
-    """The top-level nodes that draw random numbers, themselves or in a body or function."""
-    holds = holders(
-        recording.case.model,
-        lambda node: (
-            _may_draw(node) and (node.op_type != "Dropout" or _is_training(node, recording))
-        ),
-    )
-    return [name for name, node in recording.flow.nodes.items() if holds(node)]
-
-
-def seeded(case: Case) -> Case:
-    return _with_seeds(case, True)
-
-
-def freeze(recording: Recording, nodes: list[str]) -> Case | None:
-    """The case with what these nodes drew as inputs; None if nothing else is left."""
-    rest = set(recording.flow.operations) - set(nodes)
-    return cut(recording, rest, CutStyle(unknown_sizes=True))

@@ -49,6 +49,10 @@ class Recorder:
                 return self._recent[-1]
         return None
 
+    def forget(self) -> None:
+        self._evaluated.clear()
+        self._recent.clear()
+
     def evaluate(self, case: Case) -> Mapping[str, Value] | None:
         recorder = self._rig.setup.recorder
         if recorder is None:

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from reducer.backends.backend import Backend
-from reducer.backends.runner import Job, Outcome, Outputs, Runner, Traits
+from reducer.backends.runner import Fault, Job, Outcome, Outputs, Runner, Traits
 from reducer.backends.worker import Worker
 from reducer.graph.case import Case
+from reducer.graph.float16 import Widened
 from reducer.oracle.ahead import Ahead
+from reducer.oracle.faithful import faithful, is_plain_onnxruntime
+from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.model_file import model_file
 from reducer.oracle.recent import Recent
 from reducer.oracle.runners import Runners
@@ -57,15 +60,29 @@ class Rig:
             return runner.run(job)
 
     def run_helper(
-        self, backend: Backend, case: Case, runs: int = 1, *, filled: bool = False
+        self,
+        backend: Backend,
+        case: Case,
+        runs: int = 1,
+        *,
+        filled: bool = False,
+        as_is: bool = False,
     ) -> Outcome:
+        """Plain ONNX Runtime is given the case's faithful form, unless it is to run `as_is`."""
         runner = self.runners.helper(backend, filled=filled)
-        key = case, id(runner), runs
-        if outcome := self._ahead.collect(key, *self._helper_limits(runner, case)):
-            return outcome
-        self._ahead.free(runner)
-        with model_file(case) as path:
-            return runner.run(self._helper_job(runner, case, runs, path))
+        rewritten = None if as_is else self._faithful(backend, case)
+        given = rewritten.case if rewritten else case
+        key = given, id(runner), runs
+        if not (outcome := self._ahead.collect(key, *self._helper_limits(runner, given))):
+            self._ahead.free(runner)
+            with model_file(given) as path:
+                outcome = runner.run(self._helper_job(runner, given, runs, path))
+        if rewritten and isinstance(outcome, Outputs):
+            return replace(outcome, runs=list(map(rewritten.narrowed, outcome.runs)))
+        if rewritten and isinstance(outcome, Fault) and outcome.kind == "error":
+            # An operator may only exist for float16. If not, the message names the user's tensors.
+            return self.run_helper(backend, case, runs, filled=filled, as_is=True)
+        return outcome
 
     def begin_trial(
         self,
@@ -86,13 +103,22 @@ class Rig:
             self.begin_helper(reference, case, filled=filled)
 
     def begin_helper(
-        self, backend: Backend, case: Case, runs: int = 1, *, filled: bool = False
+        self,
+        backend: Backend,
+        case: Case,
+        runs: int = 1,
+        *,
+        filled: bool = False,
+        as_is: bool = False,
     ) -> None:
         """Start what `run_helper` will be asked."""
         worker = self.runners.helper(backend, filled=filled)
-        if self._may_begin(key := (case, id(worker), runs)) and isinstance(worker, Worker):
+        rewritten = None if as_is else self._faithful(backend, case)
+        given = rewritten.case if rewritten else case
+        if self._may_begin(key := (given, id(worker), runs)) and isinstance(worker, Worker):
             worker = worker if filled else self._least_busy(worker, backend)
-            self._ahead.begin(key, worker, case, partial(self._helper_job, worker, case, runs))
+            make_job = partial(self._helper_job, worker, given, runs)
+            self._ahead.begin(key, worker, case, make_job, given)
 
     def abandon(self, case: Case | None = None, *, but: Case | None = None) -> None:
         """What was begun for this case, or for any, will not be asked for."""
@@ -129,6 +155,9 @@ class Rig:
     def close(self) -> None:
         self.runners.close()
 
+    def _faithful(self, backend: Backend, case: Case) -> Widened | None:
+        return faithful(case, self.setup.overflows) if is_plain_onnxruntime(backend) else None
+
     def _least_busy(self, first: Worker, backend: Backend) -> Worker:
         return self.runners.least_busy(first, backend, self._ahead.is_wanted_of)
 
@@ -143,7 +172,10 @@ class Rig:
         self, case: Case, runs: int, options: Mapping[str, str] | None, path: Path
     ) -> Job:
         runs = 1 if self.traits.compiles_in_run else runs
-        return Job(path, case.feeds(), case.output_names, *self._trial_limits(case), runs, options)
+        job = Job(path, case.feeds(), case.output_names, *self._trial_limits(case), runs, options)
+        if earlier := self.setup.earlier:
+            return replace(job, earlier=with_earlier_inputs(case, earlier).feeds())
+        return job
 
     def _helper_limits(self, runner: Runner, case: Case) -> tuple[float, float]:
         limits, compiles = self.setup.limits, runner.traits.compiles_in_run

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from reducer.backends.backend import Backend
 from reducer.backends.pool import WorkerPool
 from reducer.backends.process import Host
+from reducer.graph.recording import Recording
 from reducer.oracle.ledger import Ledger
 from reducer.oracle.limits import Limits
 from reducer.oracle.tolerance import Tolerances
@@ -12,7 +13,7 @@ from reducer.oracle.tolerance import Tolerances
 
 @dataclass
 class Setup:
-    """How a run's cases are judged. The diagnosis settles the last three."""
+    """How a run's cases are judged. The diagnosis settles `limits` and all that follows it."""
 
     backend: Backend
     reference: Backend | None
@@ -29,3 +30,9 @@ class Setup:
     limits: Limits = field(default_factory=Limits)
     recorder: Backend | None = None
     checker_accepts: bool = True
+    closely: bool = False
+    """Also what passes the plain tolerance is held to its own noise, which takes more runs."""
+    overflows: bool = True
+    """The reference holds float16 to its range. It does not if the backend is seen not to."""
+    earlier: Recording | None = None
+    """Each compiled model is first run on the inputs of this other run of the user's model."""

@@ -1,17 +1,23 @@
-"""Chooses the tolerance for each tensor: the user's, or one that fits its precision."""
+"""The plain tolerance of each output: the user's, or one that fits its precision.
 
-from collections.abc import Iterator
+It is cheap, and it is the first word: `noise.py` has the last.
+"""
 
-from onnx import NodeProto, TensorProto
+import numpy as np
+from onnx import TensorProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.element_types import types_brought_in
+from reducer.graph.store import Value
 from reducer.immutable import immutable
-from reducer.oracle.compare import Tolerance
+from reducer.oracle.compare import Tolerance, compare, flattened, is_inexact, typical_size, widened
 from reducer.run_cache import run_cache
 
 # Healthy float32 models need at most 2e-5 and real bugs at least 1e-2; healthy float16 needs 1e-3.
 FLOAT32 = 1e-3
+FLOOR = 1e-6
+"""No element is held closer than this share of its output's usual size."""
 _NARROW: dict[int, float] = {TensorProto.FLOAT16: 3e-2, TensorProto.BFLOAT16: 1e-1}
 _NUMPY_RTOL, _NUMPY_ATOL = 1e-5, 1e-8
 
@@ -20,9 +26,15 @@ _NUMPY_RTOL, _NUMPY_ATOL = 1e-5, 1e-8
 class Tolerances:
     rtol: float | None = None
     atol: float | None = None
+    share: float = FLOAT32
+    """The share of its own size by which an element may be off, beyond what rounding explains."""
+
+    @property
+    def are_given(self) -> bool:
+        return self.rtol is not None or self.atol is not None
 
     def for_outputs(self, case: Case) -> dict[str, Tolerance]:
-        if self.rtol is not None or self.atol is not None:
+        if self.are_given:
             given = Tolerance(
                 _NUMPY_RTOL if self.rtol is None else self.rtol,
                 _NUMPY_ATOL if self.atol is None else self.atol,
@@ -30,6 +42,16 @@ class Tolerances:
             return dict.fromkeys(case.output_names, given)
         narrow = _narrow_tensors(case)
         return {name: Tolerance(narrow.get(name, FLOAT32)) for name in case.output_names}
+
+    def is_in_doubt(self, expected: Value, got: Value) -> bool:
+        """Whether an output that passes the plain tolerance could fail by its own noise."""
+        expected, got = flattened(expected, got)
+        if self.are_given or not (isinstance(expected, np.ndarray) and is_inexact(expected)):
+            return False
+        if compare(expected, got, Tolerance(self.share, 0.0)) is None:
+            return False
+        floor = FLOOR * typical_size(widened(expected), widened(got))
+        return compare(expected, got, Tolerance(self.share, floor)) is not None
 
 
 @run_cache(2)
@@ -39,28 +61,16 @@ def _narrow_tensors(case: Case) -> dict[str, float]:
     types = {info.name: info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
     types.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
     narrow = {name: _NARROW[code] for name, code in types.items() if code in _NARROW}
+    functions = case.model.functions
+    names = {each.name for each in functions}  # any may call any other
     in_functions = {
-        function.name: [code for node in function.node for code in _types_made(node)]
-        for function in case.model.functions
+        code for each in functions for node in each.node for code in types_brought_in(node)
     }
     for node in graph.node:
-        codes = [*_types_made(node), *in_functions.get(node.op_type, ())]
+        codes = [*types_brought_in(node), *(in_functions if node.op_type in names else ())]
         found = [_NARROW[code] for code in codes if code in _NARROW]
         if narrow:
             found += [narrow[name] for name in walk.reads(node) if name in narrow]
         if found:
             narrow.update(dict.fromkeys(node.output, max(found)))
     return narrow
-
-
-def _types_made(node: NodeProto) -> Iterator[int]:
-    """The element types that a node brings in by its attributes."""
-    for attribute in node.attribute[:]:
-        if attribute.name in ("to", "dtype", "output_dtype"):
-            yield attribute.i
-        elif attribute.HasField("t"):
-            yield attribute.t.data_type
-        elif attribute.HasField("g"):
-            yield from (tensor.data_type for tensor in attribute.g.initializer)
-            for inner in attribute.g.node:
-                yield from _types_made(inner)

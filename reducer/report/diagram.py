@@ -78,7 +78,7 @@ def _shown(dossier: Dossier) -> list[str]:
     flow = dossier.recording.flow
     if len(flow.operations) <= MOST_NODES:
         return flow.operations
-    centre = dossier.record["cause"]["first_wrong_node"] or flow.operations[-1]
+    centre = _wrong_node(dossier) or flow.operations[-1]
     near: list[str] = []
     for layer in flow.by_distance([centre]):
         near += layer
@@ -87,12 +87,19 @@ def _shown(dossier: Dossier) -> list[str]:
     return flow.in_order(near[:MOST_NODES])
 
 
+def _wrong_node(dossier: Dossier) -> str | None:
+    """Only the main graph is drawn."""
+    cause = dossier.record["cause"]
+    name: str | None = cause.get("first_wrong_inside") or cause["first_wrong_node"]
+    return name
+
+
 def _node(dossier: Dossier, name: str) -> Box:
     flow, cause = dossier.recording.flow, dossier.record["cause"]
     node, title = flow.nodes[name], _label(flow.nodes[name].op_type)
     if inner := sum(not walk.is_constant(each) for each in walk.nested_nodes([node])) - 1:
         title += f" ({counted(inner, 'node')})" * (inner > 0)
-    if name == cause["first_wrong_node"]:
+    if name == _wrong_node(dossier):
         return Box("node", name, title, _label(name), "wrong")
     if cause["stale_read"] and cause["stale_read"]["found"] in flow.writes[name]:
         return Box("node", name, title, _label(name), "overwrites")

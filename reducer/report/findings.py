@@ -17,14 +17,15 @@ from reducer.report.reproducer import write_values
 BACKEND, GOOD_INPUTS = "backend", "good_inputs"
 
 
-def describe_cause(cause: Cause, opinion: Opinion) -> Record:
+def describe_cause(cause: Cause, opinion: Opinion | None = None) -> Record:
     stale, good, summary = cause.stale_read, cause.good, cause.summary
-    if opinion.supports == "backend":
+    if opinion and opinion.supports == "backend":
         summary = f"The reference may be the wrong one, but measured against it: {summary}"
     return {
         "summary": summary,
         "finding": cause.summary,
-        "first_wrong_node": cause.first_wrong_node,
+        "first_wrong_node": cause.inner_node or cause.first_wrong_node,
+        "first_wrong_inside": cause.first_wrong_node if cause.inner_node else None,
         "first_wrong_tensor": cause.first_wrong_tensor,
         "wrong_alone": cause.wrong_alone,
         "bystanders": list(cause.bystanders),
@@ -32,6 +33,7 @@ def describe_cause(cause: Cause, opinion: Opinion) -> Record:
         "passes_for_original": list(cause.passes_for_original),
         "on_original": cause.on_original,
         "workaround": cause.workaround,
+        "by_design": cause.by_design,
         "stale_read": stale
         and {
             "summary": f"{stale}: a reused buffer.",

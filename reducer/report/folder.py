@@ -23,6 +23,7 @@ RESERVED = (
     "model.onnx",
     "model.onnx.data",
     "test_data_set_0",
+    "test_data_set_1",
     "repro.py",
     "adapter.py",
     "compare.py",

@@ -111,7 +111,7 @@ def _behaviour(dossier: Dossier) -> Iterator[str]:
             cells = [("all", value_text(dossier.expected[name]), value_text(dossier.got[name]))]
         if cells:
             yield _table(heading, ([code(clipped(each, 300)) for each in row] for row in cells))
-    if not wording.doubt(record):
+    if wording.doubt(record) != record["third_opinion"]["summary"]:
         yield prose(record["third_opinion"]["summary"])
 
 

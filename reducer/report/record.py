@@ -128,7 +128,7 @@ def describe_failure(
     pattern: str,
 ) -> Record:
     """`got` may be empty, where the backend's values are not at hand."""
-    fault = failure.fault
+    fault, tolerances = failure.fault, failure.tolerances(tolerances)
     return {
         "kind": failure.kind,
         "symptom": failure.symptom,

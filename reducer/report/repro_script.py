@@ -75,9 +75,9 @@ def maps_as_pairs(value: Any) -> Any:
 
 def describe_differences(expected: dict[str, Any], got: dict[str, Any]) -> list[str]:
     compare, lines = load("compare"), []
-    for name, (rtol, atol) in CASE["judged"].items():
+    for name, allowed in CASE["judged"].items():
         sides = maps_as_pairs([expected[name], got[name]])
-        tolerance = compare.Tolerance(rtol, atol)
+        tolerance = compare.Tolerance(*allowed)
         if difference := compare.compare(*sides, tolerance):
             lines.append(f"output {name!a}: {difference.summary}")
             rows = compare.side_by_side(*sides, tolerance)
@@ -103,12 +103,17 @@ def attempt(options: dict[str, str]) -> None:
     read_pb, data = load("read_pb"), HERE / "test_data_set_0"
     inputs, outputs = read_pb.declared(Path(model))
     feeds = read_pb.values(data, "input", inputs)
+    first = HERE / "test_data_set_1"
+    earlier = read_pb.values(first, "input", inputs) if CASE["earlier_run"] else None
     expected = read_pb.values(data, "output", outputs) if CASE["judged"] else {}
     with open("events", "w") as events, open("watchdog", "w") as watchdog:
         log(version=version_of(adapter, options))
         try:
             begin("compile")
             compiled = adapter.compile(model, options)
+            if earlier is not None:  # the bug needs a run on other inputs first
+                begin("run")
+                adapter.run(compiled, snapshot(earlier))
             results = []
             for _ in range(CASE["runs"]):
                 begin("run")

@@ -5,7 +5,7 @@ import pprint
 import re
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import field
+from dataclasses import astuple, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from reducer.graph.store import Handle, Value, is_stored
 from reducer.immutable import immutable
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
+from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.repeats import Plan
 from reducer.oracle.setup import Setup
 from reducer.report import read_pb
@@ -33,7 +34,7 @@ from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
 from reducer.report.spelling import sides
 
-DATA_SET = "test_data_set_0"
+DATA_SET, EARLIER_DATA_SET = "test_data_set_0", "test_data_set_1"
 _SURE_CHARACTERS = 200
 _PLACEHOLDER = "CASE: dict[str, Any] = {}"
 
@@ -54,6 +55,12 @@ def write_reproducer(
     case = reproducer.case
     save_model(case, folder / "model.onnx")
     write_values(folder / DATA_SET, "input", walk.fed_inputs(case.model.graph), case.inputs, case)
+    if setup.earlier:
+        earlier, declared = (
+            with_earlier_inputs(case, setup.earlier),
+            walk.fed_inputs(case.model.graph),
+        )
+        write_values(folder / EARLIER_DATA_SET, "input", declared, earlier.inputs, case)
     if reproducer.expected:
         outputs = {name: case.store.put_value(each) for name, each in reproducer.expected.items()}
         write_values(folder / DATA_SET, "output", case.model.graph.output, outputs, case)
@@ -172,7 +179,7 @@ def _settings(
 ) -> dict[str, Any]:
     case, failure, backend = reproducer.case, reproducer.failure, setup.backend
     spec = backend if isinstance(backend, Spec) else None
-    tolerances, fault = setup.tolerances.for_outputs(case), failure.fault
+    tolerances, fault = failure.tolerances(setup.tolerances.for_outputs(case)), failure.fault
     operators, tensors = names_of(case) if fault else ({}, set())
     limits = {
         "compile": setup.limits.compile(case),
@@ -199,9 +206,8 @@ def _settings(
         "path_variables": [v for k, v in BINARY_VARIABLES.items() if spec and k == spec.name],
         "install": privacy.scrub(traits.install),
         "missing": "" if spec else reader_must_supply(setup, traits),
-        "judged": {
-            name: (tolerances[name].rtol, tolerances[name].atol) for name in failure.outputs
-        },
+        "judged": {name: astuple(tolerances[name]) for name in failure.outputs},
+        "earlier_run": setup.earlier is not None,
         "fault": fault
         and {
             "kind": fault.kind,

@@ -57,6 +57,8 @@ def title(record: Record) -> str:
         reader = next(node for node in record["nodes"] if node["name"] == stale["node"])
         what = f"{reader['op_type']} reads a buffer that was overwritten"
         what += f" after {stale['pass']}" if stale["pass"] else ""
+    elif cause["by_design"]:
+        what = f"lower precision by design for {subject}"
     elif fault and fault["unsupported"]:
         what = f"{subject} is not supported"
     else:
@@ -87,6 +89,8 @@ def symptom(record: Record) -> str:
     else:
         wrong = record["wrong_outputs"][0]
         what = f"disagrees with {reference} on {wrong['name']} ({wrong['summary']})"
+    if any(name.startswith("test_data_set_1/") for name in record["files"]):
+        what += ", once the same compiled model has run on the inputs in test_data_set_1"
     if flaky := record["flaky"]:
         what += f", in {flaky['failing_runs']} of {counted(flaky['runs'], 'run')}"
     return f"{opening} {what}."
@@ -94,6 +98,8 @@ def symptom(record: Record) -> str:
 
 def doubt(record: Record) -> str | None:
     """What a reader must know before anything else."""
+    if record["cause"]["by_design"]:
+        return "This is lower precision by design, not a bug. There is no need to report it."
     opinion = record["third_opinion"]
     return opinion["summary"] if opinion["supports"] == "backend" else None
 

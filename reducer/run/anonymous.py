@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from reducer.backends.spec import Spec
 from reducer.graph.anonymize import anonymize, original_values_left
 from reducer.graph.case import Case
+from reducer.graph.dtypes import is_float, is_string
+from reducer.graph.recording import Recording
 from reducer.immutable import immutable
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import changing_part
+from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.observer import Observer
 from reducer.report.record import Record
 from reducer.search.state import State
@@ -56,6 +61,11 @@ def not_anonymized(reason: str) -> Record:
 def disguise(observer: Observer, state: State) -> Disguise | None:
     """None if the case does not fail in the same way under its new names."""
     case, nodes, tensors = anonymize(state.case)
+    if earlier := observer.setup.earlier:  # its values are the user's too, and its shapes will do
+        feeds = with_earlier_inputs(state.case, earlier).feeds().items()
+        numbers = {n: x for n, x in feeds if isinstance(x, np.ndarray) and not is_string(x.dtype)}
+        plain = {tensors[n]: np.full_like(x, 2 * is_float(x.dtype)) for n, x in numbers.items()}
+        observer.run_after(Recording(case, plain))
     failure: Failure | None = state.target.failure
     # A hang has no words to rename, and verifying the files will wait it out.
     if state.target.failure.symptom != "hang" or not isinstance(observer.setup.backend, Spec):

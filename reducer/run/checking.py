@@ -1,18 +1,22 @@
 """A whole `check`: compare the two sides, and write nothing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from reducer.backends.backend import label
 from reducer.explain.layers import Layer, layer_errors
-from reducer.graph.store import Value
+from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
+from reducer.graph.recording import Recording
+from reducer.oracle.by_design import by_design
 from reducer.oracle.diagnosis import Diagnosis
-from reducer.oracle.observer import Run
+from reducer.oracle.distance import largest_error
+from reducer.oracle.identity import Target
+from reducer.oracle.observer import Observer, Run
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
-from reducer.oracle.rounding import distance
+from reducer.oracle.within import wrong_within
 from reducer.report.wording import type_text
+from reducer.run.overflowing import KIND, finding
 from reducer.run.remarks import remarks_on
 from reducer.run.session import Session, open_session
 from reducer.run.settings import Settings
@@ -25,7 +29,7 @@ class OutputComparison:
     type: str
     """Such as "float32[1,16]", on the reference."""
     verdict: str
-    """"agrees", "differs" or "rounding"."""
+    """"agrees", "differs", "rounding" or "overflows"."""
     max_error: float | None
     """The largest absolute difference, where the two sides can be compared element by element."""
     detail: str
@@ -58,22 +62,44 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
         observer, diagnosis = session.observer, session.diagnose()
         target, setup = diagnosis.target, session.setup
         outputs = _compare_outputs(session, diagnosis)
-        recording, location = observer.recorder.record(diagnosis.case), None
+        recording = observer.recorder.record(diagnosis.case)
+        kind, failure, node, notes = None, None, None, [*diagnosis.notes]
+        if target:
+            kind, failure = target.failure.kind, str(target.failure)
+        elif diagnosis.status == "fails" and (overflow := diagnosis.overflow):
+            kind, failure, node = KIND, finding(overflow), overflow.node
         if target and target.failure.wrong:
             listener(Phase("locate"))
             location = first_wrong(observer, recording, target)
+            node = location.node if location else None
+            notes += _on_mismatch(observer, recording, target, node)
+            if node and (inner := wrong_within(observer, recording, target, node)):
+                notes.append(f"{inner} is inside {node}.")
+                node = inner
         return Comparison(
             diagnosis.status,
-            target.failure.kind if target else None,
-            str(target.failure) if target else None,
+            kind,
+            failure,
             outputs,
-            location.node if location else None,
+            node,
             label(setup.backend),
             label(setup.reference) if setup.reference else None,
             diagnosis.trial.origin,
-            (*diagnosis.notes, *remarks_on(session, diagnosis)),
+            (*notes, *remarks_on(session, diagnosis)),
             layer_errors(observer, recording) if settings.layers else (),
         )
+
+
+def _on_mismatch(
+    observer: Observer, recording: Recording, target: Target, node: str | None
+) -> Iterator[str]:
+    if reason := by_design(observer, recording, target):
+        yield f"This is lower precision by design, not a bug: {reason}."
+        if target.cure:
+            options = " and ".join(target.cure)
+            yield f"With the option {options}, the model was run again, and agrees."
+    elif node and (signed := find_zero_sign(observer, recording, target, node)):
+        yield f"Before that, only the sign of a zero differs, first in the result of {signed}."
 
 
 def _compare_outputs(session: Session, diagnosis: Diagnosis) -> tuple[OutputComparison, ...]:
@@ -87,20 +113,20 @@ def _compare_outputs(session: Session, diagnosis: Diagnosis) -> tuple[OutputComp
     assert run is not None
     real = target.failure.outputs if target else ()
     shown = session.settings.only_outputs or diagnosis.trial.case.output_names
+    overflow = diagnosis.overflow
+    overflowing = overflow.effects if overflow and not overflow.hidden else {}
     rows = []
     for name, expected in observer.expected(case).items():
         if name in real or (name in shown and name in run.values):
-            difference = run.wrong.get(name)
+            got, difference = run.values.get(name), run.wrong.get(name)
             verdict = "differs" if name in real else "rounding" if difference else "agrees"
-            error = _max_error(expected, run.values.get(name))
             detail = difference.summary if difference else ""
+            if name in overflowing and name not in real:
+                verdict, detail = "overflows", f"without the overflow, {overflowing[name]}"
+            elif name in real and target:
+                detail = next(each.summary for each in target.failure.wrong if each.name == name)
+            elif differs_in_zero_sign(expected, got):
+                detail = "only the sign of some zeros differs"
+            error = largest_error(expected, got)
             rows.append(OutputComparison(name, type_text(expected), verdict, error, detail))
     return tuple(rows)
-
-
-def _max_error(expected: Value, got: Value) -> float | None:
-    if not (isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)):
-        return None
-    if expected.shape != got.shape or "O" in (expected.dtype.kind, got.dtype.kind):
-        return None
-    return float(distance(expected, got).max(initial=0.0))

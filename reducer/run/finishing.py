@@ -52,7 +52,7 @@ class Finisher:
         recording = observer.recorder.record(case)
         self.warnings += [
             f"{node} makes {hazard}, which ONNX leaves undefined: backends may differ."
-            for node, hazard in undefined_behaviour(recording).items()
+            for node, hazard in undefined_behaviour(recording, observer.recorder.evaluate).items()
         ]
         exposed = session.settings.anonymize and not disguise
         if disguise:
@@ -63,7 +63,7 @@ class Finisher:
         record = shareable(record | {"warnings": record["warnings"] + self.warnings}, self.privacy)
         if exposed:
             return write_record(self.stage, record)
-        tolerances = session.setup.tolerances.for_outputs(case)
+        tolerances = target.failure.tolerances(session.setup.tolerances.for_outputs(case))
         expected, length = self.reproducer.expected, len(session.source.original_nodes)
         dossier = Dossier(record, recording, expected, got, tolerances, length, dumps)
         return write_bundle(self.stage, dossier, archive, self.privacy, self.warnings.append)

@@ -80,10 +80,13 @@ class Publisher:
         session.listener(Phase("verify"))
         # What follows is no part of the search.
         counts = {"checks": ledger.checks, "nodes_checked": ledger.nodes_checked}
+        earlier = session.setup.earlier
         if session.settings.anonymize and (disguised := disguise(session.observer, state)):
             outcome = self._verified(disguised.state, ending, counts, disguised)
             if isinstance(outcome, Result):
                 return outcome
+        if session.setup.earlier is not earlier:
+            session.observer.run_after(earlier)
         case = without_private_notes(state.case, self._registrar.privacy)
         return self._verified(replace(state, case=case), ending, counts, None)
 

@@ -13,6 +13,7 @@ from reducer.oracle.ledger import Ledger
 from reducer.report.folder import ResultFolder
 from reducer.report.sameness import bug_identity
 from reducer.run.publishing import Publisher
+from reducer.run.records import Registrar
 from reducer.run.reduction import Reduction, Steer
 from reducer.run.remarks import remarks_on
 from reducer.run.result import Result
@@ -41,7 +42,7 @@ def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = Non
             publisher = _publisher(session, folder, diagnosis, identity)
             if diagnosis.target is None:
                 journal.discard()
-                return _nothing_to_reduce(publisher)
+                return _without_search(publisher)
             reduction = Reduction(publisher, journal, started)
         return reduction.run(steer)
 
@@ -66,7 +67,7 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
             diagnosis = session.diagnose()
         if diagnosis.target is None:
             checks.discard()
-            return [_nothing_to_reduce(_publisher(session, top, diagnosis, identity))]
+            return [_without_search(_publisher(session, top, diagnosis, identity))]
         top.clear()
         for _ in range(MOST_FAILURES):
             path = settings.folder / f"failure-{len(results) + 1}"
@@ -183,7 +184,14 @@ def _publisher(
     return Publisher(session, folder, diagnosis, identity, remarks_on(session, diagnosis))
 
 
-def _nothing_to_reduce(publisher: Publisher) -> Result:
-    found = publisher.diagnosis.amplifier
+def _without_search(publisher: Publisher) -> Result:
+    """For a model that agrees, differs by rounding or overflows."""
+    diagnosis = publisher.diagnosis
+    if diagnosis.status == "fails" and diagnosis.overflow:
+        from reducer.run.overflowing import publish_overflow
+
+        registrar = Registrar(publisher.session, diagnosis, publisher.fingerprint, publisher.notes)
+        return publish_overflow(registrar, publisher.folder, diagnosis.overflow)
+    found = diagnosis.amplifier
     rounding = found and {"node": found.node, "op_type": found.operator, "evidence": str(found)}
     return publisher.nothing_to_reduce(publisher.diagnosis.status, rounding=rounding)

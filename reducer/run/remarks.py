@@ -1,35 +1,92 @@
-"""What there is to say about a model besides a failure: its NaNs, rounding and expected outputs."""
+"""What there is to say about a model besides a failure: what was tried, and what was noticed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from reducer.backends.backend import label
+from reducer.explain.faint import find_faint
+from reducer.explain.zero_sign import differs_in_zero_sign
 from reducer.files.inputs import read_expected
 from reducer.graph.dtypes import is_string
 from reducer.graph.store import Value, arrays_in
-from reducer.oracle.compare import compare, widened
+from reducer.oracle.compare import compare, flattened, typical_size, widened
+from reducer.oracle.cure import precision_settings
 from reducer.oracle.diagnosis import Diagnosis
-from reducer.oracle.repeats import CONFIDENCE, rate_excluded
+from reducer.oracle.distance import largest_error
+from reducer.oracle.precision import describe
+from reducer.report.spelling import counted
 from reducer.run.session import Session
 
 
 def remarks_on(session: Session, diagnosis: Diagnosis) -> list[str]:
+    observer, target = session.observer, diagnosis.target
+    gives_values = not (observer.rig.traits.judges or diagnosis.all_random)
     found = [_which_side(session, diagnosis)] if session.settings.expected is not None else []
+    if diagnosis.status != "fails" and gives_values:
+        found += _on_values(session, diagnosis)
+    if (overflow := diagnosis.overflow) and overflow.hidden:
+        found.append(
+            f"On a GPU the model would overflow: {overflow}. This backend hides that, as it "
+            "computes float16 in a wider type."
+        )
+    elif overflow and target:
+        found.append(f"The model also overflows, which is its own fault: {overflow}.")
+    if gives_values and not (target and target.failure.fault) and not session.setup.pool:
+        found += _on_precision(session, diagnosis)
+    return [*found, *_what_was_tried(diagnosis)]
+
+
+def _on_values(session: Session, diagnosis: Diagnosis) -> Iterator[str]:
+    observer, case = session.observer, diagnosis.case
+    expected, got = observer.expected(case), next(observer.runs(case)).values
+    names = session.settings.only_outputs or diagnosis.trial.case.output_names
+    pairs = {name: flattened(expected[name], got[name]) for name in names if name in got}
+    errors = {name: largest_error(*pair) for name, pair in pairs.items()}
+    worst = max(errors, key=lambda name: errors[name] or 0.0, default=None)
+    if worst and (error := errors[worst]):
+        size = typical_size(*map(widened, pairs[worst]))
+        what = f"{error:.2g}" if np.isfinite(error) else "infinite"
+        yield f"The largest error is {what}, in {worst}, whose values are typically {size:.2g}."
+    elif signed := [name for name, pair in pairs.items() if differs_in_zero_sign(*pair)]:
+        yield f"The outputs are equal. Only the sign of some zeros differs, in {signed[0]}."
+    elif errors and None not in errors.values():
+        yield "The outputs are equal in every element."
     if diagnosis.status == "rounding":
-        amplifier = diagnosis.amplifier
-        found.append(
-            str(amplifier or "The reference moves as much when it is nudged by a few ulps.")
+        yield str(
+            diagnosis.amplifier
+            or "The reference's own outputs change as much when only its rounding changes."
         )
-    if diagnosis.status != "fails":
-        found += filter(None, [_shared_nan(session, diagnosis)])
+    elif any(errors.values()) and not session.setup.pool:
+        yield from map(str, filter(None, [find_faint(observer, case, tuple(names))]))
+    yield from filter(None, [_shared_nan(session, diagnosis)])
+
+
+def _on_precision(session: Session, diagnosis: Diagnosis) -> Iterator[str]:
+    observer, case = session.observer, diagnosis.case
+    if not (lower := observer.precision.of_backend(observer.recorder.record(case))):
+        return
+    yield (
+        f"Probes show that {label(session.setup.backend)} {' and '.join(describe(lower))}. "
+        "That is by design, and what it explains counts as rounding."
+    )
+    for setting in precision_settings(observer, case) if diagnosis.status == "rounding" else ():
+        if not observer.observe(case, off=(setting,), filtered=False).failure:
+            yield f"With the option {setting}, the model was run again, and agrees."
+            break
+
+
+def _what_was_tried(diagnosis: Diagnosis) -> Iterator[str]:
+    if others := [each.description or each.origin for each in diagnosis.others]:
+        more = f"; and {len(others) - 6} more" if others[6:] else ""
+        yield f"These other inputs showed no failure either: {'; '.join(others[:6])}{more}."
+    if diagnosis.earlier and diagnosis.status != "fails":
+        yield "The result also held when the compiled model had run on other inputs first."
     if (tally := diagnosis.tally) and tally.trials:
-        found.append(
-            f"{tally.runs} more runs in {tally.trials} fresh processes showed no failure; one that "
-            f"shows in {rate_excluded(tally.trials):.0%} of processes would have, with "
-            f"{CONFIDENCE:.0%} confidence. --repeat tries more."
+        yield (
+            f"It held in {counted(tally.runs, 'more run')}, in {tally.trials} new processes. To "
+            "look for a failure that is rarer than that, give a larger --repeat."
         )
-    return found
 
 
 def _shared_nan(session: Session, diagnosis: Diagnosis) -> str | None:

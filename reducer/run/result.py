@@ -19,7 +19,7 @@ class Result:
 
     @property
     def kind(self) -> str | None:
-        """How the written case fails: "mismatch", "error", "crash", "hang", "flaky" or "check"."""
+        """How the written case fails, such as "mismatch", "crash" or "overflow"."""
         return self.record.get("kind")
 
     @property

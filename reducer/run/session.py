@@ -79,7 +79,7 @@ class Session:
         trials = chain([self.first_trial], self._trials)
         self._warn_of_caveats(self.first_trial.case)
         of_the_result = self._meet_the_result()
-        found = self.doctor.diagnose(trials)
+        found = self.doctor.diagnose(trials, self._generated_trials())
         for note in (*found.trial.notes, *found.notes):
             self.listener(Note(note))
         if not (self.to_reduce and found.target):
@@ -128,6 +128,14 @@ class Session:
         )
         return map(trial_of, sets)
 
+    def _generated_trials(self) -> Iterator[Trial]:
+        """Beside the user's inputs. Where none can be made, the user's are all there is."""
+        if not self.first_trial.generated:
+            with contextlib.suppress(InputError):
+                bare, seed = replace(self.source, data_sets=()), self.settings.seed
+                sets = input_sets(bare, self.store, inputs=(), shapes={}, ranges={}, seed=seed)
+                yield from map(self._trial, sets)
+
     def _trial(self, inputs: InputSet) -> Trial:
         case = Case(self.source.model, inputs.values, self.store)
         if inputs.overrides:  # they take the place of the defaults that they override
@@ -138,7 +146,8 @@ class Session:
                     tensor.CopyFrom(value)
                     tensor.name = name
             case = case.with_model(model)
-        return Trial(case, inputs.origin, inputs.generated, inputs.notes, inputs.position)
+        about = inputs.origin, inputs.generated, inputs.notes, inputs.position
+        return Trial(case, *about, inputs.description, inputs.extreme)
 
     def _meet_the_result(self) -> list[str]:
         """Where the model is an earlier result: says how this run stands to that one."""

@@ -38,7 +38,7 @@ LIMITS = {
     "tvm": {"string"},
 }
 # What a backend computes less precisely, and so must warn of.
-CAVEATS = {"openvino": {"fine float64"}}
+IN_FLOAT32 = {"openvino": {"fine float64"}}
 X = np.array([[1, -2, 3], [-4, 5, -6]], np.float32)
 
 
@@ -176,8 +176,8 @@ def test_type(adapter, save, kind):
     if kind in LIMITS.get(adapter.name, ()):
         with pytest.raises(NotImplementedError):
             adapter.outputs(model, {"x": x})
-    elif kind in CAVEATS.get(adapter.name, ()):
-        assert any(x.dtype.name in caveat for caveat in adapter.caveats(model, {}))
+    elif kind in IN_FLOAT32.get(adapter.name, ()):
+        np.testing.assert_allclose(adapter.outputs(model, {"x": x})[0], x.T, rtol=1e-6)
     else:
         assert_same(adapter.outputs(model, {"x": x}), [x.T])
 

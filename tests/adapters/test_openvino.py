@@ -40,23 +40,14 @@ def test_threads_are_pinned_only_on_request(openvino, options, pinning):
     assert openvino._config(options).get("ENABLE_CPU_PINNING") == pinning
 
 
-@pytest.mark.parametrize(
-    ("graph", "word"),
-    [
-        ("(uint8[1] x) => (uint8[1] y) {y = Add(x, x)}", "saturates"),
-        ("(float[1] x) => (float[1] y) {h = Cast<to = 10>(x) y = Cast<to = 1>(h)}", "float16"),
-        ("(int64[1] x) => (int64[1] y) <int64 k = {5000000000}> {y = Add(x, k)}", "32 bits"),
-    ],
-)
-def test_caveats(openvino, save, graph, word):
-    (caveat,) = openvino.caveats(save(graph), {})
-    assert word in caveat
+def test_saturating_8_bit_arithmetic_is_a_caveat(openvino, save):
+    (caveat,) = openvino.caveats(save("(uint8[1] x) => (uint8[1] y) {y = Add(x, x)}"), {})
+    assert "saturates" in caveat
 
 
-def test_a_slice_to_the_end_needs_no_caveat(openvino, save):
-    graph = """(float[3] x) => (float[2] y)
-        <int64[1] a = {1}, int64[1] b = {9223372036854775807}> {y = Slice(x, a, b)}"""
-    assert openvino.caveats(save(graph), {}) == []
+def test_the_device_chooses_the_precision_by_default(openvino):
+    assert "INFERENCE_PRECISION_HINT" not in openvino._config({})
+    assert list(openvino.lower_precision("", {"precision": "bf16"})) == ["precision=f32"]
 
 
 def test_an_error_leads_with_its_operator_and_cause(openvino, save):

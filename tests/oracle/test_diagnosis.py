@@ -5,7 +5,7 @@ from reducer.errors import InputError
 from reducer.oracle.diagnosis import Doctor, Trial
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.repeats import TWICE
-from tests.graphs import make_case, parse, record
+from tests.graphs import evaluate, make_case, parse, record
 from tests.search.in_process import diagnose, healthy, observing, search, simulated
 
 NOISY = """g (float[8] x) => (float[8] y) {
@@ -100,7 +100,9 @@ def test_a_model_that_only_the_backend_runs_has_nothing_to_be_compared_with(tmp_
 )
 def test_undefined_behaviour(tmp_path, text, feeds, hazard):
     found = list(
-        undefined_behaviour(record(make_case(parse(f"g {text}"), tmp_path, feeds))).values()
+        undefined_behaviour(
+            record(make_case(parse(f"g {text}"), tmp_path, feeds)), evaluate
+        ).values()
     )
     assert [hazard in each for each in found] == ([True] if hazard else [])
 

@@ -132,3 +132,12 @@ def test_the_tail_of_a_sigmoid_is_only_as_exact_as_numbers_near_one(tmp_path, er
 
     text = "g (float[3] x) => (float[3] y) { y = Sigmoid(x) }"
     assert diagnosed(text, backend, {"x": np.float32([-13, -14, -30])}, tmp_path).status == status
+
+
+def test_the_amplifier_is_the_step_and_not_a_mask_of_the_lowest_float(tmp_path):
+    text = """g (float[4] x, float[4] off) => (float[4] y)
+        <float k = {3}, float low = {-3.4028235e38}> {
+        mask = Mul(off, low)\n a = Mul(x, k)\n b = Floor(a)\n c = Add(b, mask)\n y = Softmax(c) }"""
+    feeds = ON_AN_EDGE | {"off": np.float32([0, 0, 1, 0])}
+    found = diagnosed(text, last_bit_off("Mul_a"), feeds, tmp_path)
+    assert (found.status, found.amplifier.node) == ("rounding", "Floor_b")

@@ -85,7 +85,7 @@ def test_a_shared_nan_is_agreement_and_its_origin_is_named():
     model = parse("g (float[2] x) => (float[2] y) { a = Neg(x)\n b = Sqrt(a)\n y = Sin(b) }")
     comparison = reducer.check(model, inputs={"x": np.float32([4, -1])}, repeat=1)
     assert comparison.agrees
-    assert "Sqrt_b (Sqrt) first made it, from a in [-4, 1]" in comparison.notes[0]
+    assert "Sqrt_b (Sqrt) first made it, from a in [-4, 1]" in " ".join(comparison.notes)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Users' adapters as they come: with typos, with other conventions, for types that we lack."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -55,12 +54,12 @@ def test_an_error_on_every_piece_of_the_model_is_still_a_finding(reduce):
 
 
 def test_values_are_compared_where_onnx_runtime_has_no_kernel(reduce):
-    def never_negates(model, feeds):
+    def does_nothing(model, feeds):
         return list(feeds.values())
 
-    model = parse("g (bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }")
-    inputs = {"x": np.array([1, 2], ml_dtypes.bfloat16)}
-    result = reduce(model, backend=never_negates, inputs=inputs, passes=["delete"])
+    model = parse("g (double[2] x) => (double[2] y) { y = Atan(x) }")
+    inputs = {"x": np.array([1.0, 2.0])}
+    result = reduce(model, backend=does_nothing, inputs=inputs, passes=["delete"])
     assert result.kind == "mismatch"
     assert any("onnx-reference stands in" in note for note in result.record["notes"])
 

@@ -1,4 +1,4 @@
-"""OpenVINO, at full precision unless told otherwise."""
+"""OpenVINO, at the precision that the device chooses unless told otherwise."""
 
 import contextlib
 import functools
@@ -16,11 +16,12 @@ Options = dict[str, str]
 INSTALL = "pip install openvino"
 OPTIONS = {
     "device": "device, such as CPU (default), GPU or NPU",
-    "precision": "f32 (default), f16, bf16, or native for the device's own choice",
+    "precision": "native (default) for the device's own choice, or a hint: f32, f16 or bf16",
     "config.": "a property of the device, such as config.INFERENCE_NUM_THREADS=1",
 }
 
 PRECISIONS = ("f32", "f16", "bf16", "native")
+FULL_PRECISION = "precision=f32"  # the only switch
 # Types that Python sees as packed or reinterpreted bytes.
 RAW_TYPES = re.compile(r"f8.*|f4.*|nf4|[iu][1-6]")
 LIMITS = re.compile(
@@ -86,20 +87,25 @@ def caveats(model: str, options: Options) -> list[str]:
         operations = _read(model).get_ops()
     except RuntimeError:
         return []
-    found = []
-    for op in operations:
-        name, kind = op.get_type_name(), op.get_output_element_type(0).get_type_name()
-        if kind == "f64":
-            found.append("OpenVINO computes float64 in float32.")
-        if kind in ("u8", "i8") and name in ("Add", "Subtract", "Multiply"):
-            found.append("OpenVINO's 8-bit arithmetic saturates instead of wrapping around.")
-        if kind in ("f16", "bf16") and name == "Convert":
-            found.append("OpenVINO may skip the rounding of a Cast to float16 or bfloat16.")
-        if kind == "i64" and name == "Constant":
-            size = np.abs(op.get_data().astype(np.float64))
-            if np.any((size > 2**31) & (size < 2**62)):  # Larger ones mean "to the end".
-                found.append("OpenVINO computes int64 in 32 bits, too few for a constant here.")
-    return list(dict.fromkeys(found))
+    sums = (op for op in operations if op.get_type_name() in ("Add", "Subtract", "Multiply"))
+    if any(op.get_output_element_type(0).get_type_name() in ("u8", "i8") for op in sums):
+        return ["OpenVINO's 8-bit arithmetic saturates instead of wrapping around."]
+    return []
+
+
+def lower_precision(model: str, options: Options) -> dict[str, str]:
+    hint = "INFERENCE_PRECISION_HINT"
+    chosen = _config(options).get(hint) or _core().get_property(_device(options), hint).to_string()
+    return {} if chosen == "f32" else {FULL_PRECISION: f"OpenVINO computes in {chosen} here"}
+
+
+def switch_off(options: Options, names: list[str]) -> Options:
+    return {**options, "precision": "f32"}
+
+
+def workaround(options: Options, names: list[str]) -> str:
+    config = '{"INFERENCE_PRECISION_HINT": "f32"}'
+    return f"openvino.compile_model(model, {_device(options)!r}, {config})"
 
 
 def inspect(model: str, options: Options) -> dict[str, str]:
@@ -140,7 +146,7 @@ def _device(options: Options) -> str:
 
 
 def _config(options: Options) -> Options:
-    precision = options.get("precision", "f32")
+    precision = options.get("precision", "native")
     if precision not in PRECISIONS:
         raise ValueError(f"precision={precision} is unknown: use one of {', '.join(PRECISIONS)}")
     config = {} if precision == "native" else {"INFERENCE_PRECISION_HINT": precision}

@@ -55,12 +55,33 @@ RAW_TYPES = {
 }
 # The log names only these containers, never the rewrite rules inside them.
 RULES = {
-    "Level1_RuleBasedTransformer": "FuseReluClip DivMulFusion Pad_Fusion NotWhereFusion "
+    "Level1_RuleBasedTransformer": "FuseReluClip ReluQuantRewrite ClipQuantRewrite DivMulFusion "
+    "Pad_Fusion NotWhereFusion "
     "GemmSumFusion GemmTransposeFusion ConvAddFusion ConvMulFusion ConvBNFusion "
     "MatMul_BatchNormalization_Fusion LabelEncoderFusion CastElimination CastChainElimination "
     "NoopElimination ExpandElimination UnsqueezeElimination PreShapeNodeElimination "
     "EliminateSlice EliminateDropout EliminateIdentity",
     "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite GemmTransposeFusion",
+}
+# As {the setting that ends it: (providers, operators, what happens)}.
+LOWER_PRECISION = {
+    "session.x64quantprecision=1": (
+        "CPU",
+        "DequantizeLinear Integer QLinear QGemm DynamicQuantize",
+        "ONNX Runtime adds pairs of 8-bit products in 16 bits on x86 processors without VNNI, "
+        "which saturates",
+    ),
+    "session.qdq_matmulnbits_accuracy_level=1": (
+        "CPU",
+        "DequantizeLinear",
+        "ONNX Runtime turns a MatMul with quantized weights into MatMulNBits, which rounds the "
+        "other operand to 8 bits too",
+    ),
+    "provider.use_tf32=0": (
+        "CUDA",
+        "MatMul Gemm Conv Einsum Attention LSTM GRU RNN",
+        "ONNX Runtime multiplies float32 as TF32 on CUDA",
+    ),
 }
 # Passes that only exist once they are asked for.
 OPT_IN = {
@@ -154,13 +175,36 @@ def switches(model: str, options: Options) -> list[str]:
     return sorted(dict.fromkeys(names), key=lambda name: bool(re.search("Elimin|^Constant", name)))
 
 
+def lower_precision(model: str, options: Options) -> dict[str, str]:
+    """The settings that bear on this model. Its operators' names stand in the file as they are."""
+    with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return {
+            setting: reason
+            for setting, (providers, operators, reason) in LOWER_PRECISION.items()
+            if re.match(providers, _provider(options))
+            and setting.partition("=")[0] not in options
+            and any(content.find(operator.encode()) >= 0 for operator in operators.split())
+        }
+
+
 def switch_off(options: Options, names: list[str]) -> Options:
-    return {**options, "disable": "+".join(dict.fromkeys([*_disabled(options), *names]))}
+    settings = dict(name.split("=") for name in names if name in LOWER_PRECISION)
+    passes = dict.fromkeys([*_disabled(options), *(n for n in names if n not in LOWER_PRECISION)])
+    return {**options, **settings, **({"disable": "+".join(passes)} if passes else {})}
 
 
 def workaround(options: Options, names: list[str]) -> str:
-    disabled = _disabled(switch_off(options, names))
-    return f"onnxruntime.InferenceSession(model, disabled_optimizers={disabled!r})"
+    lines, arguments = [], ["model"]
+    settings = [name.split("=") for name in names if name in LOWER_PRECISION]
+    if entries := [(key, value) for key, value in settings if key.startswith("session.")]:
+        lines.append("options = onnxruntime.SessionOptions()")
+        lines += [f"options.add_session_config_entry({k!r}, {v!r})" for k, v in entries]
+        arguments.append("options")
+    if extras := {k.partition(".")[2]: v for k, v in settings if k.startswith("provider.")}:
+        arguments.append(f"providers=[({_provider(options)!r}, {extras!r})]")
+    if disabled := _disabled(switch_off(options, names)):
+        arguments.append(f"disabled_optimizers={disabled!r}")
+    return "\n".join([*lines, f"onnxruntime.InferenceSession({', '.join(arguments)})"])
 
 
 def inspect(model: str, options: Options) -> dict[str, bytes]:

@@ -1,0 +1,24 @@
+"""The command that runs a result's repro.py on this machine, as the search ran the backend."""
+
+import os
+import shutil
+import sys
+
+from reducer.backends.spec import parse_spec
+from reducer.run.result import Result
+from reducer.run.settings import BackendChoice
+
+
+def script_command(backend: BackendChoice | None, result: Result) -> list[str]:
+    """`backend` is None where the user named none. It holds no value of a variable."""
+    from reducer.report.reproducer import script_arguments
+
+    if "adapter.py" not in result.record["files"] or callable(backend):
+        return []
+    spec, script = parse_spec(backend or result.record["backend"]), str(result.folder / "repro.py")
+    python = spec.python or sys.executable
+    if shutil.which("python") == python:
+        python = "python"
+    elif python.startswith(os.path.join(os.getcwd(), "")):
+        python = os.path.join(os.curdir, os.path.relpath(python))
+    return [python, "./" * script.startswith("-") + script, *script_arguments(spec)]

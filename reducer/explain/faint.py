@@ -1,0 +1,46 @@
+"""Finds a difference that is too small to fail, and too large to be rounding."""
+
+from dataclasses import dataclass, replace
+
+from reducer.graph.case import Case
+from reducer.oracle.identity import Target
+from reducer.oracle.observer import Observer
+from reducer.oracle.probe import first_wrong
+
+
+@dataclass(frozen=True)
+class Faint:
+    output: str
+    summary: str
+    node: str | None
+    """Where it was first seen. Looking at tensors can change what a backend does."""
+    operator: str | None
+
+    def __str__(self) -> str:
+        where = f" It begins at {self.node} ({self.operator})." if self.node else ""
+        return (
+            f"The difference in {self.output} is small enough to pass, but larger than rounding "
+            f"explains: {self.summary}.{where} The backend may use an approximation. If that "
+            "matters to you, reduce it with a tight --rtol and --atol."
+        )
+
+
+def find_faint(observer: Observer, case: Case, outputs: tuple[str, ...]) -> Faint | None:
+    """For a case that agrees."""
+    setup = observer.setup
+    if setup.tolerances.are_given:
+        return None
+    usual = setup.tolerances, setup.closely
+    setup.tolerances, setup.closely = replace(setup.tolerances, share=0.0), True
+    try:
+        failure = observer.observe(case).failure
+        wrong = tuple(each for each in (failure.wrong if failure else ()) if each.name in outputs)
+        if not (failure and wrong):
+            return None
+        recording = observer.recorder.record(case)
+        location = first_wrong(observer, recording, Target(replace(failure, wrong=wrong)))
+        node = location.node if location else None
+        operator = recording.flow.nodes[node].op_type if node else None
+        return Faint(wrong[0].name, wrong[0].summary, node, operator)
+    finally:
+        setup.tolerances, setup.closely = usual

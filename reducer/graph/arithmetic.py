@@ -1,0 +1,69 @@
+"""How the operators round."""
+
+from onnx import NodeProto
+
+
+def _named(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_EXACT = _named(
+    """Abs Ceil CenterCropPad Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout
+    Expand EyeLike Flatten Floor Gather GatherElements GatherND GlobalMaxPool Hardmax Identity If
+    Loop Max MaxPool MaxUnpool Min Neg OneHot Pad ReduceMax ReduceMin Relu Reshape Round Scan
+    Scatter ScatterElements ScatterND Sign Slice SpaceToDepth Split Squeeze TensorScatter
+    ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze Where"""
+)
+
+ROUNDED_ONCE = _named(
+    """Add Binarizer Cast CastLike DequantizeLinear Div Imputer LabelEncoder LeakyRelu Mod Mul
+    OneHotEncoder PRelu Range Reciprocal Shrink Sqrt Sub TreeEnsemble TreeEnsembleClassifier
+    TreeEnsembleRegressor"""
+)
+"""The error of these follows their result. That of all others follows their operands too."""
+
+ADDING = _named("Add CumSum ReduceSum Sub Sum")
+"""Exact, in any order, on small whole numbers."""
+
+RECURRENT = _named("GRU LSTM RNN")
+
+MULTIPLYING = RECURRENT | _named(
+    """Attention Conv ConvTranspose DeformConv Einsum FusedConv FusedGemm FusedMatMul Gemm
+    GroupQueryAttention MatMul MultiHeadAttention"""
+)
+"""Sums of products, which hardware speeds up by keeping fewer bits of each factor."""
+
+AVERAGING = _named(
+    """AveragePool CumSum GlobalAveragePool GroupNormalization InstanceNormalization
+    LayerNormalization LogSoftmax LpNormalization RMSNormalization ReduceL1 ReduceL2 ReduceMean
+    ReduceSum ReduceSumSquare Softmax"""
+)
+"""The other long sums."""
+
+APPROXIMATED = RECURRENT | _named(
+    """Acos Acosh Asin Asinh Atan Atanh BiasGelu Celu Cos Elu Erf FastGelu Gelu HardSigmoid
+    HardSwish LogSoftmax Mish QuickGelu Selu Sigmoid Sin Sinh Softplus Swish Tan Tanh"""
+)
+"""Often computed as a difference of numbers near 1, so that a small result has the same error."""
+
+BLENDING = _named("BatchNormalization Conv ConvTranspose GridSample Resize RoiAlign Upsample")
+"""Their fast algorithms let an element's neighbours, or folded constants, into its error."""
+
+UNDERFLOWING = _named("Exp Pow Sigmoid Softmax Softplus")
+"""Where one backend gives 0 for these, another may give the smallest numbers of the type."""
+
+DISCONTINUOUS = _named(
+    """ArgMax ArgMin Cast CastLike Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual
+    Hardmax IsInf IsNaN Less LessOrEqual Mod NonMaxSuppression NonZero QuantizeLinear Round Shrink
+    Sign ThresholdedRelu TopK Unique"""
+)
+
+
+def is_exact(node: NodeProto) -> bool:
+    """Whether it only moves or selects values, so that every backend gives the same bits."""
+    return node.op_type in _EXACT or "Sequence" in node.op_type or "Optional" in node.op_type
+
+
+def requantizes(node: NodeProto) -> bool:
+    """Whether it takes integers to integers through float scales, and rounds on the way."""
+    return node.op_type.startswith("QLinear") or node.op_type == "QGemm"

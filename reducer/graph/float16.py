@@ -1,0 +1,171 @@
+"""Rewrites a model of float16 or bfloat16 to compute in float32, and to round where we say."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, helper
+
+from reducer.graph import walk
+from reducer.graph.arithmetic import is_exact
+from reducer.graph.case import Case
+from reducer.graph.element_types import (
+    TYPE_ATTRIBUTES,
+    TypeConflict,
+    declared_element_type,
+    element_types,
+    types_brought_in,
+)
+from reducer.graph.store import Value
+from reducer.graph.types import INFERENCE_ERRORS
+
+HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
+LARGEST = 65504.0
+_ROUNDS_TO_LARGEST = 65519.0
+
+MayOverflow = Callable[[str], bool]
+"""Says by a node's name whether its float16 results become infinite beyond `LARGEST`."""
+
+
+@dataclass(frozen=True)
+class Widened:
+    case: Case
+    """Its tensors keep their names."""
+    halves: Mapping[str, int]
+    """The type of each that had 16 bits."""
+
+    def narrowed(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """Outputs of `case`, in the types that they had."""
+        return {
+            name: _as_type(value, self.halves[name]) if name in self.halves else value
+            for name, value in values.items()
+        }
+
+
+def has_halves(case: Case) -> bool:
+    graph = case.model.graph
+    nodes = (*graph.node, *(node for each in case.model.functions for node in each.node))
+    return not (
+        HALVES.isdisjoint(declared_element_type(info.type) for info in graph.input)
+        and HALVES.isdisjoint(tensor.data_type for tensor in graph.initializer)
+        and HALVES.isdisjoint(code for node in nodes for code in types_brought_in(node))
+    )
+
+
+def without_functions(case: Case) -> Case:
+    """A function has no types of its own, as each call may give it others."""
+    if not case.model.functions:
+        return case
+    from onnx import inliner
+
+    try:
+        return case.with_model(inliner.inline_local_functions(case.model))
+    except INFERENCE_ERRORS:
+        return case
+
+
+def widened(case: Case, rounding: MayOverflow | None = None) -> Widened | None:
+    """With `rounding`, each result is rounded to the type that it had, as a GPU would store it.
+
+    None if the case has no 16-bit floats, or is ill-typed: that must not be made to run.
+    """
+    if not has_halves(case):
+        return None
+    model = without_functions(case).copy_model()
+    if model.functions or any(node.op_type == "BitCast" for node in walk.all_nodes(model)):
+        return None
+    try:
+        halves = {name: code for name, code in element_types(model).items() if code in HALVES}
+    except TypeConflict:
+        return None
+    _Widener(case, halves, walk.tensor_names(model), rounding).rewrite(model.graph)
+    inputs = {
+        name: case.store.put_value(_as_type(case.store.get_value(handle), TensorProto.FLOAT))
+        for name, handle in case.inputs.items()
+        if name in halves
+    }
+    return Widened(case.with_model(model, inputs), halves)
+
+
+@dataclass(frozen=True)
+class _Widener:
+    case: Case
+    halves: Mapping[str, int]
+    taken: set[str]
+    rounding: MayOverflow | None
+
+    def rewrite(self, graph: GraphProto) -> None:
+        nodes = list(self._cast_weights(graph))
+        held = walk.initializer_names(graph)
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            if info.name not in held:
+                _widen_declaration(info.type)
+        for node in graph.node:
+            for attribute in node.attribute:
+                self._widen_attribute(attribute)
+            nodes.append(node)
+            for at, name in enumerate(node.output):
+                if self.rounding and name in self.halves and not is_exact(node):
+                    node.output[at] = self._name(name)
+                    nodes += self._round(node.output[at], name, self.rounding(node.name))
+        rebuilt = GraphProto(node=nodes)
+        del graph.node[:]
+        graph.MergeFrom(rebuilt)
+
+    def _cast_weights(self, graph: GraphProto) -> Iterator[NodeProto]:
+        """They stay as they are in the store, as a copy of them all would be slow to make."""
+        inputs = {info.name: info for info in graph.input}
+        for tensor in graph.initializer:
+            if tensor.data_type in HALVES:
+                name, tensor.name = tensor.name, self._name(tensor.name)
+                if name in inputs:
+                    inputs[name].name = tensor.name
+                yield _cast(tensor.name, name, TensorProto.FLOAT)
+
+    def _widen_attribute(self, attribute: AttributeProto) -> None:
+        store = self.case.store
+        if attribute.HasField("g"):
+            self.rewrite(attribute.g)
+        elif attribute.name in TYPE_ATTRIBUTES and attribute.i in HALVES:
+            attribute.i = TensorProto.FLOAT
+        elif attribute.t.data_type in HALVES:
+            attribute.t.CopyFrom(store.put(store.get(attribute.t).astype(np.float32)))
+
+    def _round(self, source: str, target: str, may_overflow: bool) -> list[NodeProto]:
+        code, half = self.halves[target], self._name(target)
+        if may_overflow or code != TensorProto.FLOAT16:
+            return [_cast(source, half, code), _cast(half, target, TensorProto.FLOAT)]
+        rounded, size, limit, beyond = (self._name(target) for _ in range(4))
+        largest = helper.make_tensor("", TensorProto.FLOAT, [], [_ROUNDS_TO_LARGEST])
+        return [
+            _cast(source, half, code),
+            _cast(half, rounded, TensorProto.FLOAT),
+            helper.make_node("Abs", [source], [size]),
+            helper.make_node("Constant", [], [limit], value=largest),
+            helper.make_node("Greater", [size, limit], [beyond]),
+            helper.make_node("Where", [beyond, source, rounded], [target]),
+        ]
+
+    def _name(self, like: str) -> str:
+        return walk.fresh_name(f"{like}_rounding", self.taken)
+
+
+def _widen_declaration(declared: TypeProto) -> None:
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        _widen_declaration(getattr(declared, kind).elem_type)
+    elif declared.tensor_type.elem_type in HALVES:
+        declared.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _cast(source: str, target: str, code: int) -> NodeProto:
+    return helper.make_node("Cast", [source], [target], to=code)
+
+
+def _as_type(value: Value, code: int) -> Value:
+    if isinstance(value, list):
+        return [_as_type(item, code) for item in value]
+    if value is None or "float" not in value.dtype.name:
+        return value
+    with np.errstate(all="ignore"):
+        return value.astype(helper.tensor_dtype_to_np_dtype(code))

@@ -1,0 +1,54 @@
+"""How far apart two values are."""
+
+import numpy as np
+
+from reducer.graph.store import Array, Value
+from reducer.oracle.compare import flattened, gap, median, widened
+
+MEDIAN_SAMPLE = 10_000
+
+
+def distance(first: Array, second: Value) -> Array:
+    """Elementwise; infinite where one side is NaN or infinite and the other is not the same."""
+    if isinstance(second, np.ndarray) and first.dtype.kind in "iu" and first.dtype == second.dtype:
+        return np.asarray(gap(first, second))
+    a, b = widened(first), widened(second)
+    with np.errstate(all="ignore"):
+        apart = np.asarray(np.abs(a - b))
+        if not np.isnan(apart).any():
+            return apart
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        return np.where(same, 0.0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf))
+
+
+def largest_error(expected: Value, got: Value) -> float | None:
+    """None where the two cannot be compared element by element."""
+    expected, got = flattened(expected, got)
+    if not (isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)):
+        return None
+    if expected.shape != got.shape or "O" in (expected.dtype.kind, got.dtype.kind):
+        return None
+    return float(distance(expected, got).max(initial=0.0))
+
+
+def relative_distance(center: Value, moved: Value) -> float:
+    center, moved = flattened(center, moved)
+    if not isinstance(center, np.ndarray) or center.dtype.kind in "OUS" or not center.size:
+        return 0.0
+    if not isinstance(moved, np.ndarray) or moved.shape != center.shape:
+        return float("inf")
+    if center.dtype == moved.dtype == np.float32:  # most tensors, and at times gigabytes of them
+        with np.errstate(all="ignore"):
+            size = np.abs(center)
+            size += typical(size)
+            worst = float((np.abs(center - moved) / size).max())
+        if np.isfinite(worst) and np.isfinite(size.max()):
+            return worst
+    size = np.nan_to_num(np.abs(widened(center)), nan=0.0, posinf=0.0)
+    return float((distance(center, moved) / (size + typical(size))).max())
+
+
+def typical(sizes: Array) -> float:
+    """About the median of those that are not 0; 1 if all are."""
+    nonzero = sizes[sizes > 0]
+    return median(nonzero[:: 1 + nonzero.size // MEDIAN_SAMPLE]) if nonzero.size else 1.0

@@ -1,0 +1,169 @@
+"""How far rounding can move each element of an output, and what may therefore differ."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from reducer.graph.store import Array, Value
+from reducer.oracle.compare import (
+    ANYTHING,
+    Difference,
+    Tolerance,
+    compare,
+    flattened,
+    is_inexact,
+    median,
+    typical_size,
+    widened,
+)
+from reducer.oracle.distance import distance
+from reducer.oracle.draws import DRAWS, Draws
+from reducer.oracle.nudge import FLOAT32_NUDGE
+from reducer.oracle.tolerance import FLOOR, Tolerances
+
+FIRST_DRAWS = 3  # enough to clear most of what the plain tolerance passes
+MOST_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
+SLACK = 3.0  # how many times an element's largest movement is still rounding
+KEPT_ELEMENTS = 64
+
+
+class Noise:
+    """The movement of one output over the draws so far."""
+
+    def __init__(self, center: Value, plain: Tolerance) -> None:
+        self._center, self._plain = center, plain
+        self._draws = self._reshaped = 0
+        self._largest: Array | None = None
+        self._second: Array | None = None
+        self.unstable = False
+        """Whether a draw has moved it past the plain tolerance."""
+
+    def add(self, draw: Value) -> None:
+        self._draws += 1
+        difference = compare(self._center, draw, self._plain)
+        self.unstable |= difference is not None
+        if difference and difference.wrong is None:
+            self._reshaped += difference.category == "shape"
+            return
+        center, draw = flattened(self._center, draw)
+        if isinstance(center, np.ndarray) and center.dtype.kind not in "OUS":
+            moved = distance(center, draw)
+            if self._largest is None or self._second is None:
+                self._largest, self._second = moved, np.zeros(moved.shape)
+            else:
+                self._second = np.maximum(self._second, np.minimum(self._largest, moved))
+                self._largest = np.maximum(self._largest, moved)
+
+    def difference(self, expected: Value, got: Value, rules: Tolerances) -> Difference | None:
+        """What remains once rounding is allowed for."""
+        difference = compare(expected, got, self.tolerance(expected, got, rules))
+        if difference is None or difference.category == "type":
+            return difference
+        # A value on an edge can change a size, after which no element can be compared.
+        if self._reshaped and (difference.category == "shape" or self._reshaped == self._draws):
+            return None
+        return None if self._are_rare_steps(expected, got, difference, rules) else difference
+
+    def tolerance(self, expected: Value, got: Value, rules: Tolerances) -> Tolerance:
+        """The plain one, where no movement could be measured."""
+        expected, got = flattened(expected, got)
+        if self._largest is None or not (
+            isinstance(expected, np.ndarray)
+            and isinstance(got, np.ndarray)
+            and expected.shape == got.shape == self._largest.shape
+            and expected.dtype == got.dtype
+        ):
+            return self._plain
+        return self._allowing(self._largest, expected, got, rules)
+
+    def _allowing(self, moved: Array, expected: Array, got: Array, rules: Tolerances) -> Tolerance:
+        with np.errstate(over="ignore"):
+            typical = typical_size(widened(expected), widened(got))
+            usual = median(moved[np.isfinite(moved)])
+            # Once a step has spread over most of an output, another step would move the same
+            # elements by other amounts, however small its cause.
+            has_spread = usual > SLACK * self._plain.rtol * typical * is_inexact(expected)
+            allowed = SLACK * (moved + usual * has_spread)
+            if not is_inexact(expected):
+                return Tolerance(0.0, 0.0, np.asarray(allowed))
+            if rules.are_given:
+                return replace(self._plain, elements=np.asarray(allowed + (self._plain.atol or 0)))
+            # A result near zero has the error of the terms that it came from, and its movement
+            # tells their size. They are taken to be no larger than the output's usual values.
+            terms = np.minimum(moved / FLOAT32_NUDGE, typical)
+            share = rules.share
+            return Tolerance(share, 0.0, np.asarray(allowed + share * terms + FLOOR * typical))
+
+    def _are_rare_steps(
+        self, expected: Value, got: Value, difference: Difference, rules: Tolerances
+    ) -> bool:
+        """If some elements stepped in one draw alone, a few others will in the next."""
+        expected, got = flattened(expected, got)
+        if self._draws < MOST_DRAWS or self.tolerance(expected, got, rules).elements is None:
+            return False
+        assert self._largest is not None and self._second is not None
+        assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
+        without = self._allowing(self._second, expected, got, rules)
+        with np.errstate(invalid="ignore"):
+            foreseen = without.elements + without.rtol * np.abs(widened(expected))
+            steps = self._largest[(self._largest > foreseen) & np.isfinite(self._largest)]
+        errors = distance(expected, got)[difference.wrong]
+        few = errors.size <= 4 * (1 + steps.size / self._draws)
+        return bool(steps.size and few and errors.max() <= SLACK * steps.max())
+
+
+class Measurement:
+    """The noise of some outputs of one case. It draws no more often than a verdict needs."""
+
+    def __init__(self, draws: Draws, names: Sequence[str], rules: Tolerances) -> None:
+        recording = draws.recording
+        plain = rules.for_outputs(recording.case)
+        centers = {name: recording.value(name) if recording.has(name) else None for name in names}
+        self.noise = {name: Noise(centers[name], plain[name]) for name in names}
+        self._draws, self._drawn = draws, 0
+
+    def differences(
+        self,
+        expected: Mapping[str, Value],
+        got: Mapping[str, Value],
+        rules: Tolerances,
+        gross: Sequence[str],
+    ) -> dict[str, Difference]:
+        """Those that rounding does not explain. `gross` has the ones past the plain tolerance."""
+
+        def is_clear(name: str, difference: Difference) -> bool:
+            wrong = difference.wrong
+            many = wrong is not None and wrong.sum() >= max(4, wrong.size / 100)
+            return (name in gross or many) and not self.noise[name].unstable
+
+        left: dict[str, Difference] = {}
+        for count in (*[FIRST_DRAWS] * (not gross), DRAWS, MOST_DRAWS):
+            self._draw_up_to(count)
+            found = {
+                n: each.difference(expected[n], got[n], rules) for n, each in self.noise.items()
+            }
+            left = {name: difference for name, difference in found.items() if difference}
+            if not left or (count >= DRAWS and all(map(is_clear, left, left.values()))):
+                break
+        return left
+
+    def _draw_up_to(self, count: int) -> None:
+        if count > self._drawn:
+            for draw in self._draws(list(self.noise), count - self._drawn, self._drawn):
+                for name, noise in self.noise.items():
+                    noise.add(draw[name])
+            self._drawn = count
+
+
+def abridged(tolerance: Tolerance, difference: Difference) -> Tolerance:
+    """Small enough to store: some elements, the wrong ones first, keep their own allowance.
+
+    All others get the largest.
+    """
+    if tolerance.elements is None or difference.wrong is None:
+        return tolerance
+    allowed = np.minimum(tolerance.elements, ANYTHING).reshape(-1)
+    kept = np.argsort(~difference.wrong.reshape(-1), kind="stable")[:KEPT_ELEMENTS]
+    pairs = [(int(at), float(allowed[at])) for at in sorted(kept)]
+    return Tolerance(tolerance.rtol, float(allowed.max()), pairs)

@@ -1,0 +1,110 @@
+"""Finds the node at which a float16 model outgrows its own type, where that changes its outputs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reducer.backends.runner import Outputs
+from reducer.graph import walk
+from reducer.graph.arithmetic import is_exact
+from reducer.graph.case import Case
+from reducer.graph.cut import cut, expose
+from reducer.graph.float16 import LARGEST, has_halves, widened, without_functions
+from reducer.graph.int8 import with_unsigned_products
+from reducer.graph.recording import Recording
+from reducer.graph.store import Value, arrays_in
+from reducer.oracle.bisection import shortest_start
+from reducer.oracle.compare import Difference, compare, flattened
+from reducer.oracle.compare import widened as in_float64
+from reducer.oracle.distance import distance, typical
+from reducer.oracle.faithful import is_plain_onnxruntime
+from reducer.oracle.observer import Observer, Values
+
+CLOSE = 0.1  # as a share of an element's size, or of the worst change that the overflow makes
+
+
+@dataclass(frozen=True)
+class Overflow:
+    node: str
+    operator: str
+    value: float | None
+    """The largest that it should give. Inside a body, values are not recorded."""
+    effects: Mapping[str, str]
+    """How it changes each output that it changes."""
+    hidden: bool
+    """The backend computes with a wider range, and its outputs are as if nothing overflowed."""
+    alone: Case = field(repr=False)
+    """The node, or the one whose body holds it, with the values that it gets."""
+
+    def __str__(self) -> str:
+        value = "a larger value" if self.value is None else f"{self.value:.6g}"
+        return f"{self.node} ({self.operator}) computes {value}, and float16 ends at {LARGEST:.0f}"
+
+
+def find_overflow(observer: Observer, case: Case, outputs: Sequence[str]) -> Overflow | None:
+    """An overflow that changes no output, as in an attention mask, is none."""
+    if not (is_plain_onnxruntime(observer.setup.recorder) and has_halves(case)):
+        return None
+    recording = observer.recorder.record(without_functions(case))
+    holders = _suspects(recording)
+    limitless = _run(observer, recording.case, ()) if holders else {}
+    tolerances = observer.setup.tolerances.for_outputs(case)
+
+    def effects_of(values: Values) -> dict[str, Difference]:
+        judged = (name for name in outputs if name in values)
+        found = {name: compare(limitless[name], values[name], tolerances[name]) for name in judged}
+        return {name: each for name, each in found.items() if each}
+
+    limited = _run(observer, recording.case, holders) if limitless else {}
+    if not (effects := effects_of(limited)):
+        return None
+    *harmless, name = shortest_start(
+        list(holders), lambda some: bool(effects_of(_run(observer, recording.case, some)))
+    )
+    written = recording.flow.writes.get(name, ())
+    values = _run(observer, expose(recording, written), harmless) if written else {}
+    numbers = [each[np.isfinite(each)] for t in written for each in arrays_in(values.get(t))]
+    got = next(observer.runs(case)).values
+    node = next(each for each in walk.all_nodes(recording.case.model) if each.name == name)
+    return Overflow(
+        name,
+        node.op_type,
+        max((float(a[np.abs(a).argmax()]) for a in numbers if a.size), key=abs, default=None),
+        {output: each.summary for output, each in effects.items()},
+        all(_hides(limitless[o], limited[o], got.get(o), each) for o, each in effects.items()),
+        cut(recording, [holders[name]]) or recording.case,
+    )
+
+
+def _suspects(recording: Recording) -> dict[str, str]:
+    """The nodes that may overflow, in order, each with the top-level node that is or holds it."""
+    found: dict[str, str] = {}
+    for name, node in recording.flow.nodes.items():
+        results = (a for t in walk.writes(node) for a in arrays_in(recording.computed.get(t)))
+        if walk.bodies(node) or any(a.dtype == np.float16 and np.isinf(a).any() for a in results):
+            found |= {each.name: name for each in walk.nested_nodes([node]) if not is_exact(each)}
+    return found
+
+
+def _run(observer: Observer, case: Case, overflowing: Collection[str]) -> Values:
+    """The outputs in float32, where only these nodes are held to float16's range."""
+    assert observer.setup.recorder is not None
+    wide = widened(with_unsigned_products(case), frozenset(overflowing).__contains__)
+    outcome = wide and observer.rig.run_helper(observer.setup.recorder, wide.case, as_is=True)
+    return outcome.runs[0] if isinstance(outcome, Outputs) else {}
+
+
+def _hides(limitless: Value, limited: Value, got: Value, effect: Difference) -> bool:
+    """Whether the backend is close to `limitless` wherever the overflow has much effect."""
+    limited, got = flattened(limitless, limited)[1], flattened(limitless, got)[1]
+    limitless = flattened(limitless, limitless)[0]
+    if not (isinstance(limitless, np.ndarray) and isinstance(got, np.ndarray)):
+        return False
+    if limitless.shape != got.shape or effect.wrong is None or got.dtype.kind in "OUS":
+        return np.array_equal(limitless, got)
+    change, error = distance(limitless, limited), distance(limitless, got)
+    size = np.nan_to_num(np.abs(in_float64(limitless)), posinf=0.0)
+    worst = change[effect.wrong & np.isfinite(change)].max(initial=0.0)
+    close = error <= np.minimum(change / 2, CLOSE * (size + typical(size)))
+    return bool(close[effect.wrong & (change >= CLOSE * worst)].all())
