@@ -1,0 +1,55 @@
+"""Lower precision that a backend chooses on purpose is named as such, with what ends it."""
+
+import numpy as np
+import pytest
+
+from reducer.backends.adapters import ort
+from tests.verdicts.sides import check, installed, reduce, said, with_weights
+
+RNG = np.random.default_rng(0)
+PRODUCT = "g (uint8[4,64] x) => (int32[4,16] y) { y = MatMulInteger(x, w) }"
+FULL = {"x": np.full((4, 64), 255, np.uint8)}
+
+
+def test_the_reference_does_not_saturate():
+    model = with_weights(PRODUCT, w=np.full((64, 16), 127, np.int8))
+    assert check(model, "onnx-reference", FULL).status == "agrees"
+
+
+def test_saturation_is_named_and_the_search_keeps_to_it(tmp_path):
+    model = with_weights(PRODUCT, w=np.full((64, 16), 127, np.int8))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    if ort.run(ort.compile(str(tmp_path / "m.onnx"), {}), FULL)[0][0, 0] == 255 * 127 * 64:
+        pytest.skip("this processor's int8 products do not saturate")
+    model = with_weights(
+        """g (float[4,64] x) => (float[4,16] y)
+            <float s = {0.004}, uint8 z = {0}, float ws = {0.01}, int8 wz = {0}, float ys = {0.3}> {
+            q = QuantizeLinear(x, s, z)\n d = DequantizeLinear(q, s, z)
+            dw = DequantizeLinear(w, ws, wz)\n m = MatMul(d, dw)
+            qm = QuantizeLinear(m, ys, z)\n y = DequantizeLinear(qm, ys, z) }""",
+        w=RNG.integers(100, 128, (64, 16)).astype(np.int8),
+    )
+    result = reduce(model, "ort", tmp_path, {"x": RNG.uniform(0.8, 1, (4, 64)).astype("f")})
+    cause = result.record["cause"]
+    assert (cause["passes"], cause["on_original"]) == (["session.x64quantprecision=1"], "cured")
+    assert "by design" in cause["summary"]
+    assert "add_session_config_entry('session.x64quantprecision', '1')" in cause["workaround"]
+    assert "no need to report it" in (result.folder / "report.md").read_text()
+
+
+def test_quantized_weights_that_pull_the_other_operand_down_are_named():
+    model = with_weights(
+        """g (float[4,64] x) => (float[4,32] y) <float s = {0.01}, int8 z = {0}> {
+            d = DequantizeLinear(w, s, z)\n y = MatMul(x, d) }""",
+        w=RNG.integers(-60, 60, (64, 32)).astype(np.int8),
+    )
+    found = check(model, "ort", {"x": RNG.normal(size=(4, 64)).astype("f")})
+    assert "by design" in said(found)
+    assert "session.qdq_matmulnbits_accuracy_level=1, the model was run again" in said(found)
+
+
+def test_int64_in_32_bits_is_named():
+    model = "g (int64[2] x) => (int64[2] y) { y = Mul(x, x) }"
+    found = check(model, installed("openvino"), {"x": np.array([100_000, 3])})
+    assert found.kind == "mismatch"
+    assert "by design, not a bug: it computes int64 in 32 bits" in said(found)
