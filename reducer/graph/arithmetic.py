@@ -40,17 +40,20 @@ AVERAGING = _named(
 )
 """The other long sums."""
 
-APPROXIMATED = RECURRENT | _named(
-    """Acos Acosh Asin Asinh Atan Atanh BiasGelu Celu Cos Elu Erf FastGelu Gelu HardSigmoid
-    HardSwish LogSoftmax Mish QuickGelu Selu Sigmoid Sin Sinh Softplus Swish Tan Tanh"""
+GATED = _named("BiasGelu FastGelu Gelu HardSwish Mish QuickGelu Swish")
+"""Their operand times an approximated function of it."""
+
+APPROXIMATED = (RECURRENT | GATED) | _named(
+    """Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf HardSigmoid LogSoftmax Selu Sigmoid Sin
+    Sinh Softplus Tan Tanh"""
 )
 """Often computed as a difference of numbers near 1, so that a small result has the same error."""
 
 BLENDING = _named("BatchNormalization Conv ConvTranspose GridSample Resize RoiAlign Upsample")
 """Their fast algorithms let an element's neighbours, or folded constants, into its error."""
 
-UNDERFLOWING = _named("Exp Pow Sigmoid Softmax Softplus")
-"""Where one backend gives 0 for these, another may give the smallest numbers of the type."""
+EXPONENTIAL = _named("Cosh Exp Pow Sigmoid Sinh Softmax Softplus")
+"""Backends differ in how close to the ends of the type these become 0 or infinite."""
 
 DISCONTINUOUS = _named(
     """ArgMax ArgMin Cast CastLike Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual

@@ -213,10 +213,12 @@ class Doctor:
         """Give every amplifier the same bits on both sides, and see if a difference remains."""
         draws = self._observer.draws(found.case)
         amplifiers = find_amplifiers(draws, outputs)
+        self._setup.closely = False  # what these many inner tensors hide, the noise hides anyway
         for quiet in without_noise(draws.recording, amplifiers):
             if (failure := self._observe(found, quiet).failure) and not failure.fault:
                 note = "The model amplifies rounding; this failure shows with that cut off."
                 return _failing(found, quiet, Target(failure), note)
+        self._setup.closely = True
         return replace(found, status="rounding", amplifier=next(iter(amplifiers), None))
 
     def _in_either_order(

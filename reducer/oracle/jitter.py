@@ -34,6 +34,15 @@ class Jitter:
         either = self.add("Mul", self.add("Floor", self._draw(source, 0.0, 2.0)), bound)
         return self.add("Where", small, either, source)
 
+    def overflow(self, source: str, limit: float) -> str:
+        """Each float32 that is larger than `limit` may become infinite."""
+        if self._opset < _SIGN_AND_WHERE:
+            return source
+        large = self.add("Greater", self.add("Abs", source), self.constant(limit))
+        return self.add(
+            "Where", large, self.add("Mul", source, self._draw(source, 0.5, 4.0)), source
+        )
+
     def sign(self, source: str) -> str:
         return self.add("Tanh" if self._opset < _SIGN_AND_WHERE else "Sign", source)
 

@@ -20,7 +20,7 @@ from reducer.oracle.compare import (
 from reducer.oracle.distance import distance
 from reducer.oracle.draws import DRAWS, Draws
 from reducer.oracle.nudge import FLOAT32_NUDGE
-from reducer.oracle.tolerance import FLOOR, Tolerances
+from reducer.oracle.tolerance import Tolerances
 
 FIRST_DRAWS = 3  # enough to clear most of what the plain tolerance passes
 MOST_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
@@ -93,7 +93,9 @@ class Noise:
             # tells their size. They are taken to be no larger than the output's usual values.
             terms = np.minimum(moved / FLOAT32_NUDGE, typical)
             share = rules.share
-            return Tolerance(share, 0.0, np.asarray(allowed + share * terms + FLOOR * typical))
+            return Tolerance(
+                share, 0.0, np.asarray(allowed + share * terms + rules.floor * typical)
+            )
 
     def _are_rare_steps(
         self, expected: Value, got: Value, difference: Difference, rules: Tolerances

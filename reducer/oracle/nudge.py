@@ -65,6 +65,11 @@ def _nudge_for(bits: int) -> float:
     return max(FLOAT32_NUDGE, 2.0**-bits)
 
 
+def _shift_for(nudge: float) -> float:
+    """The rounding of a number near 1."""
+    return nudge / 2 if nudge > FLOAT32_NUDGE else SHIFT
+
+
 class _Nudger:
     def __init__(
         self,
@@ -139,21 +144,33 @@ class _Nudger:
         self._nudged[name] = size = self._size(node, name, operands)
         moved = self._jitter.scale(moved, size)
         if operator in arithmetic.APPROXIMATED:
-            # Weighted so that the result at zero, which every backend has exactly, stays so.
-            weight = None if operator in arithmetic.RECURRENT else self._jitter.sign(operands[0])
-            moved = self._jitter.shift(moved, size / FLOAT32_NUDGE * SHIFT, weight)
+            moved = self._jitter.shift(moved, _shift_for(size), self._weight(operator, operands[0]))
         elif operator in arithmetic.BLENDING and value is not None and value.size:
             mean = float(np.abs(value[np.isfinite(value)]).sum(dtype=np.float64)) / value.size
             moved = self._jitter.shift(moved, SHIFT * mean)
+        elif operator == "DequantizeLinear" and value is not None and value.size:
+            # As a product plus an offset, it gives even 0 with the error of its whole range.
+            if name not in self._recording.constants and np.isfinite(reach := np.abs(value).max()):
+                moved = self._jitter.shift(moved, SHIFT * float(reach))
         if self._types[name] == TensorProto.FLOAT16 and self._has_denormals(name):
             moved = self._jitter.shift(moved, _SMALLEST_FLOAT16, self._jitter.sign(moved))
-        elif self._has_denormals(name, or_zeros=operator in arithmetic.UNDERFLOWING):
+        elif self._has_denormals(name, or_zeros=operator in arithmetic.EXPONENTIAL):
             moved = self._flush(moved, name)
+        if operator in arithmetic.EXPONENTIAL and self._is_extreme(name):
+            moved = self._jitter.overflow(moved, float(_FLOAT32.max) / 2)
         self._jitter.nodes[-1].output[0] = name
+
+    def _weight(self, operator: str, operand: str) -> str | None:
+        """Of an approximation's error. The result at zero, which every backend has, stays exact."""
+        if operator in arithmetic.RECURRENT:
+            return None
+        return operand if operator in arithmetic.GATED else self._jitter.sign(operand)
 
     def _is_rounded(self, node: NodeProto, result: str, operands: list[str]) -> bool:
         made = self._types.get(result, 0)
-        if made not in FLOATS or self._is_extreme(result):
+        if made not in FLOATS or (
+            node.op_type not in arithmetic.EXPONENTIAL and self._is_extreme(result)
+        ):
             return False
         if node.op_type in ("Cast", "CastLike"):  # only a narrowing one rounds
             source = self._bits.get(self._types.get(operands[0], 0))
@@ -235,7 +252,7 @@ class _Nudger:
         value = self._recorded(name)
         if value is None or value.dtype != np.float32 or not value.size:
             return False
-        return any(_FLOAT32.max / 2 < abs(end) < np.inf for end in (value.min(), value.max()))
+        return bool(np.isfinite(value[np.abs(value) > _FLOAT32.max / 2]).any())
 
     def _has_denormals(self, name: str, or_zeros: bool = False) -> bool:
         """Weights are not read: they are most of a model, and are multiplied by ordinary values."""

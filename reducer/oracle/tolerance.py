@@ -16,8 +16,6 @@ from reducer.run_cache import run_cache
 
 # Healthy float32 models need at most 2e-5 and real bugs at least 1e-2; healthy float16 needs 1e-3.
 FLOAT32 = 1e-3
-FLOOR = 1e-6
-"""No element is held closer than this share of its output's usual size."""
 _NARROW: dict[int, float] = {TensorProto.FLOAT16: 3e-2, TensorProto.BFLOAT16: 1e-1}
 _NUMPY_RTOL, _NUMPY_ATOL = 1e-5, 1e-8
 
@@ -32,6 +30,11 @@ class Tolerances:
     @property
     def are_given(self) -> bool:
         return self.rtol is not None or self.atol is not None
+
+    @property
+    def floor(self) -> float:
+        """No element is held closer than this share of its output's usual size."""
+        return max(self.share / 100, 1e-6)
 
     def for_outputs(self, case: Case) -> dict[str, Tolerance]:
         if self.are_given:
@@ -50,7 +53,7 @@ class Tolerances:
             return False
         if compare(expected, got, Tolerance(self.share, 0.0)) is None:
             return False
-        floor = FLOOR * typical_size(widened(expected), widened(got))
+        floor = self.floor * typical_size(widened(expected), widened(got))
         return compare(expected, got, Tolerance(self.share, floor)) is not None
 
 

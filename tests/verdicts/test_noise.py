@@ -74,6 +74,25 @@ def test_a_flushed_exponential_is_rounding():
     assert found.status == "rounding"
 
 
+def test_an_exponential_may_become_infinite_a_little_early():
+    inputs = {"x": np.linspace(87, 89, 40, dtype="f")}
+    model = "g (float[40] x) => (float[40] y) { y = Exp(x) }"
+    assert check(model, installed("openvino"), inputs).agrees
+
+
+def test_a_dequantized_zero_has_the_error_of_its_range(tmp_path):
+    adapter = tmp_path / "simulated_offset.py"
+    adapter.write_text(
+        "from reducer.backends.adapters.ort import compile, run as right\n"
+        "def run(model, feeds):\n"
+        "    return [y + y.dtype.type(4e-6) for y in right(model, feeds)]"
+    )
+    model = """g (uint8[8] x) => (float[8] y) <float s = {0.1}, uint8 z = {128}> {
+        y = DequantizeLinear(x, s, z) }"""
+    inputs = {"x": np.uint8([128, 129, 129, 129, 129, 127, 128, 255])}
+    assert check(model, str(adapter), inputs).agrees
+
+
 QUANTIZER = """g (float[{n}] x) => (uint8[{n}] y) <float s = {{{scale}}}, uint8 z = {{3}}> {{
     y = QuantizeLinear(x, s, z) }}"""
 QUANTIZING_ADAPTER = """
