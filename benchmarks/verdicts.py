@@ -29,8 +29,8 @@ PEERS = {"allclose at 1e-5": 1e-5, "allclose at 1e-3": 1e-3}  # the first is Pol
 PLANTED_ON = "openvino"  # whose arithmetic is not the reference's, so that there is noise
 PLANTED_IN = [name for name in VARIANTS if name.startswith("minilm")]
 SIMULATED = ROOT / "tests" / "simulated_gain.py"
-SIZES = (3, 10, 30, 100, 1000, 10_000)
-PLACES = (0.15, 0.5, 0.85, 1.0)
+SIZES = (3, 10, 30, 1000)
+PLACES = (0.2, 0.6, 1.0)
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ from reducer.oracle.tolerance import Tolerances
 FIRST_DRAWS = 3  # enough to clear most of what the plain tolerance passes
 MOST_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
 SLACK = 3.0  # how many times an element's largest movement is still rounding
+FINE = 1e-4  # relative noise below this comes from float32 alone
 KEPT_ELEMENTS = 64
 
 
@@ -93,6 +94,10 @@ class Noise:
             # tells their size. They are taken to be no larger than the output's usual values.
             terms = np.minimum(moved / FLOAT32_NUDGE, typical)
             share = rules.share
+            if not share:  # a mention needs no margin beyond that which float32's nudges have
+                allowed = np.where(
+                    moved < FINE * (np.abs(widened(expected)) + typical), moved, allowed
+                )
             return Tolerance(
                 share, 0.0, np.asarray(allowed + share * terms + rules.floor * typical)
             )
