@@ -13,7 +13,7 @@ from benchmarks.faults import middle_node, plant_fourth_power, plant_relu_clip
 from benchmarks.markdown import print_header, print_machine, print_row, seconds, size, yes_or_no
 from benchmarks.selection import case_parser, picked
 from benchmarks.subject import Subject, run_reducer
-from reducer.backends.adapters import ort
+from reducer.adapters import ort
 
 SEEDS = 10
 NOISY_SEED = 3  # of the ten, the one on which rounding moved the output most

@@ -18,7 +18,7 @@ import numpy as np
 
 PRESENT = 42
 TOLERANCE = 1e-3
-ADAPTERS = os.path.join(os.path.dirname(__file__), "..", "reducer", "backends", "adapters")
+ADAPTERS = os.path.join(os.path.dirname(__file__), "..", "reducer", "adapters")
 
 Values = dict[str, Any]
 Lookup = Callable[[str], Any]

@@ -21,14 +21,14 @@ from onnx.backend.test.loader import load_model_tests
 from benchmarks.markdown import print_header, print_machine, print_row, seconds
 from benchmarks.selection import case_parser, picked
 from benchmarks.subject import PLAIN_ORT
+from reducer.adapters import ort
 from reducer.api import run_check
-from reducer.backends.adapters import ort
-from reducer.backends.pool import WorkerPool
-from reducer.backends.process import Host
-from reducer.backends.scratch import Scratch
+from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.graph.walk import fed_inputs
-from reducer.run.settings import Settings
+from reducer.workers.pool import WorkerPool
+from reducer.workers.process import Host
+from reducer.workers.scratch import Scratch
 
 
 def node_tests() -> dict[str, TestCase]:

@@ -139,7 +139,7 @@ def _largest_error(found: reducer.Comparison) -> float:
 
 
 def _adapter(name: str) -> ModuleType:
-    return importlib.import_module(f"reducer.backends.adapters.{name}")
+    return importlib.import_module(f"reducer.adapters.{name}")
 
 
 def _outputs(adapter: ModuleType, subject: Subject, options: Mapping[str, str]) -> list[Any]:

@@ -6,12 +6,12 @@ The names in `__all__` are the whole public API. Every submodule is private.
 from typing import TYPE_CHECKING, Any
 
 from reducer.api import check, reduce
+from reducer.commands.result import Result
 from reducer.errors import InputError
-from reducer.run.result import Result
 from reducer.version import __version__
 
 if TYPE_CHECKING:
-    from reducer.run.checking import Comparison
+    from reducer.commands.check import Comparison
 
 __all__ = ["Comparison", "InputError", "Result", "__version__", "check", "reduce"]
 
@@ -19,6 +19,6 @@ __all__ = ["Comparison", "InputError", "Result", "__version__", "check", "reduce
 def __getattr__(name: str) -> Any:
     if name != "Comparison":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from reducer.run.checking import Comparison  # it brings in numpy and onnx, which take time
+    from reducer.commands.check import Comparison  # it brings in numpy and onnx, which take time
 
     return Comparison

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from reducer.run.result import Result
-from reducer.run.settings import BackendChoice, PathLike, Settings, Tensors
+from reducer.commands.result import Result
+from reducer.commands.settings import BackendChoice, PathLike, Settings, Tensors
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from reducer.run.checking import Comparison
-    from reducer.run.reduction import Steer
+    from reducer.commands.check import Comparison
+    from reducer.commands.search_loop import Steer
     from reducer.search.events import Listener
 
 
@@ -66,19 +66,19 @@ def check(
 def run_reduce(
     settings: Settings, listener: "Listener", steer: "Steer | None" = None, *, each: bool = False
 ) -> list[Result]:
-    from reducer.run.head_start import head_start
+    from reducer.commands.head_start import head_start
 
     with head_start(settings, to_reduce=True) as started:
-        from reducer.run.reducing import reduce_each, reduce_one
+        from reducer.commands.reduce import reduce_each, reduce_one
 
         return reduce_each(started, listener) if each else [reduce_one(started, listener, steer)]
 
 
 def run_check(settings: Settings, listener: "Listener") -> "Comparison":
-    from reducer.run.head_start import head_start
+    from reducer.commands.head_start import head_start
 
     with head_start(settings, to_reduce=False) as started:
-        from reducer.run.checking import compare_backends
+        from reducer.commands.check import compare_backends
 
         return compare_backends(started, listener)
 

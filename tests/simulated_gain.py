@@ -15,7 +15,7 @@ OPTIONS = {
 
 
 def compile(model, options):
-    adapter = importlib.import_module(f"reducer.backends.adapters.{options['on']}")
+    adapter = importlib.import_module(f"reducer.adapters.{options['on']}")
     proto, tensor = onnx.load(model), options["tensor"]
     for at, node in enumerate(proto.graph.node):
         if tensor in node.output:

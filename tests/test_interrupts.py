@@ -9,7 +9,7 @@ import pytest
 # In a process of its own, because a lock that is left held shows as an exit that never ends.
 PROGRAM = """
 import itertools, signal, sys, threading
-from reducer.backends.scratch import Scratch
+from reducer.workers.scratch import Scratch
 from reducer.cli.signals import stopping_on_signals
 
 def stop_at_each_point(task):

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, NoReturn
 
-from reducer.backends.spec import parse_spec
+from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.files.notation import parse_range, parse_shape
 from reducer.report.spelling import printable
-from reducer.run.settings import Settings
 from reducer.version import __version__
+from reducer.workers.spec import parse_spec
 
 PROGRAM = "onnx-reduce"
 

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducer import api
-from reducer.backends.releases import CACHE_PARTS, cache_folder, cached_bytes, cached_environments
 from reducer.cli import arguments, summary, tables
 from reducer.cli.script_command import script_command
 from reducer.cli.terminal import Screen, shell_line
+from reducer.commands.settings import Settings
 from reducer.report.spelling import in_bytes
-from reducer.run.settings import Settings
+from reducer.workers.releases import CACHE_PARTS, cache_folder, cached_bytes, cached_environments
 
 if TYPE_CHECKING:
-    from reducer.run.reduction import Steer
+    from reducer.commands.search_loop import Steer
     from reducer.search.events import Event, Listener
 
 
@@ -72,7 +72,7 @@ def run_command(call: Invocation) -> int:
 
 
 def _backends(call: Invocation, options: argparse.Namespace) -> int:
-    from reducer.run.availability import survey_backends
+    from reducer.commands.availability import survey_backends
 
     found = survey_backends()
     if options.json:
@@ -138,7 +138,7 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
 
 
 def _started(call: Invocation, settings: Settings) -> contextlib.AbstractContextManager[Settings]:
-    from reducer.run.head_start import head_start
+    from reducer.commands.head_start import head_start
 
     return head_start(settings, to_reduce=call.folder is not None, own_process=call.own_process)
 

@@ -24,8 +24,8 @@ def status(driver: Driver) -> Iterator[Line]:
     state = driver.state
     rows = [
         ("case", size_of(state.case)),
-        ("failure", f"{state.target.failure.kind}: {state.target.failure}"),
-        ("checks", f"{driver.observer.setup.ledger.checks:,}"),
+        ("failure", f"{state.signature.failure.kind}: {state.signature.failure}"),
+        ("checks", f"{driver.checker.setup.ledger.checks:,}"),
         ("pass", state.pass_name or "none"),
         ("kept", listed(sorted(state.pinned)) or "none"),
     ]
@@ -64,9 +64,9 @@ def find(driver: Driver, pattern: str) -> Iterator[Line]:
 
 
 def show(driver: Driver, tensor: str) -> Iterator[Line]:
-    recording, observer = driver.scene.recording, driver.observer
+    recording, checker = driver.scene.recording, driver.checker
     given = tensor not in recording.flow.producer
-    if given or observer.rig.traits.judges:
+    if given or checker.rig.traits.judges:
         if not recording.has(tensor) or (recording.made_up and not given):
             yield f"{tensor} has no recorded value."
             return
@@ -75,7 +75,7 @@ def show(driver: Driver, tensor: str) -> Iterator[Line]:
         yield f"{tensor}: {type_text(value)}, {source}"
         yield from _elements({"value": value})
         return
-    seen = sight(observer, recording, driver.state.target, tensor)
+    seen = sight(checker, recording, driver.state.signature, tensor)
     heading, difference = f"{tensor}: {type_text(seen.expected)}", seen.difference
     if seen.fault:
         yield f"{heading}; the backend gives no value ({seen.fault})"

@@ -1,14 +1,14 @@
 """`--json`: an event per line. docs/usage.md describes them."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from reducer.cli.terminal import Screen
 from reducer.graph.case import Case
-from reducer.immutable import immutable
 from reducer.search.events import BackendOutput, Confirmed, Event, Note, Phase, Tried
 
 
-@immutable
+@dataclass(frozen=True)
 class JsonLines:
     screen: Screen
     quiet: bool = False

@@ -69,9 +69,9 @@ class LiveView:
             case Tried():
                 self._pass = event.pass_name
                 self._counts = [*self._counts[:1], (time.monotonic(), event.checks)]
-                if event.verdict.target:
+                if event.verdict.signature:
                     self._latest = event.summary
-                    self._show(event.best, event.verdict.target.failure)
+                    self._show(event.best, event.verdict.signature.failure)
 
     def render(self) -> Group:
         width, height = self._screen.console.size

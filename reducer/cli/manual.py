@@ -7,12 +7,12 @@ import onnx
 
 from reducer.cli.prompt import plain_reader
 from reducer.cli.terminal import Screen, Styled
+from reducer.commands.candidate_folder import CandidateFolder
+from reducer.commands.search_loop import Bookmark, SearchLoop
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.store import Value
 from reducer.report.spelling import counted
-from reducer.run.candidate_folder import CandidateFolder
-from reducer.run.reduction import Bookmark, Reduction
 
 PROMPT = "still fails? yes / no / skip / undo: "
 _WORDS = ("yes", "no", "skip", "undo", "quit")
@@ -32,12 +32,12 @@ class Interview:
     def __init__(self, folder: Path, out: Screen) -> None:
         self._candidates, self._out = CandidateFolder(folder), out
         self._read = plain_reader(PROMPT, out)
-        self._reduction: Reduction | None = None
+        self._reduction: SearchLoop | None = None
         self._answered: list[Bookmark] = []
         """Where the search stood at each question that has been answered."""
         self._asked, self._over = 0, False
 
-    def steer(self, reduction: Reduction) -> None:
+    def steer(self, reduction: SearchLoop) -> None:
         self._reduction = reduction
         try:
             while True:

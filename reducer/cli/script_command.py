@@ -4,9 +4,9 @@ import os
 import shutil
 import sys
 
-from reducer.backends.spec import parse_spec
-from reducer.run.result import Result
-from reducer.run.settings import BackendChoice
+from reducer.commands.result import Result
+from reducer.commands.settings import BackendChoice
+from reducer.workers.spec import parse_spec
 
 
 def script_command(backend: BackendChoice | None, result: Result) -> list[str]:

@@ -2,27 +2,27 @@
 
 import shlex
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
-from reducer.backends.spec import suggestion
 from reducer.cli import inspection
 from reducer.cli.drawing import GLYPHS, draw, wrong_nodes
 from reducer.cli.progress import size_of
 from reducer.cli.prompt import editing_reader
 from reducer.cli.signals import Terminated
 from reducer.cli.terminal import Screen, Styled, columns
+from reducer.commands.search_loop import SearchLoop, matching_nodes
 from reducer.errors import InputError
 from reducer.graph import walk
-from reducer.immutable import immutable
-from reducer.oracle.gate import Answer
+from reducer.oracle.verdict import Answer
 from reducer.report.spelling import counted
-from reducer.run.reduction import Reduction, matching_nodes
 from reducer.search import user_edits
 from reducer.search.candidates import Attempt
 from reducer.search.chunks import listed
 from reducer.search.events import Tried
 from reducer.search.passes.table import PASSES, require_known
 from reducer.search.state import State
+from reducer.workers.spec import suggestion
 
 PROMPT = "(reduce) "
 THE_END = "Nothing is left to try. `quit` writes the result."
@@ -31,12 +31,12 @@ MOST_TENSORS_SHOWN = 8
 ALIASES = {"s": "step", "n": "next", "c": "continue", "q": "quit", "exit": "quit", "?": "help"}
 
 
-def take_steps(reduction: Reduction, out: Screen) -> None:
+def take_steps(reduction: SearchLoop, out: Screen) -> None:
     Shell(reduction, out).run()
 
 
 class Shell:
-    def __init__(self, reduction: Reduction, out: Screen) -> None:
+    def __init__(self, reduction: SearchLoop, out: Screen) -> None:
         self._reduction, self._driver, self._out = reduction, reduction.driver, out
         self._repeated = ["step"]
         self._announced: State | None = None
@@ -105,7 +105,7 @@ class Shell:
         named = matching_nodes(state.case, [node]) if node else ()
         lines = draw(
             flow,
-            wrong_nodes(flow, state.target.failure, state.focus or ()),
+            wrong_nodes(flow, state.signature.failure, state.focus or ()),
             most=MOST_NODES_DRAWN,
             width=out.console.width if out.is_terminal else None,
             centre=next((name for name in flow.operations if name in named), ""),
@@ -134,7 +134,9 @@ class Shell:
         from reducer.explain.cause import explain
 
         driver = self._driver
-        self._out.say(explain(driver.observer, driver.scene.recording, driver.state.target).summary)
+        self._out.say(
+            explain(driver.checker, driver.scene.recording, driver.state.signature).summary
+        )
 
     def save(self) -> None:
         self._reduction.save(at_any_size=True)
@@ -178,7 +180,7 @@ class Shell:
             self._reduction.save()
             self._announced = None
             self._out.say("", f"Interrupted at {size_of(self._driver.state.case)}.")
-        self._driver.observer.rig.rest()
+        self._driver.checker.rig.rest()
 
     def _announce(self) -> Attempt | None:
         """Say what the next step will try, unless that has just been said."""
@@ -229,7 +231,7 @@ class Shell:
         return COMMANDS if "COMMAND" in usage else ()
 
 
-@immutable
+@dataclass(frozen=True)
 class Command:
     usage: str
     action: Callable[..., None]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from reducer.cli.terminal import Line, Styled, columns, shell_line
+from reducer.commands.result import Result
 from reducer.report.spelling import BY_HAND, JUDGES, clipped, counted, in_bytes, sides_in
-from reducer.run.result import Result
 
 MOST_NODES = 20
 WIDEST_LINE = 80

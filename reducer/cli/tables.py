@@ -1,4 +1,4 @@
-"""What `check` and `backends` print."""
+"""What `check` and `workers` print."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -7,9 +7,9 @@ from reducer.cli.terminal import Line, Styled, columns
 from reducer.report.spelling import sides
 
 if TYPE_CHECKING:
+    from reducer.commands.availability import Availability
+    from reducer.commands.check import Comparison
     from reducer.explain.layers import Layer
-    from reducer.run.availability import Availability
-    from reducer.run.checking import Comparison
 
 _STYLES = {"differs": "red", "overflows": "red", "rounding": "yellow"}
 

@@ -110,7 +110,7 @@ def _show(table: "Table", folder: Path, screen: Screen, *, as_json: bool) -> Non
 
 
 def _lines(table: "Table", folder: Path) -> Iterator[Line]:
-    from reducer.triage.shelf import MARKDOWN
+    from reducer.triage.folder import MARKDOWN
     from reducer.triage.table import OTHERS, spell_operators
 
     bugs = table["bugs"]

@@ -3,26 +3,25 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from reducer.backends.spec import Spec
-from reducer.backends.worker import Arrays
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.types import INFERENCE_ERRORS
-from reducer.immutable import immutable
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
-from reducer.oracle.model_file import INLINE_MODEL_BYTES, model_file
-from reducer.oracle.observer import Observer
+from reducer.workers.model_file import INLINE_MODEL_BYTES, model_file
+from reducer.workers.spec import Spec
+from reducer.workers.worker import Arrays
 
 MOST_NODES = 60
 _FILE_NAME = re.compile(r"\w[\w.+-]{0,99}", re.ASCII)
 
 
-@immutable
+@dataclass(frozen=True)
 class BackendView:
     dumps: dict[str, str] = field(default_factory=dict)
     """Its optimized graph or IR by file name, in the order of its stages."""
@@ -31,9 +30,9 @@ class BackendView:
     """What the commands read."""
 
 
-def backend_view(observer: Observer, case: Case, failure: Failure, *, brief: bool) -> BackendView:
+def backend_view(checker: Checker, case: Case, failure: Failure, *, brief: bool) -> BackendView:
     """Empty as far as the adapter has no such hooks, or they fail."""
-    backend, rig = observer.setup.backend, observer.rig
+    backend, rig = checker.setup.backend, checker.rig
     if not isinstance(backend, Spec) or case.nodes > MOST_NODES or case.bytes > INLINE_MODEL_BYTES:
         return BackendView()
     fault, options = failure.fault, dict(backend.options)
@@ -41,7 +40,7 @@ def backend_view(observer: Observer, case: Case, failure: Failure, *, brief: boo
     in_compile = fault and (fault.stage == "compile" or rig.traits.compiles_in_run)
     stalls = in_compile and failure.symptom == "hang"
     dear = stalls or (brief and rig.traits.slow_compile)
-    expected = observer.expected(case)
+    expected = checker.expected(case)
     with model_file(case) as path:
         dumps = None if dear else rig.call("inspect", str(path), options)
         data = Arrays(case.feeds()), Arrays(expected) if expected else None

@@ -1,10 +1,10 @@
 """Names the cause of a failure, as far as experiments on the small case show it."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from reducer.explain.lab import Experiment, Lab
+from reducer.explain.experiments import Experiment, Experiments
 from reducer.explain.neighbour import Neighbour, find_neighbour
 from reducer.explain.origin import (
     MOST_NODES,
@@ -25,15 +25,14 @@ from reducer.explain.zero_sign import find_zero_sign
 from reducer.graph import walk
 from reducer.graph.body_runs import is_wrapper
 from reducer.graph.recording import Recording
-from reducer.immutable import immutable
 from reducer.oracle.by_design import by_design
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
+from reducer.oracle.checker import Checker
+from reducer.oracle.signature import Signature
 
 LONGEST_HEADLINE = 160
 
 
-@immutable
+@dataclass(frozen=True)
 class Cause:
     """None, or an empty tuple, stands for "not found"; `experiments` says why."""
 
@@ -60,79 +59,100 @@ class Cause:
 
 
 def explain(
-    observer: Observer,
+    checker: Checker,
     recording: Recording,
-    target: Target,
+    signature: Signature,
     original: Original | None = None,
     *,
     brief: bool = False,
 ) -> Cause:
     """`brief` allows each experiment only a run or two, as suits a search that was stopped."""
-    lab = Lab(observer, recording, target, brief)
-    cause = _with_passes(lab, _place(lab), original)
+    experiments = Experiments(checker, recording, signature, brief)
+    cause = _with_passes(experiments, _place(experiments), original)
     if cause.on_original in (None, "cured", "another failure") and not cause.passes_for_original:
-        cured = replace(target, cure=cause.passes)
-        cause = replace(cause, by_design=by_design(observer, recording, cured))
-    good = lab.attempt(
+        cured = replace(signature, cure=cause.passes)
+        cause = replace(cause, by_design=by_design(checker, recording, cured))
+    good = experiments.attempt(
         "good",
         "make one small edit at a time, and run both sides",
-        6 if lab.traits.slow_compile or target.plan.processes == "fresh" else 24,
-        partial(find_neighbour, lab, cause.first_wrong_node),
+        6 if experiments.traits.slow_compile or signature.plan.processes == "fresh" else 24,
+        partial(find_neighbour, experiments, cause.first_wrong_node),
     )
-    return replace(cause, summary=_summary(lab, cause), good=good, experiments=tuple(lab.log))
+    return replace(
+        cause, summary=_summary(experiments, cause), good=good, experiments=tuple(experiments.log)
+    )
 
 
-def _place(lab: Lab) -> Cause:
-    flow, stale = lab.recording.flow, None
-    if lab.target.failure.wrong:
-        stale = lab.attempt(
+def _place(experiments: Experiments) -> Cause:
+    flow, stale = experiments.recording.flow, None
+    if experiments.signature.failure.wrong:
+        stale = experiments.attempt(
             "stale_read",
             "on the reference, let each node read the results of others, and compare",
             MOST_DRAWS + 4,
-            partial(find_stale_read, lab),
+            partial(find_stale_read, experiments),
         )
     if stale:  # looking at its result often hides the failure, but the substitution has shown it
         node: str | None = stale.node
         tensor: str | None = flow.writes[stale.node][0]
     else:
         method = "make inner tensors outputs, and compare them in graph order"
-        node, tensor = lab.attempt(
+        node, tensor = experiments.attempt(
             "first_wrong_node",
-            method if lab.target.failure.wrong else "look for a node in the backend's answer",
+            method
+            if experiments.signature.failure.wrong
+            else "look for a node in the backend's answer",
             20,
-            partial(find_origin, lab),
+            partial(find_origin, experiments),
         ) or (None, None)
     alone, bystanders = None, None
     if node is not None:
         method = "run that node alone, on the values that it should get"
-        alone = lab.attempt("wrong_alone", method, 1, partial(fails_alone, lab, node))
+        alone = experiments.attempt(
+            "wrong_alone", method, 1, partial(fails_alone, experiments, node)
+        )
     if len(flow.operations) > 1 and not stale:
         method = "put another elementwise operator in each node's place"
-        bystanders = lab.attempt("bystanders", method, MOST_NODES, partial(find_bystanders, lab))
+        bystanders = experiments.attempt(
+            "bystanders", method, MOST_NODES, partial(find_bystanders, experiments)
+        )
     signed = None
-    if node and alone is False and lab.target.failure.wrong and not (stale or lab.brief):
-        signed = find_zero_sign(lab.observer, lab.recording, lab.target, node)
+    if (
+        node
+        and alone is False
+        and experiments.signature.failure.wrong
+        and not (stale or experiments.brief)
+    ):
+        signed = find_zero_sign(
+            experiments.checker, experiments.recording, experiments.signature, node
+        )
     found = Cause("", node, tensor, alone, bystanders or (), zero_sign=signed, stale_read=stale)
-    if node and lab.target.failure.wrong and is_wrapper(lab.case.model, flow.nodes[node]):
+    if (
+        node
+        and experiments.signature.failure.wrong
+        and is_wrapper(experiments.case.model, flow.nodes[node])
+    ):
         method = "compare the tensors inside that node"
-        inner = lab.attempt("first_wrong_node", method, 20, partial(find_within, lab, node))
+        inner = experiments.attempt(
+            "first_wrong_node", method, 20, partial(find_within, experiments, node)
+        )
         return replace(found, inner_node=inner)
     return found
 
 
-def _with_passes(lab: Lab, cause: Cause, original: Original | None) -> Cause:
+def _with_passes(experiments: Experiments, cause: Cause, original: Original | None) -> Cause:
     method = "turn the backend's optimizations off, and bisect for the fewest that must be"
-    passes = lab.attempt("passes", method, 30, partial(find_passes, lab))
+    passes = experiments.attempt("passes", method, 30, partial(find_passes, experiments))
     if not passes:
         return cause
-    confirmed = original and lab.attempt(
+    confirmed = original and experiments.attempt(
         "on_original",
         "run the original model with the same switches",
         20,
-        partial(confirm_passes, lab, passes, original),
+        partial(confirm_passes, experiments, passes, original),
     )
     fares, more = confirmed or (None, ())
-    workaround = lab.hook("workaround", [*passes, *more])
+    workaround = experiments.hook("workaround", [*passes, *more])
     return replace(
         cause,
         passes=(*passes, *more),
@@ -142,8 +162,8 @@ def _with_passes(lab: Lab, cause: Cause, original: Original | None) -> Cause:
     )
 
 
-def _summary(lab: Lab, cause: Cause) -> str:
-    sentence = _finding(lab, cause)
+def _summary(experiments: Experiments, cause: Cause) -> str:
+    sentence = _finding(experiments, cause)
     if cause.passes:
         names = ", ".join(cause.passes)
         remedy = f"turning off {names}" if turned(cause.passes) == "off" else names
@@ -158,23 +178,31 @@ def _summary(lab: Lab, cause: Cause) -> str:
     return sentence if sentence.endswith("...") else f"{sentence}."
 
 
-def _finding(lab: Lab, cause: Cause) -> str:
-    flow, failure, node = lab.recording.flow, lab.target.failure, cause.first_wrong_node
+def _finding(experiments: Experiments, cause: Cause) -> str:
+    flow, failure, node = (
+        experiments.recording.flow,
+        experiments.signature.failure,
+        cause.first_wrong_node,
+    )
     if cause.by_design:
-        return f"{_operators(lab)}: lower precision by design, not a bug, as {cause.by_design}"
+        return (
+            f"{_operators(experiments)}: lower precision by design, not a bug, as {cause.by_design}"
+        )
     if cause.zero_sign and node:
         return (
-            f"{_named(lab, cause.zero_sign)} is wrong only in the sign of a zero, which "
-            f"{_named(lab, node)} turns into a visible difference"
+            f"{_named(experiments, cause.zero_sign)} is wrong only in the sign of a zero, which "
+            f"{_named(experiments, node)} turns into a visible difference"
         )
     if stale := cause.stale_read:
         since = f", after the pass {stale.after_pass}" if stale.after_pass else ""
         return f"{stale}: a reused buffer{since}"
     if fault := failure.fault:
-        subject = _named(lab, node) if node and cause.wrong_alone else _operators(lab)
+        subject = (
+            _named(experiments, node) if node and cause.wrong_alone else _operators(experiments)
+        )
         what = {
             "hang": "never finishes",
-            "check": "fails when run by hand" if lab.traits.asks else "fails the check",
+            "check": "fails when run by hand" if experiments.traits.asks else "fails the check",
             "crash": f"crashes ({fault.signal_name})" if fault.signal else "crashes",
             "error": "says that it lacks support" if fault.unsupported else "raises an error",
         }[fault.kind]
@@ -192,24 +220,29 @@ def _finding(lab: Lab, cause: Cause) -> str:
     }.get(first.category if first else "", "wrong values")
     what = "values that change between runs" if failure.flaky else what
     if node is None:
-        return f"A model of {_operators(lab)} gives {what}, but the node at fault was not found"
+        operators = _operators(experiments)
+        return f"A model of {operators} gives {what}, but the node at fault was not found"
+    named = _named(experiments, node)
     if cause.inner_node:
-        return f"{_named(lab, cause.inner_node)} gives {what} inside {_named(lab, node)}"
+        return f"{_named(experiments, cause.inner_node)} gives {what} inside {named}"
     if cause.wrong_alone:
-        return f"{_named(lab, node)} gives {what} on its own"
+        return f"{named} gives {what} on its own"
     if cause.wrong_alone is None:
-        return f"{_named(lab, node)} is the first node seen to give {what}"
-    others = _operators(lab, but=node) if len(flow.operations) <= MOST_NODES else "other nodes"
-    return f"{_named(lab, node)} is right alone, but gives {what} together with {others}"
+        return f"{named} is the first node seen to give {what}"
+    few = len(flow.operations) <= MOST_NODES
+    others = _operators(experiments, but=node) if few else "other nodes"
+    return f"{named} is right alone, but gives {what} together with {others}"
 
 
-def _named(lab: Lab, node: str) -> str:
-    operator = next((n.op_type for n in walk.all_nodes(lab.case.model) if n.name == node), "")
+def _named(experiments: Experiments, node: str) -> str:
+    operator = next(
+        (n.op_type for n in walk.all_nodes(experiments.case.model) if n.name == node), ""
+    )
     return node if operator in node else f"{node} ({operator})"
 
 
-def _operators(lab: Lab, but: str | None = None) -> str:
-    nodes = walk.all_nodes(lab.case.model)
+def _operators(experiments: Experiments, but: str | None = None) -> str:
+    nodes = walk.all_nodes(experiments.case.model)
     counts = Counter(n.op_type for n in nodes if n.name != but and not walk.is_constant(n))
     words = [name if count == 1 else f"{count} {name}" for name, count in counts.items()]
     if len(words) > 8 or not words:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from reducer.graph.case import Case
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
+from reducer.oracle.checker import Checker
 from reducer.oracle.probe import first_wrong
+from reducer.oracle.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,20 @@ class Faint:
         )
 
 
-def find_faint(observer: Observer, case: Case, outputs: tuple[str, ...]) -> Faint | None:
+def find_faint(checker: Checker, case: Case, outputs: tuple[str, ...]) -> Faint | None:
     """For a case that agrees."""
-    setup = observer.setup
+    setup = checker.setup
     if setup.tolerances.are_given:
         return None
     usual = setup.tolerances, setup.closely
     setup.tolerances, setup.closely = replace(setup.tolerances, share=0.0), True
     try:
-        failure = observer.observe(case).failure
+        failure = checker.observe(case).failure
         wrong = tuple(each for each in (failure.wrong if failure else ()) if each.name in outputs)
         if not (failure and wrong):
             return None
-        recording = observer.recorder.record(case)
-        location = first_wrong(observer, recording, Target(replace(failure, wrong=wrong)))
+        recording = checker.recorder.record(case)
+        location = first_wrong(checker, recording, Signature(replace(failure, wrong=wrong)))
         node = location.node if location else None
         operator = recording.flow.nodes[node].op_type if node else None
         return Faint(wrong[0].name, wrong[0].summary, node, operator)

@@ -1,15 +1,16 @@
 """Each tensor's error in graph order, for a difference that builds up gradually."""
 
+from dataclasses import dataclass
+
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.cut import expose, sever
 from reducer.graph.recording import Recording
-from reducer.immutable import immutable
+from reducer.oracle.checker import Checker
 from reducer.oracle.distance import relative_distance
-from reducer.oracle.observer import Observer
 
 
-@immutable
+@dataclass(frozen=True)
 class Layer:
     """Errors are the largest `|got - expected| / (|expected| + median |expected|)` of a tensor."""
 
@@ -21,13 +22,13 @@ class Layer:
     """With the node fed the reference's values."""
 
 
-def layer_errors(observer: Observer, recording: Recording) -> tuple[Layer, ...]:
+def layer_errors(checker: Checker, recording: Recording) -> tuple[Layer, ...]:
     """Exposing every tensor prevents fusions, so this shows the kernels, not the optimizer."""
     flow = recording.flow
     tensors = [name for name in flow.producer if name not in recording.constants]
-    accumulated = _errors(observer, expose(recording, tensors))
+    accumulated = _errors(checker, expose(recording, tensors))
     inner = {name for name in tensors if name in flow.consumers}
-    own = _errors(observer, expose(Recording(sever(recording, inner), recording.computed), tensors))
+    own = _errors(checker, expose(Recording(sever(recording, inner), recording.computed), tensors))
     return tuple(
         Layer(node, flow.nodes[node].op_type, name, accumulated[name], own[name])
         for name, node in flow.producer.items()
@@ -35,8 +36,8 @@ def layer_errors(observer: Observer, recording: Recording) -> tuple[Layer, ...]:
     )
 
 
-def _errors(observer: Observer, case: Case) -> dict[str, float]:
-    expected, run = observer.expected(case), next(observer.runs(case))
+def _errors(checker: Checker, case: Case) -> dict[str, float]:
+    expected, run = checker.expected(case), next(checker.runs(case))
     if not (expected and run.values):
         reason = run.fault or "there are no values to compare"
         raise InputError(f"--layers needs both sides to run with every tensor exposed: {reason}.")

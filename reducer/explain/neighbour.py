@@ -1,14 +1,14 @@
 """Finds a model, one edit from the failing one, that the backend gets right."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 
 import numpy as np
 from onnx import ModelProto, helper
 
 from reducer.explain.draws import fresh_draws
-from reducer.explain.lab import Lab, NotFound
+from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.clutter import drop_attributes, optional_attributes
@@ -17,16 +17,15 @@ from reducer.graph.dtypes import is_float, is_integer
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Handle
 from reducer.graph.types import retype
-from reducer.immutable import immutable
-from reducer.oracle.gate import checker_complaint
 from reducer.oracle.hazards import undefined_behaviour
+from reducer.oracle.verdict import checker_complaint
 
 MOST_NODES, MOST_BYTES = 40, 8 << 20
 MOST_EDITS = 60
 OF_EACH_KIND = 3  # before the next kind of edit has its turn
 
 
-@immutable
+@dataclass(frozen=True)
 class Neighbour:
     case: Case = field(repr=False)
     edit: str
@@ -39,11 +38,11 @@ class Neighbour:
 Edits = Iterator[Neighbour]
 
 
-def find_neighbour(lab: Lab, culprit: str | None) -> tuple[Neighbour, str]:
+def find_neighbour(experiments: Experiments, culprit: str | None) -> tuple[Neighbour, str]:
     """Edits that keep every node and value come first: they say most about the failure."""
-    if lab.case.nodes > MOST_NODES or lab.case.bytes > MOST_BYTES:
+    if experiments.case.nodes > MOST_NODES or experiments.case.bytes > MOST_BYTES:
         raise NotFound("the case is too large for one edit to say much")
-    recording = lab.recording
+    recording = experiments.recording
     others = [name for name in recording.flow.operations if name != culprit]
     kinds = [_exposed(recording, culprit), _attributes(recording), _without_signs(recording)]
     kinds += [_operands(recording), _bypassed(recording, others), _grown(recording)]
@@ -52,36 +51,44 @@ def find_neighbour(lab: Lab, culprit: str | None) -> tuple[Neighbour, str]:
     rest = filter(None, chain.from_iterable(zip_longest(*kinds)))
     tried = 0
     for neighbour in islice(chain(opening, rest), MOST_EDITS):
-        if _is_sound(lab, neighbour):
+        if _is_sound(experiments, neighbour):
             tried += 1
-            if _works(lab, neighbour):
+            if _works(experiments, neighbour):
                 return neighbour, f"it is right when {neighbour.edit}"
     raise NotFound(f"no edit made it right ({tried} tried)")
 
 
-def _is_sound(lab: Lab, neighbour: Neighbour) -> bool:
-    observer, case = lab.observer, neighbour.case
-    if case.digest == lab.case.digest or (lab.traits.own_inputs and not neighbour.same_inputs):
+def _is_sound(experiments: Experiments, neighbour: Neighbour) -> bool:
+    checker, case = experiments.checker, neighbour.case
+    if case.digest == experiments.case.digest or (
+        experiments.traits.own_inputs and not neighbour.same_inputs
+    ):
         return False
-    if observer.setup.checker_accepts and checker_complaint(case):
+    if checker.setup.checker_accepts and checker_complaint(case):
         return False
-    if neighbour.same_outputs or lab.recording.made_up:
+    if neighbour.same_outputs or experiments.recording.made_up:
         return True
-    recording = observer.recorder.record(case)
-    known = undefined_behaviour(lab.recording, observer.recorder.evaluate)
-    hazards = undefined_behaviour(recording, observer.recorder.evaluate).keys() - known.keys()
+    recording = checker.recorder.record(case)
+    known = undefined_behaviour(experiments.recording, checker.recorder.evaluate)
+    hazards = undefined_behaviour(recording, checker.recorder.evaluate).keys() - known.keys()
     return not (recording.made_up or hazards)
 
 
-def _works(lab: Lab, neighbour: Neighbour) -> bool:
-    seen = lab.observe(neighbour.case)
+def _works(experiments: Experiments, neighbour: Neighbour) -> bool:
+    seen = experiments.observe(neighbour.case)
     if seen.failure or seen.obstacle or seen.rounding:
         return False
-    if neighbour.same_outputs or lab.target.failure.kind != "mismatch" or lab.brief:
+    if (
+        neighbour.same_outputs
+        or experiments.signature.failure.kind != "mismatch"
+        or experiments.brief
+    ):
         return True
     # Zeros and ones can make a wrong kernel look right.
     draws = islice(fresh_draws(neighbour.case), 2, 3)
-    return not any((failure := lab.observe(case).failure) and failure.wrong for case in draws)
+    return not any(
+        (failure := experiments.observe(case).failure) and failure.wrong for case in draws
+    )
 
 
 def _exposed(recording: Recording, culprit: str | None) -> Edits:

@@ -1,13 +1,11 @@
 """Asks onnx.reference which side is right: the user's reference can be the wrong one."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from onnx import AttributeProto, TensorProto, TypeProto
 
-from reducer.backends.backend import label
-from reducer.backends.runner import Fault, Outputs
-from reducer.backends.spec import Spec, parse_spec
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -15,56 +13,58 @@ from reducer.graph.clutter import messages_in
 from reducer.graph.element_types import TYPE_ATTRIBUTES
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Value
-from reducer.immutable import immutable
+from reducer.oracle.checker import Checker, Values
 from reducer.oracle.compare import compare
 from reducer.oracle.failure import Failure
-from reducer.oracle.observer import Observer, Values
+from reducer.workers.backend import label
+from reducer.workers.runner import Fault, Outputs
+from reducer.workers.spec import Spec, parse_spec
 
 EVALUATOR = parse_spec("onnx-reference")
 MOST_NODES, MOST_BYTES = 200, 8 << 20  # it computes in Python
 _NARROWER = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 
 
-@immutable
+@dataclass(frozen=True)
 class Opinion:
     supports: Literal["reference", "backend", "neither", "unavailable"]
     precision: Literal["float64", "native"] | None
     summary: str
 
 
-def start_evaluator(observer: Observer) -> None:
+def start_evaluator(checker: Checker) -> None:
     """Its import takes longer than its work, so it is started while the search goes on."""
-    if not _objection(observer):
-        observer.rig.runners.helper(EVALUATOR)
+    if not _objection(checker):
+        checker.rig.runners.helper(EVALUATOR)
 
 
-def third_opinion(observer: Observer, case: Case, failure: Failure, got: Values) -> Opinion:
+def third_opinion(checker: Checker, case: Case, failure: Failure, got: Values) -> Opinion:
     """`got` has the backend's outputs, where it gave any."""
-    objection, expected = _objection(observer), observer.expected(case)
+    objection, expected = _objection(checker), checker.expected(case)
     if not objection and (case.nodes > MOST_NODES or case.bytes > MOST_BYTES):
         objection = "the case is too large for onnx.reference"
     if objection or not expected:
         return _unavailable(objection or "the reference gave no outputs")
     try:
         if failure.fault:
-            return _on_fault(observer, case)
-        return _on_values(observer, case, failure, expected, got)
+            return _on_fault(checker, case)
+        return _on_values(checker, case, failure, expected, got)
     except InputError as error:  # the evaluator does not start
         return _unavailable(str(error).rstrip("."))
 
 
-def _on_fault(observer: Observer, case: Case) -> Opinion:
+def _on_fault(checker: Checker, case: Case) -> Opinion:
     """The backend gave no values, so all there is to ask is whether the model can be run."""
-    outcome = observer.rig.run_helper(EVALUATOR, case)
+    outcome = checker.rig.run_helper(EVALUATOR, case)
     if isinstance(outcome, Outputs):
         return Opinion("reference", "native", "onnx.reference runs the model.")
     return _cannot_run(outcome)
 
 
 def _on_values(
-    observer: Observer, case: Case, failure: Failure, expected: Values, got: Values
+    checker: Checker, case: Case, failure: Failure, expected: Values, got: Values
 ) -> Opinion:
-    tolerances = failure.tolerances(observer.setup.tolerances.for_outputs(case))
+    tolerances = failure.tolerances(checker.setup.tolerances.for_outputs(case))
     judged = failure.outputs or case.output_names
 
     def matches(values: Values, side: Values) -> bool:
@@ -79,7 +79,7 @@ def _on_values(
     for precision, twin in twins.items():
         if twin is None:
             continue
-        outcome = observer.rig.run_helper(EVALUATOR, twin)
+        outcome = checker.rig.run_helper(EVALUATOR, twin)
         if isinstance(outcome, Outputs):
             sides = matches(outcome.runs[0], expected), matches(outcome.runs[0], got)
             opinion = _verdict(precision, *sides, compared=bool(got))
@@ -118,10 +118,10 @@ def in_float64(case: Case) -> Case | None:
     return wide
 
 
-def _objection(observer: Observer) -> str:
-    setup = observer.setup
+def _objection(checker: Checker) -> str:
+    setup = checker.setup
     # A Spec never judges, and asking for its traits would wait for its worker to start.
-    if not isinstance(setup.backend, Spec) and observer.rig.traits.judges:
+    if not isinstance(setup.backend, Spec) and checker.rig.traits.judges:
         return f"{label(setup.backend)} gives no values to compare"
     for role, side in (
         ("the backend under test", setup.backend),

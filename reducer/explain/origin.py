@@ -3,20 +3,20 @@
 import numpy as np
 from onnx import NodeProto
 
-from reducer.explain.lab import Lab, NotFound
+from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph import walk
 from reducer.graph.cut import cut
 from reducer.graph.dtypes import is_float
-from reducer.oracle.identity import same_failure
 from reducer.oracle.probe import first_wrong
+from reducer.oracle.signature import same_failure
 from reducer.oracle.within import wrong_within
 
 MOST_NODES = 12  # to be swapped, one run each
 
 
-def find_origin(lab: Lab) -> tuple[tuple[str, str | None], str]:
+def find_origin(experiments: Experiments) -> tuple[tuple[str, str | None], str]:
     """The node, and its wrong tensor where the failure is one of values."""
-    flow, failure = lab.recording.flow, lab.target.failure
+    flow, failure = experiments.recording.flow, experiments.signature.failure
     if failure.wrong and flow.producer.keys().isdisjoint(failure.outputs):
         raise NotFound("no node makes the wrong output")
     if len(flow.operations) == 1:
@@ -28,7 +28,7 @@ def find_origin(lab: Lab) -> tuple[tuple[str, str | None], str]:
         if len(blamed) != 1:
             raise NotFound("there are no values to look at, and the message blames no single node")
         return (blamed[0], None), f"the backend's message blames {blamed[0]}"
-    location = first_wrong(lab.observer, lab.recording, lab.target)
+    location = first_wrong(experiments.checker, experiments.recording, experiments.signature)
     if location is None:
         raise NotFound("the failure vanished at every look")
     tensor = location.tensor.name
@@ -38,52 +38,54 @@ def find_origin(lab: Lab) -> tuple[tuple[str, str | None], str]:
     )
 
 
-def find_within(lab: Lab, wrapper: str) -> tuple[str, str]:
-    inner = wrong_within(lab.observer, lab.recording, lab.target, wrapper)
+def find_within(experiments: Experiments, wrapper: str) -> tuple[str, str]:
+    inner = wrong_within(experiments.checker, experiments.recording, experiments.signature, wrapper)
     if inner is None:
         raise NotFound(f"no node inside {wrapper} was seen to go wrong on right operands")
     return inner, f"inside {wrapper}, {inner} is the first to go wrong"
 
 
-def fails_alone(lab: Lab, node: str) -> tuple[bool, str]:
-    flow = lab.recording.flow
-    if lab.case.nodes > 1 and any(walk.bodies(flow.nodes[node])):
+def fails_alone(experiments: Experiments, node: str) -> tuple[bool, str]:
+    flow = experiments.recording.flow
+    if experiments.case.nodes > 1 and any(walk.bodies(flow.nodes[node])):
         raise NotFound(f"{node} holds other nodes")
     if len(flow.operations) == 1:
         return True, f"the case is {node} and nothing else"
-    if lab.traits.own_inputs:
+    if experiments.traits.own_inputs:
         raise NotFound("the check command brings its own inputs")
-    alone = cut(lab.recording, [node])
+    alone = cut(experiments.recording, [node])
     if alone is None:
         raise NotFound(f"the operands of {node} could not be recorded")
-    seen = lab.observe(alone)
+    seen = experiments.observe(alone)
     if seen.obstacle:
         raise NotFound(seen.obstacle)
     if seen.failure is None:
         return False, f"{node} is right alone, so the failure needs the nodes around it"
-    if seen.failure.symptom != lab.target.failure.symptom:
+    if seen.failure.symptom != experiments.signature.failure.symptom:
         raise NotFound(f"alone, {node} fails in another way ({seen.failure})")
     return True, f"{node} fails alone too"
 
 
-def find_bystanders(lab: Lab) -> tuple[tuple[str, ...], str]:
+def find_bystanders(experiments: Experiments) -> tuple[tuple[str, ...], str]:
     """The nodes that must be there, though their operator does not matter."""
-    flow, failure = lab.recording.flow, lab.target.failure
-    if lab.brief or lab.hangs or failure.flaky or lab.traits.slow_compile:
+    flow, failure = experiments.recording.flow, experiments.signature.failure
+    if experiments.brief or experiments.hangs or failure.flaky or experiments.traits.slow_compile:
         raise NotFound("it would take too many dear runs")
     if len(flow.operations) > MOST_NODES:
         raise NotFound(f"the case has more than {MOST_NODES} nodes")
     swaps = {}
     for name in flow.operations:
-        if stand_in := _stand_in(lab, flow.nodes[name]):
-            model = lab.case.copy_model()
+        if stand_in := _stand_in(experiments, flow.nodes[name]):
+            model = experiments.case.copy_model()
             model.graph.node[flow.position[name]].CopyFrom(stand_in)
-            swaps[name] = lab.case.with_model(model)
+            swaps[name] = experiments.case.with_model(model)
     found = []
     for name, swapped in swaps.items():
-        lab.observer.begin_in_turn(swapped, (each for each in swaps.values() if each != swapped))
-        seen = lab.observe(swapped).failure
-        if seen and same_failure(lab.target, flow, swapped, seen, exact=False):
+        experiments.checker.begin_in_turn(
+            swapped, (each for each in swaps.values() if each != swapped)
+        )
+        seen = experiments.observe(swapped).failure
+        if seen and same_failure(experiments.signature, flow, swapped, seen, exact=False):
             found.append(name)
     if not found:
         raise NotFound(f"the failure survived no such swap ({len(swaps)} tried)")
@@ -92,12 +94,18 @@ def find_bystanders(lab: Lab) -> tuple[tuple[str, ...], str]:
     return tuple(found), f"it still fails with another operator in place of {', '.join(found)}"
 
 
-def _stand_in(lab: Lab, node: NodeProto) -> NodeProto | None:
+def _stand_in(experiments: Experiments, node: NodeProto) -> NodeProto | None:
     """An elementwise node with the same wiring, which passes a difference on."""
     names = [*walk.reads(node), *node.output]
-    if len(node.output) != 1 or len(names) not in (2, 3) or not all(map(lab.recording.has, names)):
+    if (
+        len(node.output) != 1
+        or len(names) not in (2, 3)
+        or not all(map(experiments.recording.has, names))
+    ):
         return None
-    arrays = [each for each in map(lab.recording.value, names) if isinstance(each, np.ndarray)]
+    arrays = [
+        each for each in map(experiments.recording.value, names) if isinstance(each, np.ndarray)
+    ]
     if len(arrays) < len(names) or len({each.dtype for each in arrays}) > 1:
         return None
     try:

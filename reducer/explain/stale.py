@@ -1,14 +1,14 @@
 """Tells whether the wrong values are what a node gives when it reads another node's result."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 from onnx import NodeProto, helper
 
-from reducer.backends.runner import Outputs
 from reducer.explain.draws import fresh_draws
-from reducer.explain.lab import Lab, NotFound
+from reducer.explain.experiments import Experiments, NotFound
 from reducer.explain.origin import fails_alone
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -16,10 +16,10 @@ from reducer.graph.cut import add_initializer
 from reducer.graph.dtypes import is_string
 from reducer.graph.operands import structural_operands
 from reducer.graph.store import Value, arrays_in
-from reducer.immutable import immutable
+from reducer.oracle.checker import Values
 from reducer.oracle.compare import compare, widened
-from reducer.oracle.model_file import model_file
-from reducer.oracle.observer import Values
+from reducer.workers.model_file import model_file
+from reducer.workers.runner import Outputs
 
 MOST_NODES, MOST_BYTES = 16, 1 << 20  # the work grows with the cube of the nodes
 FEWEST_DRAWS, MOST_DRAWS = 4, 12
@@ -31,7 +31,7 @@ _BROADCASTING = frozenset(
 )
 
 
-@immutable
+@dataclass(frozen=True)
 class StaleRead:
     node: str
     wanted: str
@@ -44,7 +44,7 @@ class StaleRead:
         return f"{self.node} read {self.found} where it should read {self.wanted}"
 
 
-@immutable
+@dataclass(frozen=True)
 class _Misreading:
     node: str
     operands: tuple[int, ...]
@@ -53,22 +53,24 @@ class _Misreading:
     shape: tuple[int, ...]
 
 
-def find_stale_read(lab: Lab) -> tuple[StaleRead, str]:
-    failure, case = lab.target.failure, lab.case
+def find_stale_read(experiments: Experiments) -> tuple[StaleRead, str]:
+    failure, case = experiments.signature.failure, experiments.case
     if failure.flaky or not any(each.category in ("values", "nonfinite") for each in failure.wrong):
         raise NotFound("the failure is not one of steady wrong values")
-    if case.nodes > MOST_NODES or case.bytes > MOST_BYTES or lab.recording.made_up:
+    if case.nodes > MOST_NODES or case.bytes > MOST_BYTES or experiments.recording.made_up:
         raise NotFound("the case is too large, or its values could not be recorded")
-    tried = list(_misreadings(lab))
-    left = _consistent(lab, case, tried, lab.got) if tried and lab.got else {}
+    tried = list(_misreadings(experiments))
+    left = (
+        _consistent(experiments, case, tried, experiments.got) if tried and experiments.got else {}
+    )
     if not left:
         raise NotFound(f"no substitution gives the backend's values ({len(tried)} tried)")
-    if lab.brief:
+    if experiments.brief:
         raise NotFound("a substitution fits, but there are no runs left to confirm it")
-    confirmed, draws = _confirmed(lab, list(left))
+    confirmed, draws = _confirmed(experiments, list(left))
     # An operand that a kernel ignores looks like one that it reads twice.
-    alone = {node for node in {each.node for each in confirmed} if _wrong_alone(lab, node)}
-    reads = [_with_overwrite(lab, each) for each in confirmed if each.node not in alone]
+    alone = {node for node in {each.node for each in confirmed} if _wrong_alone(experiments, node)}
+    reads = [_with_overwrite(experiments, each) for each in confirmed if each.node not in alone]
     if not reads:
         raise NotFound("a substitution fits these inputs by chance; it did not hold on others")
     read = next((each for each in reads if each.instruction), reads[0])
@@ -80,16 +82,16 @@ def find_stale_read(lab: Lab) -> tuple[StaleRead, str]:
     )
 
 
-def _misreadings(lab: Lab) -> Iterator[_Misreading]:
-    flow, values = lab.recording.flow, lab.recording
+def _misreadings(experiments: Experiments) -> Iterator[_Misreading]:
+    flow, values = experiments.recording.flow, experiments.recording
     arrays = {
         name: value
-        for name in (*flow.producer, *lab.case.inputs)
+        for name in (*flow.producer, *experiments.case.inputs)
         if values.has(name) and name not in values.constants
         if isinstance(value := values.value(name), np.ndarray)
     }
     behind = {name: flow.cone([name]) for name in arrays}
-    for reader in flow.in_order(flow.cone(lab.target.failure.outputs)):
+    for reader in flow.in_order(flow.cone(experiments.signature.failure.outputs)):
         node = flow.nodes[reader]
         result = arrays.get(node.output[0]) if node.op_type in _BROADCASTING else None
         for wanted in dict.fromkeys(node.input):
@@ -109,18 +111,20 @@ def _misreadings(lab: Lab) -> Iterator[_Misreading]:
                         yield _Misreading(reader, operands, wanted, found, shape)
 
 
-def _confirmed(lab: Lab, suspects: list[_Misreading]) -> tuple[list[_Misreading], int]:
+def _confirmed(
+    experiments: Experiments, suspects: list[_Misreading]
+) -> tuple[list[_Misreading], int]:
     """Those that predict what the backend gives on fresh inputs, and the number of these."""
     telling, draws = dict.fromkeys(suspects, 0), 0
-    for case in islice(fresh_draws(lab.case), MOST_DRAWS):
-        if not lab.observer.expected(case):
+    for case in islice(fresh_draws(experiments.case), MOST_DRAWS):
+        if not experiments.checker.expected(case):
             continue
-        run = next(lab.observer.runs(case))
+        run = next(experiments.checker.runs(case))
         if run.fault:
             continue
         draws += 1
         shown = {name for name in run.wrong if _is_finite(run.values[name])}
-        left = _consistent(lab, case, list(telling), run.values, explains=False)
+        left = _consistent(experiments, case, list(telling), run.values, explains=False)
         telling = {each: telling[each] + bool(shown & outputs) for each, outputs in left.items()}
         if not telling or (draws >= FEWEST_DRAWS and min(telling.values()) >= TELLING_DRAWS):
             break
@@ -128,34 +132,39 @@ def _confirmed(lab: Lab, suspects: list[_Misreading]) -> tuple[list[_Misreading]
 
 
 def _consistent(
-    lab: Lab, case: Case, suspects: Sequence[_Misreading], got: Values, *, explains: bool = True
+    experiments: Experiments,
+    case: Case,
+    suspects: Sequence[_Misreading],
+    got: Values,
+    *,
+    explains: bool = True,
 ) -> dict[_Misreading, set[str]]:
     """The misreadings under which the reference gives `got`, each with the outputs it reaches."""
-    reference = lab.observer.setup.reference
+    reference = experiments.checker.setup.reference
     assert reference is not None
-    twin, names = _with_variants(lab, case, suspects)
-    outcome = lab.observer.rig.run_helper(reference, twin)
+    twin, names = _with_variants(experiments, case, suspects)
+    outcome = experiments.checker.rig.run_helper(reference, twin)
     if not isinstance(outcome, Outputs):  # one invalid variant spoils all that are run with it
         half = len(suspects) // 2
         parts = (suspects[:half], suspects[half:]) if half else ()
-        found = (_consistent(lab, case, part, got, explains=explains) for part in parts)
+        found = (_consistent(experiments, case, part, got, explains=explains) for part in parts)
         return {each: outputs for part in found for each, outputs in part.items()}
-    values, tolerances = outcome.runs[0], lab.observer.setup.tolerances.for_outputs(case)
-    if case is lab.case:
-        tolerances = lab.target.failure.tolerances(tolerances)
+    values, tolerances = outcome.runs[0], experiments.checker.setup.tolerances.for_outputs(case)
+    if case is experiments.case:
+        tolerances = experiments.signature.failure.tolerances(tolerances)
     return {
         suspect: set(renamed)
         for suspect, renamed in zip(suspects, names, strict=True)
-        if not (explains and renamed.keys().isdisjoint(lab.target.failure.outputs))
+        if not (explains and renamed.keys().isdisjoint(experiments.signature.failure.outputs))
         and not any(compare(values[new], got[old], tolerances[old]) for old, new in renamed.items())
     }
 
 
 def _with_variants(
-    lab: Lab, case: Case, suspects: Sequence[_Misreading]
+    experiments: Experiments, case: Case, suspects: Sequence[_Misreading]
 ) -> tuple[Case, list[dict[str, str]]]:
     """One model that also computes the outputs under each misreading, and their names there."""
-    model, flow = case.copy_model(), lab.recording.flow
+    model, flow = case.copy_model(), experiments.recording.flow
     graph, taken, names = model.graph, walk.tensor_names(model) | case.node_names, []
     for number, suspect in enumerate(suspects):
         shape, stale = (walk.fresh_name(f"{stem}{number}", taken) for stem in ("shape", "stale"))
@@ -186,17 +195,17 @@ def _renamed(node: NodeProto, renames: dict[str, str]) -> NodeProto:
     return copy
 
 
-def _wrong_alone(lab: Lab, node: str) -> bool:
+def _wrong_alone(experiments: Experiments, node: str) -> bool:
     try:
-        return fails_alone(lab, node)[0]
+        return fails_alone(experiments, node)[0]
     except NotFound:
         return False
 
 
-def _with_overwrite(lab: Lab, suspect: _Misreading) -> StaleRead:
+def _with_overwrite(experiments: Experiments, suspect: _Misreading) -> StaleRead:
     names = suspect.node, suspect.wanted, suspect.found
-    with model_file(lab.case) as path:
-        shown = lab.hook("find_overwrite", *names, model=path)
+    with model_file(experiments.case) as path:
+        shown = experiments.hook("find_overwrite", *names, model=path)
     if not isinstance(shown, dict):
         return StaleRead(*names)
     instruction, after = (shown.get(key) and str(shown[key]) for key in ("instruction", "pass"))

@@ -4,10 +4,10 @@ import numpy as np
 
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
+from reducer.oracle.checker import Checker
 from reducer.oracle.compare import flattened, is_inexact, widened
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
 from reducer.oracle.probe import sight
+from reducer.oracle.signature import Signature
 
 MOST_STEPS = 8  # back from the wrong node, with a run for each operand
 
@@ -25,7 +25,7 @@ def differs_in_zero_sign(expected: Value, got: Value) -> bool:
 
 
 def find_zero_sign(
-    observer: Observer, recording: Recording, target: Target, wrong_node: str
+    checker: Checker, recording: Recording, signature: Signature, wrong_node: str
 ) -> str | None:
     """The first node on the way to `wrong_node` whose result is off only in the sign of a zero."""
     flow, found = recording.flow, None
@@ -34,7 +34,7 @@ def find_zero_sign(
         value = recording.computed.get(tensor)
         if not (isinstance(value, np.ndarray) and is_inexact(value) and (value == 0).any()):
             return False
-        seen = sight(observer, recording, target, tensor)
+        seen = sight(checker, recording, signature, tensor)
         return seen.failure_remains and differs_in_zero_sign(seen.expected, seen.got)
 
     for _ in range(MOST_STEPS):

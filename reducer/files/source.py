@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,11 @@ from reducer.files.models.parse import parse_model
 from reducer.files.refusal import blaming, listing
 from reducer.files.weights import Weights
 from reducer.graph.store import Store
-from reducer.immutable import immutable
 
 _TENSOR_SUFFIXES = (".npz", ".npy", ".pkl", ".pb", ".safetensors")
 
 
-@immutable
+@dataclass(frozen=True)
 class Source:
     """The user's model, sorted, uniquely named and with its large tensors in the store."""
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import filterfalse
 
@@ -14,13 +14,12 @@ from reducer.graph import walk
 from reducer.graph.dtypes import is_string
 from reducer.graph.maps import as_dicts
 from reducer.graph.store import Array, Handle, Store, Value, is_stored, stored_bytes, tensors_in
-from reducer.immutable import immutable_by_identity
 
 SMALL_INTEGER = 9
 _BLOCK = 1 << 20  # elements rated at a time, to bound the temporaries
 
 
-@immutable_by_identity
+@dataclass(frozen=True, eq=False)
 class Case:
     """Immutable by agreement: edits work on `copy_model()` and build a new case.
 

@@ -1,6 +1,7 @@
 """Turns any set of nodes into a valid case, fed with the values that it saw in the whole."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
@@ -11,11 +12,10 @@ from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.graph.store import Handle
 from reducer.graph.types import conforms, is_invented, type_of
-from reducer.immutable import immutable
 from reducer.run_cache import run_cache
 
 
-@immutable
+@dataclass(frozen=True)
 class CutStyle:
     """How a cut declares its new inputs and outputs. Bugs and backends can depend on each."""
 

@@ -1,7 +1,7 @@
 """A case together with the value of each of its tensors."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnx import TypeProto
@@ -11,7 +11,6 @@ from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.store import Value
 from reducer.graph.types import infer_types, is_dynamic
-from reducer.immutable import immutable_by_identity
 
 RANDOM_OPERATORS = frozenset(
     {
@@ -25,7 +24,7 @@ RANDOM_OPERATORS = frozenset(
 )
 
 
-@immutable_by_identity
+@dataclass(frozen=True, eq=False)
 class Recording:
     case: Case
     computed: Mapping[str, Value] = field(repr=False)

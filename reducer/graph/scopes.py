@@ -1,14 +1,14 @@
 """The lists of nodes in a model (main graph, bodies, local functions), edited the same way."""
 
 from collections.abc import Collection, Iterator, Mapping, MutableSequence, Sequence
+from dataclasses import dataclass
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from reducer.graph import walk
-from reducer.immutable import immutable_by_identity
 
 
-@immutable_by_identity
+@dataclass(frozen=True, eq=False)
 class Scope:
     """A view into one model. `key` finds the same scope in a copy."""
 

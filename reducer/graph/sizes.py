@@ -1,6 +1,7 @@
 """Every place where a case states a size, and the shapes that follow when some of them change."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -15,7 +16,6 @@ from reducer.graph.size_rules import Shape, has_rule, violations
 from reducer.graph.sources import Source, constant_tensor, sources_of
 from reducer.graph.store import Array
 from reducer.graph.types import INFERENCE_ERRORS
-from reducer.immutable import immutable
 
 MAX_ENTRIES = 32
 """A structural tensor has an entry or two per axis. A longer one is data after all."""
@@ -40,7 +40,7 @@ Plan: TypeAlias = Mapping[Slot, int]
 """New sizes for some slots. Entries and attributes keep their signs."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Outcome:
     shapes: Mapping[str, Shape]
     """The top-level tensors whose shapes could be inferred."""

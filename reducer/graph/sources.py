@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.store import Array, Handle, tensors_in
-from reducer.immutable import immutable
 
 
-@immutable
+@dataclass(frozen=True)
 class Source:
     """An input (or an item of one), an initializer or a Constant's value, at any depth."""
 

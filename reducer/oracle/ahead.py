@@ -3,17 +3,16 @@
 import contextlib
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reducer.backends.runner import Fault, Job, Outcome
-from reducer.backends.worker import Posted, Worker
 from reducer.graph.case import Case
-from reducer.immutable import immutable_by_identity
-from reducer.oracle.model_file import model_file
+from reducer.workers.model_file import model_file
+from reducer.workers.runner import Fault, Job, Outcome
+from reducer.workers.worker import Posted, Worker
 
 
-@immutable_by_identity
+@dataclass(frozen=True, eq=False)
 class _Begun:
     case: Case
     worker: Worker

@@ -7,35 +7,37 @@ import numpy as np
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
+from reducer.oracle.checker import Checker
 from reducer.oracle.cure import cures, fewest, precision_settings
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
+from reducer.oracle.signature import Signature
 
 _TO_THE_END = 2**62  # what a Slice is given for "all", and backends clamp rightly
 
 
-def with_design_cure(observer: Observer, case: Case, target: Target) -> Target:
+def with_design_cure(checker: Checker, case: Case, signature: Signature) -> Signature:
     """With the precision settings that cure it, if any do. The search then keeps to these."""
-    if not target.failure.wrong or target.failure.flaky:
-        return target
+    if not signature.failure.wrong or signature.failure.flaky:
+        return signature
 
     def works(chosen: Sequence[str]) -> bool:
-        return bool(chosen) and cures(observer, case, target, chosen)
+        return bool(chosen) and cures(checker, case, signature, chosen)
 
-    settings = list(precision_settings(observer, case))
-    return replace(target, cure=tuple(fewest(settings, works))) if works(settings) else target
+    settings = list(precision_settings(checker, case))
+    return replace(signature, cure=tuple(fewest(settings, works))) if works(settings) else signature
 
 
-def by_design(observer: Observer, recording: Recording, target: Target) -> str | None:
-    """What the backend does on purpose, if that is the failure. `target.cure` is what ends it."""
-    if not target.failure.wrong or target.failure.flaky:
+def by_design(checker: Checker, recording: Recording, signature: Signature) -> str | None:
+    """What the backend does on purpose, if that is the failure. `signature.cure` ends it."""
+    if not signature.failure.wrong or signature.failure.flaky:
         return None
-    settings = precision_settings(observer, recording.case) if target.cure else {}
+    settings = precision_settings(checker, recording.case) if signature.cure else {}
     # What a float's fewer bits explain was allowed for, so a failure beyond that is a bug.
-    if settings.keys() >= set(target.cure) > set() and not observer.precision.of_backend(recording):
-        return "; and ".join(settings[name] for name in target.cure)
-    wide = _beyond_32_bits(recording, target.failure.outputs)
-    if wide and observer.precision.narrows_int64(recording.case.store):
+    if settings.keys() >= set(signature.cure) > set() and not checker.precision.of_backend(
+        recording
+    ):
+        return "; and ".join(settings[name] for name in signature.cure)
+    wide = _beyond_32_bits(recording, signature.failure.outputs)
+    if wide and checker.precision.narrows_int64(recording.case.store):
         return f"it computes int64 in 32 bits, which cannot hold the values of {wide}"
     return None
 

@@ -14,10 +14,10 @@ from reducer.graph.cut import DEFAULT_STYLE, STATIC_STYLE, cut
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
 from reducer.oracle.bisection import shortest_start
-from reducer.oracle.identity import Target, same_failure
-from reducer.oracle.observer import Observer
+from reducer.oracle.checker import Checker
 from reducer.oracle.probe import STRIDE, begin_probe, probe
 from reducer.oracle.repeats import ONCE
+from reducer.oracle.signature import Signature, same_failure
 
 
 class Stretch(NamedTuple):
@@ -27,10 +27,10 @@ class Stretch(NamedTuple):
 
 
 def close_in(
-    observer: Observer, recording: Recording, target: Target, region: tuple[str, ...]
+    checker: Checker, recording: Recording, signature: Signature, region: tuple[str, ...]
 ) -> Stretch | None:
     """None if neither the region fails alone, nor together with what lies just behind it."""
-    flow, parts = recording.flow, _Parts(observer, recording, target)
+    flow, parts = recording.flow, _Parts(checker, recording, signature)
     # A tensor can be right although a node behind it is not, so the region may begin too late.
     behind = list(chain.from_iterable(flow.generations(region)))
     most = min(4 * max(len(region), STRIDE), len(flow.nodes) // 3, len(behind))
@@ -48,8 +48,8 @@ def close_in(
 class _Parts:
     """Cuts sets of nodes out of a recorded case, and probes them."""
 
-    def __init__(self, observer: Observer, recording: Recording, target: Target) -> None:
-        self._observer, self._recording, self._target = observer, recording, target
+    def __init__(self, checker: Checker, recording: Recording, signature: Signature) -> None:
+        self._checker, self._recording, self._signature = checker, recording, signature
         self._style = DEFAULT_STYLE
         self._cut = lru_cache(maxsize=4)(partial(cut, recording))
 
@@ -57,26 +57,28 @@ class _Parts:
         return self._cut(tuple(nodes), replace(self._style, keep_taps=taps))
 
     def fails(self, nodes: Sequence[str], taps: bool = False) -> bool:
-        recording, target, case = self._recording, self._target, self.case(nodes, taps)
-        seen = probe(self._observer, recording, target, case).failure if case else None
+        recording, signature, case = self._recording, self._signature, self.case(nodes, taps)
+        seen = probe(self._checker, recording, signature, case).failure if case else None
         if seen and seen.fault and self._style.symbolic and recording.has_symbolic_inputs:
             self._style = STATIC_STYLE  # symbolic sizes from nowhere trouble many backends
             return self.fails(nodes, taps)
-        return bool(case and seen and same_failure(target, recording.flow, case, seen, exact=True))
+        return bool(
+            case and seen and same_failure(signature, recording.flow, case, seen, exact=True)
+        )
 
     def shortest_start(self, nodes: list[str], *, taps: bool) -> list[str]:
         return shortest_start(nodes, partial(self.fails, taps=taps), partial(self._begin, taps))
 
     def _begin(self, taps: bool, now: Sequence[str], then: Sequence[str]) -> None:
         """A guess that was right is under way or done, so none is made behind it."""
-        observer, target = self._observer, self._target
-        if target.plan != ONCE or not observer.guessing_pays(hopeful=True):
+        checker, signature = self._checker, self._signature
+        if signature.plan != ONCE or not checker.guessing_pays(hopeful=True):
             return
         case = self.case(now, taps)
-        observer.rig.abandon(but=case)
-        if case and not observer.rig.has_begun(case):
+        checker.rig.abandon(but=case)
+        if case and not checker.rig.has_begun(case):
             for part in filter(None, (case, self.case(then, taps))):
-                begin_probe(observer, self._recording, target, part)
+                begin_probe(checker, self._recording, signature, part)
 
 
 def _doublings(size: int, most: int) -> Iterator[int]:

@@ -4,50 +4,50 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from reducer.backends.spec import Spec
 from reducer.graph.case import Case
 from reducer.oracle.bisection import shortest_start
-from reducer.oracle.identity import Target
-from reducer.oracle.model_file import model_file
-from reducer.oracle.observer import Observer
+from reducer.oracle.checker import Checker
+from reducer.oracle.signature import Signature
+from reducer.workers.model_file import model_file
+from reducer.workers.spec import Spec
 
 FEW_SWITCHES = 8  # so few are also tried singly, in case they clash when all are off
 
 
-def cures(observer: Observer, case: Case, target: Target, switches: Sequence[str]) -> bool:
+def cures(checker: Checker, case: Case, signature: Signature, switches: Sequence[str]) -> bool:
     """Whether, with these switches off, the backend runs and gets the wrong outputs right."""
-    seen = observer.observe(case, replace(target.plan, exhaustive=False), tuple(switches))
+    seen = checker.observe(case, replace(signature.plan, exhaustive=False), tuple(switches))
     if seen.obstacle or (seen.failure and seen.failure.fault):
         return False
-    return seen.failure is None or set(seen.failure.outputs).isdisjoint(target.failure.outputs)
+    return seen.failure is None or set(seen.failure.outputs).isdisjoint(signature.failure.outputs)
 
 
-def switches_for(observer: Observer, case: Case) -> list[str]:
+def switches_for(checker: Checker, case: Case) -> list[str]:
     """The precision settings come first, since one pass may bring in several of those ways."""
-    return [*precision_settings(observer, case), *(_ask(observer, "switches", case) or ())]
+    return [*precision_settings(checker, case), *(_ask(checker, "switches", case) or ())]
 
 
-def precision_settings(observer: Observer, case: Case) -> dict[str, str]:
+def precision_settings(checker: Checker, case: Case) -> dict[str, str]:
     """The switches that end a lower precision which the backend chooses, each with what that is."""
-    return dict(_ask(observer, "lower_precision", case) or {})
+    return dict(_ask(checker, "lower_precision", case) or {})
 
 
-def _ask(observer: Observer, hook: str, case: Case) -> Any:
-    backend = observer.setup.backend
-    if not (isinstance(backend, Spec) and {hook, "switch_off"} <= observer.rig.traits.hooks):
+def _ask(checker: Checker, hook: str, case: Case) -> Any:
+    backend = checker.setup.backend
+    if not (isinstance(backend, Spec) and {hook, "switch_off"} <= checker.rig.traits.hooks):
         return None
     with model_file(case) as path:
-        return observer.rig.call(hook, str(path), dict(backend.options))
+        return checker.rig.call(hook, str(path), dict(backend.options))
 
 
 def find_cure(
-    observer: Observer, case: Case, target: Target, switches: list[str] | None = None
+    checker: Checker, case: Case, signature: Signature, switches: list[str] | None = None
 ) -> tuple[str, ...]:
     """Empty where nothing cures it. Earlier switches are preferred."""
-    switches = switches_for(observer, case) if switches is None else switches
+    switches = switches_for(checker, case) if switches is None else switches
 
     def works(chosen: Sequence[str]) -> bool:
-        return bool(chosen) and cures(observer, case, target, chosen)
+        return bool(chosen) and cures(checker, case, signature, chosen)
 
     if works(switches):
         return tuple(fewest(switches, works))

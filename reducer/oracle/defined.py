@@ -1,6 +1,7 @@
 """Rewrites a case so that every backend that is right must give the same outputs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from reducer.graph import walk
 from reducer.graph.body_runs import branch_taken, without_call
@@ -8,7 +9,6 @@ from reducer.graph.case import Case
 from reducer.graph.cut import CutStyle, cut, drop_unused_functions
 from reducer.graph.inline import inline_branch
 from reducer.graph.scopes import function_of
-from reducer.immutable import immutable
 from reducer.oracle.failure import Failure
 from reducer.oracle.hazard_rules import MAY_TRAP
 from reducer.oracle.hazards import find_hazards
@@ -20,7 +20,7 @@ _MOST_RUNS = 2000  # of bodies and functions: this is asked once for a set of in
 _DEEPEST = 4
 
 
-@immutable
+@dataclass(frozen=True)
 class Defined:
     case: Case | None
     """What to judge in the model's place, if anything is left."""

@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from reducer.backends.backend import Backend
-from reducer.backends.runner import Outputs
-from reducer.backends.spec import Spec
 from reducer.graph.float16 import Widened
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value, arrays_in
@@ -13,6 +10,9 @@ from reducer.oracle.nudge import nudged
 from reducer.oracle.precision import Bits, Precision
 from reducer.oracle.rig import Rig
 from reducer.run_cache import run_cache
+from reducer.workers.backend import Backend
+from reducer.workers.runner import Outputs
+from reducer.workers.spec import Spec
 
 DRAWS = 10  # a value on an edge stays on its side in all of them one time in a thousand
 BATCH_BYTES = 2**29  # of the draws that one compiled twin makes

@@ -1,20 +1,19 @@
 """How a case fails, and what repeated runs of it showed."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
-from reducer.backends.faults import signature
-from reducer.backends.runner import Fault
 from reducer.graph import walk
 from reducer.graph.case import Case
-from reducer.immutable import immutable
 from reducer.oracle.compare import Tolerance
+from reducer.workers.faults import signature
+from reducer.workers.runner import Fault
 
 _KEPT_CHARACTERS = 4000
 
 
-@immutable
+@dataclass(frozen=True)
 class WrongOutput:
     name: str
     category: str
@@ -30,7 +29,7 @@ class WrongOutput:
         return cls(**{**data, "tolerance": tolerance and Tolerance(**tolerance)})
 
 
-@immutable
+@dataclass(frozen=True)
 class Failure:
     """Either wrong outputs or a fault."""
 
@@ -99,7 +98,7 @@ class Failure:
         return f"changes between runs; {what}" if self.flaky else what
 
 
-@immutable
+@dataclass(frozen=True)
 class Tally:
     """A trial compiles the case once and runs it one or more times."""
 
@@ -111,7 +110,7 @@ class Tally:
     failing_runs: int = 0
 
 
-@immutable
+@dataclass(frozen=True)
 class Observation:
     failure: Failure | None = None
     obstacle: str = ""

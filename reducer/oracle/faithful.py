@@ -4,12 +4,12 @@ By itself it computes float16 in float32 and rounds nothing in between, and on s
 int8 products saturate. A backend that is right would be blamed for both.
 """
 
-from reducer.backends.backend import Backend
-from reducer.backends.spec import Spec
 from reducer.graph.case import Case
 from reducer.graph.float16 import Widened, widened
 from reducer.graph.int8 import with_unsigned_products
 from reducer.run_cache import run_cache
+from reducer.workers.backend import Backend
+from reducer.workers.spec import Spec
 
 
 def is_plain_onnxruntime(backend: Backend | None) -> bool:

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from reducer.graph.case import Case
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure, Observation
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
 from reducer.oracle.repeats import (
     FEWEST_TRIALS,
     RUNS_PER_TRIAL,
@@ -13,58 +12,59 @@ from reducer.oracle.repeats import (
     trials_needed,
     trials_to_see_change,
 )
+from reducer.oracle.signature import Signature
 
 RATE_TO_CATCH = 0.3  # the rarest failure for which a light model is not called healthy
 LIGHT_NODES, LIGHT_BYTES = 2000, 16 * 1024 * 1024
 FIRST_SAMPLE, FULL_SAMPLE = 6, 24
 
 
-def provoke(observer: Observer, case: Case) -> Observation:
+def provoke(checker: Checker, case: Case) -> Observation:
     """Try harder on a case that agreed at first: fresh processes, filled heaps, several runs."""
-    if observer.setup.pool and not observer.setup.repeat:
+    if checker.setup.pool and not checker.setup.repeat:
         # Among many models, starting processes for each healthy one would be most of the work.
-        return observer.observe(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
-    traits = observer.rig.traits
+        return checker.observe(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
+    traits = checker.rig.traits
     light = case.nodes <= LIGHT_NODES and case.bytes <= LIGHT_BYTES and not traits.slow_compile
-    trials = observer.setup.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
-    return observer.observe(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
+    trials = checker.setup.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
+    return checker.observe(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
 
 
-def measure(observer: Observer, case: Case, *, fresh: bool) -> Observation:
+def measure(checker: Checker, case: Case, *, fresh: bool) -> Observation:
     """A small sample is enough for a failure that shows every time."""
     plan = Plan(FIRST_SAMPLE, RUNS_PER_TRIAL, "fresh" if fresh else "warm", exhaustive=True)
-    seen = observer.observe(case, plan)
+    seen = checker.observe(case, plan)
     if seen.failure and seen.failure.flaky and trials_to_see_change(seen.tally) <= FIRST_SAMPLE:
         return seen
-    return observer.observe(case, replace(plan, trials=FULL_SAMPLE))
+    return checker.observe(case, replace(plan, trials=FULL_SAMPLE))
 
 
-def varies(observer: Observer, case: Case, *, fresh: bool) -> bool:
+def varies(checker: Checker, case: Case, *, fresh: bool) -> bool:
     """For a case that was seen to fail. It takes as many trials as `measure` only to say no."""
     plan = Plan(FIRST_SAMPLE + FULL_SAMPLE, RUNS_PER_TRIAL, "fresh" if fresh else "warm")
-    seen = observer.observe(case, plan).failure
+    seen = checker.observe(case, plan).failure
     return seen is None or seen.flaky
 
 
-def unmeasured_target(failure: Failure) -> Target:
+def unmeasured_signature(failure: Failure) -> Signature:
     """Measuring a rate takes many trials, which are better spent on a small case."""
-    return Target(changing_part(failure), Plan(FEWEST_TRIALS, RUNS_PER_TRIAL), rate_pending=True)
+    return Signature(changing_part(failure), Plan(FEWEST_TRIALS, RUNS_PER_TRIAL), rate_pending=True)
 
 
-def flaky_target(observer: Observer, case: Case, failure: Failure) -> Target:
-    """The target for a failure that was seen to come and go, with repeats to suit its rate.
+def flaky_signature(checker: Checker, case: Case, failure: Failure) -> Signature:
+    """The signature for a failure that was seen to come and go, with repeats to suit its rate.
 
     Warm workers are far cheaper, so fresh ones are used only where nothing else shows it.
     """
     for fresh in (False, True):
-        seen = measure(observer, case, fresh=fresh)
+        seen = measure(checker, case, fresh=fresh)
         if seen.failure and seen.failure.flaky:
             break
     # Fresh processes that all fail alike differ from a plain one, which only warm turns include.
     fresh = bool(fresh and not (seen.failure and not seen.failure.flaky))
-    trials = observer.setup.repeat or trials_to_see_change(seen.tally)
+    trials = checker.setup.repeat or trials_to_see_change(seen.tally)
     plan = Plan(max(trials, 2), RUNS_PER_TRIAL, "fresh" if fresh else "warm")
-    return Target(changing_part(failure), plan)
+    return Signature(changing_part(failure), plan)
 
 
 def changing_part(failure: Failure) -> Failure:

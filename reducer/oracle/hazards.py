@@ -1,6 +1,7 @@
 """Finds undefined behaviour, on which backends may rightly differ, in a recorded case."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import NodeProto
@@ -11,7 +12,6 @@ from reducer.graph.dtypes import is_float
 from reducer.graph.loops import Evaluate
 from reducer.graph.recording import Recording
 from reducer.graph.store import arrays_in
-from reducer.immutable import immutable
 from reducer.oracle.hazard_rules import RULES
 from reducer.run_cache import run_cache
 
@@ -19,7 +19,7 @@ FEW_RUNS = 64
 """Of bodies and functions, for each of a search's many candidates."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Hazard:
     node: str
     what: str

@@ -150,8 +150,8 @@ class _Nudger:
             moved = self._jitter.shift(moved, SHIFT * mean)
         elif operator == "DequantizeLinear" and value is not None and value.size:
             # As a product plus an offset, it gives even 0 with the error of its whole range.
-            if name not in self._recording.constants and np.isfinite(reach := np.abs(value).max()):
-                moved = self._jitter.shift(moved, SHIFT * float(reach))
+            reach = 0.0 if name in self._recording.constants else float(np.abs(value).max())
+            moved = self._jitter.shift(moved, SHIFT * reach) if 0 < reach < np.inf else moved
         if self._types[name] == TensorProto.FLOAT16 and self._has_denormals(name):
             moved = self._jitter.shift(moved, _SMALLEST_FLOAT16, self._jitter.sign(moved))
         elif self._has_denormals(name, or_zeros=operator in arithmetic.EXPONENTIAL):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reducer.backends.runner import Outputs
 from reducer.graph import walk
 from reducer.graph.arithmetic import is_exact
 from reducer.graph.case import Case
@@ -15,11 +14,12 @@ from reducer.graph.int8 import with_unsigned_products
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value, arrays_in
 from reducer.oracle.bisection import shortest_start
+from reducer.oracle.checker import Checker, Values
 from reducer.oracle.compare import Difference, compare, flattened
 from reducer.oracle.compare import widened as in_float64
 from reducer.oracle.distance import distance, typical
 from reducer.oracle.faithful import is_plain_onnxruntime
-from reducer.oracle.observer import Observer, Values
+from reducer.workers.runner import Outputs
 
 CLOSE = 0.1  # as a share of an element's size, or of the worst change that the overflow makes
 
@@ -42,30 +42,30 @@ class Overflow:
         return f"{self.node} ({self.operator}) computes {value}, and float16 ends at {LARGEST:.0f}"
 
 
-def find_overflow(observer: Observer, case: Case, outputs: Sequence[str]) -> Overflow | None:
+def find_overflow(checker: Checker, case: Case, outputs: Sequence[str]) -> Overflow | None:
     """An overflow that changes no output, as in an attention mask, is none."""
-    if not (is_plain_onnxruntime(observer.setup.recorder) and has_halves(case)):
+    if not (is_plain_onnxruntime(checker.setup.recorder) and has_halves(case)):
         return None
-    recording = observer.recorder.record(without_functions(case))
+    recording = checker.recorder.record(without_functions(case))
     holders = _suspects(recording)
-    limitless = _run(observer, recording.case, ()) if holders else {}
-    tolerances = observer.setup.tolerances.for_outputs(case)
+    limitless = _run(checker, recording.case, ()) if holders else {}
+    tolerances = checker.setup.tolerances.for_outputs(case)
 
     def effects_of(values: Values) -> dict[str, Difference]:
         judged = (name for name in outputs if name in values)
         found = {name: compare(limitless[name], values[name], tolerances[name]) for name in judged}
         return {name: each for name, each in found.items() if each}
 
-    limited = _run(observer, recording.case, holders) if limitless else {}
+    limited = _run(checker, recording.case, holders) if limitless else {}
     if not (effects := effects_of(limited)):
         return None
     *harmless, name = shortest_start(
-        list(holders), lambda some: bool(effects_of(_run(observer, recording.case, some)))
+        list(holders), lambda some: bool(effects_of(_run(checker, recording.case, some)))
     )
     written = recording.flow.writes.get(name, ())
-    values = _run(observer, expose(recording, written), harmless) if written else {}
+    values = _run(checker, expose(recording, written), harmless) if written else {}
     numbers = [each[np.isfinite(each)] for t in written for each in arrays_in(values.get(t))]
-    got = next(observer.runs(case)).values
+    got = next(checker.runs(case)).values
     node = next(each for each in walk.all_nodes(recording.case.model) if each.name == name)
     return Overflow(
         name,
@@ -87,11 +87,11 @@ def _suspects(recording: Recording) -> dict[str, str]:
     return found
 
 
-def _run(observer: Observer, case: Case, overflowing: Collection[str]) -> Values:
+def _run(checker: Checker, case: Case, overflowing: Collection[str]) -> Values:
     """The outputs in float32, where only these nodes are held to float16's range."""
-    assert observer.setup.recorder is not None
+    assert checker.setup.recorder is not None
     wide = widened(with_unsigned_products(case), frozenset(overflowing).__contains__)
-    outcome = wide and observer.rig.run_helper(observer.setup.recorder, wide.case, as_is=True)
+    outcome = wide and checker.rig.run_helper(checker.setup.recorder, wide.case, as_is=True)
     return outcome.runs[0] if isinstance(outcome, Outputs) else {}
 
 

@@ -7,13 +7,13 @@ import ml_dtypes
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from reducer.backends.backend import Backend
-from reducer.backends.runner import Outputs
 from reducer.graph.case import Case
 from reducer.graph.element_types import FLOATS
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Store, element_type
 from reducer.oracle.rig import Rig
+from reducer.workers.backend import Backend
+from reducer.workers.runner import Outputs
 
 FLOAT32_BITS = 23
 FEWEST_BITS = 7  # bfloat16's. A backend that seems to have fewer has a fault, which must show

@@ -1,20 +1,20 @@
 """Runs made to look, not to shrink. Looking can hide a bug, so what they find is a hint."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import filterfalse, takewhile
 
-from reducer.backends.runner import Outputs
 from reducer.graph.case import Case
 from reducer.graph.cut import expose
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
-from reducer.immutable import immutable
+from reducer.oracle.checker import Checker
 from reducer.oracle.compare import Difference
 from reducer.oracle.failure import Observation, WrongOutput
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
+from reducer.oracle.signature import Signature
 from reducer.run_cache import run_cache
+from reducer.workers.runner import Outputs
 
 STRIDE = 19  # most fused patterns fit between two tensors this far apart
 MOST_EXPOSED = 400
@@ -22,7 +22,7 @@ SMALL = 40  # up to this many nodes, exposing everything is tried first
 BLIND = frozenset({"Shape", "Size"})  # right whatever values they are given
 
 
-@immutable
+@dataclass(frozen=True)
 class Location:
     tensor: WrongOutput
     """The first wrong tensor among those looked at."""
@@ -33,7 +33,7 @@ class Location:
     """All that lead to it by some way past the right tensors: the possible ones."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Sighting:
     """One tensor on both sides."""
 
@@ -44,55 +44,57 @@ class Sighting:
     fault: str = ""
 
 
-def probe(observer: Observer, recording: Recording, target: Target, part: Case) -> Observation:
+def probe(checker: Checker, recording: Recording, signature: Signature, part: Case) -> Observation:
     """A look at a case whose tensors hold the recorded values.
 
     Rounding is asked about only where the failure is noisy.
     """
-    _expect_recorded(observer, recording, target, part)
-    return observer.observe(part, target.plan, filtered=target.failure.noisy)
+    _expect_recorded(checker, recording, signature, part)
+    return checker.observe(part, signature.plan, filtered=signature.failure.noisy)
 
 
-def begin_probe(observer: Observer, recording: Recording, target: Target, part: Case) -> None:
-    _expect_recorded(observer, recording, target, part)
-    observer.begin(part, target.plan)
+def begin_probe(checker: Checker, recording: Recording, signature: Signature, part: Case) -> None:
+    _expect_recorded(checker, recording, signature, part)
+    checker.begin(part, signature.plan)
 
 
-def _expect_recorded(observer: Observer, recording: Recording, target: Target, part: Case) -> None:
-    setup, noisy = observer.setup, target.failure.noisy
+def _expect_recorded(
+    checker: Checker, recording: Recording, signature: Signature, part: Case
+) -> None:
+    setup, noisy = checker.setup, signature.failure.noisy
     recorded = not recording.made_up and all(map(recording.has, part.output_names))
     # For a noisy failure the observation is the gate's too, so the reference must really run.
     if recorded and setup.recorder == setup.reference and not noisy:
         values = {name: recording.value(name) for name in part.output_names}
-        observer.rig.take_as_expected(part, Outputs([values]))
+        checker.rig.take_as_expected(part, Outputs([values]))
 
 
-def locate(observer: Observer, recording: Recording, target: Target) -> Location | None:
+def locate(checker: Checker, recording: Recording, signature: Signature) -> Location | None:
     """A cheap search for where the wrong values begin; None if every look hid them."""
-    for sample in _samples(recording, target.failure.outputs):
-        if location := _look(observer, recording, target, sample):
+    for sample in _samples(recording, signature.failure.outputs):
+        if location := _look(checker, recording, signature, sample):
             return location
     return None
 
 
-def begin_locating(observer: Observer, recording: Recording) -> None:
+def begin_locating(checker: Checker, recording: Recording) -> None:
     """With one output, the first look is known before the model is known to fail."""
     case = recording.case
     if len(case.output_names) == 1 and case.nodes > SMALL:
         for sample in _samples(recording, case.output_names)[:1]:
-            observer.rig.begin_trial(expose(recording, sample))
+            checker.rig.begin_trial(expose(recording, sample))
 
 
-def first_wrong(observer: Observer, recording: Recording, target: Target) -> Location | None:
+def first_wrong(checker: Checker, recording: Recording, signature: Signature) -> Location | None:
     """The first wrong tensor that can be looked at without hiding the failure."""
     flow = recording.flow
-    location = _look(observer, recording, target, _behind(recording, target.failure.outputs))
+    location = _look(checker, recording, signature, _behind(recording, signature.failure.outputs))
     if location:
         return location
-    location = locate(observer, recording, target) or _look(observer, recording, target, [])
+    location = locate(checker, recording, signature) or _look(checker, recording, signature, [])
     while location:  # step back through operands, one look each
         operands = [name for name in flow.reads[location.node] if name in flow.producer]
-        looks = (_look(observer, recording, target, [name]) for name in operands)
+        looks = (_look(checker, recording, signature, [name]) for name in operands)
         position = flow.position[location.node]
         earlier = next(
             (seen for seen in looks if seen and flow.position[seen.node] < position), None
@@ -103,16 +105,16 @@ def first_wrong(observer: Observer, recording: Recording, target: Target) -> Loc
     return None
 
 
-def sight(observer: Observer, recording: Recording, target: Target, tensor: str) -> Sighting:
+def sight(checker: Checker, recording: Recording, signature: Signature, tensor: str) -> Sighting:
     case = expose(recording, [tensor])
-    runs = list(observer.runs(case, target.plan))
+    runs = list(checker.runs(case, signature.plan))
     run = next((run for run in runs if run.fails), runs[0])
-    wrong_still = not set(run.wrong).isdisjoint(target.failure.outputs)
+    wrong_still = not set(run.wrong).isdisjoint(signature.failure.outputs)
     return Sighting(
-        observer.expected(case).get(tensor, recording.computed.get(tensor)),
+        checker.expected(case).get(tensor, recording.computed.get(tensor)),
         run.values.get(tensor),
         run.wrong.get(tensor),
-        wrong_still or bool(run.fault and run.fault.kind == target.failure.symptom),
+        wrong_still or bool(run.fault and run.fault.kind == signature.failure.symptom),
         str(run.fault or ""),
     )
 
@@ -148,13 +150,13 @@ def _carrying_values(recording: Recording, tensors: list[str]) -> list[str]:
 
 
 def _look(
-    observer: Observer, recording: Recording, target: Target, tensors: Iterable[str]
+    checker: Checker, recording: Recording, signature: Signature, tensors: Iterable[str]
 ) -> Location | None:
     flow, case = recording.flow, expose(recording, tensors)
-    seen = probe(observer, recording, target, case)
+    seen = probe(checker, recording, signature, case)
     wrong = {each.name: each for each in seen.failure.wrong} if seen.failure else {}
     still_wrong = [
-        name for name in target.failure.outputs if name in wrong and name in flow.producer
+        name for name in signature.failure.outputs if name in wrong and name in flow.producer
     ]
     if not still_wrong:
         return None

@@ -8,9 +8,6 @@ from functools import partial
 import numpy as np
 from onnx import TypeProto, helper
 
-from reducer.backends.backend import Backend
-from reducer.backends.runner import Outputs
-from reducer.backends.spec import DEFAULT_REFERENCE, Spec, parse_spec
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
@@ -18,6 +15,9 @@ from reducer.graph.store import Value
 from reducer.graph.types import infer_types
 from reducer.oracle.recent import Recent
 from reducer.oracle.rig import Rig
+from reducer.workers.backend import Backend
+from reducer.workers.runner import Outputs
+from reducer.workers.spec import DEFAULT_REFERENCE, Spec, parse_spec
 
 FEW_BYTES = 1 << 20  # the values of a larger case are not kept on the chance of a second use
 _MADE_UP_ELEMENTS = 1 << 26  # a declared shape beyond this is not worth allocating on a guess

@@ -1,9 +1,9 @@
 """How often a case is run, and in which processes."""
 
 import math
+from dataclasses import dataclass
 from typing import Literal
 
-from reducer.immutable import immutable
 from reducer.oracle.failure import Tally
 
 CONFIDENCE = 0.99
@@ -13,7 +13,7 @@ MOST_TRIALS = 100
 RUNS_PER_TRIAL = 4  # a run is cheap beside a compile, so a flaky case gets several
 
 
-@immutable
+@dataclass(frozen=True)
 class Plan:
     trials: int = 1
     runs: int = 1

@@ -6,18 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from reducer.backends.backend import Backend
-from reducer.backends.runner import Fault, Job, Outcome, Outputs, Runner, Traits
-from reducer.backends.worker import Worker
 from reducer.graph.case import Case
 from reducer.graph.float16 import Widened
 from reducer.oracle.ahead import Ahead
 from reducer.oracle.faithful import faithful, is_plain_onnxruntime
 from reducer.oracle.history import with_earlier_inputs
-from reducer.oracle.model_file import model_file
 from reducer.oracle.recent import Recent
 from reducer.oracle.runners import Runners
-from reducer.oracle.setup import Setup
+from reducer.oracle.sides import Setup
+from reducer.workers.backend import Backend
+from reducer.workers.model_file import model_file
+from reducer.workers.runner import Fault, Job, Outcome, Outputs, Runner, Traits
+from reducer.workers.worker import Worker
 
 
 class Rig:

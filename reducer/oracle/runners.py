@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from reducer.backends.backend import Backend, start
-from reducer.backends.environment import FILL_BYTES, WARM_FILLS
-from reducer.backends.runner import Runner
-from reducer.backends.spec import Spec
-from reducer.backends.standby import Standby
-from reducer.backends.worker import Worker
-from reducer.oracle.setup import Setup
+from reducer.oracle.sides import Setup
+from reducer.workers.backend import Backend, start
+from reducer.workers.environment import FILL_BYTES, WARM_FILLS
+from reducer.workers.runner import Runner
+from reducer.workers.spec import Spec
+from reducer.workers.standby import Standby
+from reducer.workers.worker import Worker
 
 WARM_WORKERS = len(WARM_FILLS)
 

@@ -5,21 +5,21 @@ a part of the case that was right by itself, and fails by itself after the edit,
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import cut
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
-from reducer.immutable import immutable
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
-from reducer.oracle.identity import Target, same_failure
-from reducer.oracle.observer import Observer
+from reducer.oracle.signature import Signature, same_failure
 
 MOST_PARTS = 6  # each costs a check for every edit that is adopted
 
 
-@immutable
+@dataclass(frozen=True)
 class SecondBug:
     operators: tuple[str, ...]
     """Of the part that shows it."""
@@ -30,18 +30,18 @@ class SecondBug:
 
 
 def second_bug(
-    observer: Observer, best: Recording, target: Target, candidate: Case, *, exact: bool
+    checker: Checker, best: Recording, signature: Signature, candidate: Case, *, exact: bool
 ) -> SecondBug | None:
-    """`candidate` is an edit of `best`, and `target` is how it fails."""
+    """`candidate` is an edit of `best`, and `signature` is how it fails."""
     if exact and best.constants.issuperset(walk.initializer_names(candidate.model.graph)):
         return None  # it gives the backend nothing new, not even a constant in place of an input
-    traits = observer.rig.traits
+    traits = checker.rig.traits
     # A cure is a better guard. A faulty schedule rightly needs other nodes at other sizes.
-    if not target.settled or target.cure or traits.order_sensitive:
+    if not signature.settled or signature.cure or traits.order_sensitive:
         return None
-    if target.failure.flaky or traits.asks:
+    if signature.failure.flaky or traits.asks:
         return None
-    after = observer.recorder.record(candidate)
+    after = checker.recorder.record(candidate)
     rewired = set(after.flow.operations) != set(best.flow.operations)
     for nodes in _parts(after.flow, with_whole=rewired):
         whole = len(nodes) == len(after.flow.operations)
@@ -49,9 +49,9 @@ def second_bug(
         before = cut(best, nodes) if best.flow.nodes.keys() >= set(nodes) else None
         if now is None or before is None or (rewired and not _comparable(best, before, now)):
             continue
-        seen = target.failure if whole else observer.observe(now).failure
-        failure = seen and same_failure(target, after.flow, now, seen, exact=True)
-        if failure and not ((earlier := observer.observe(before)).failure or earlier.obstacle):
+        seen = signature.failure if whole else checker.observe(now).failure
+        failure = seen and same_failure(signature, after.flow, now, seen, exact=True)
+        if failure and not ((earlier := checker.observe(before)).failure or earlier.obstacle):
             operators = dict.fromkeys(after.flow.nodes[name].op_type for name in nodes)
             return SecondBug(tuple(operators), failure)
     return None

@@ -3,6 +3,8 @@
 It is cheap, and it is the first word: `noise.py` has the last.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from onnx import TensorProto
 
@@ -10,7 +12,6 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.element_types import types_brought_in
 from reducer.graph.store import Value
-from reducer.immutable import immutable
 from reducer.oracle.compare import Tolerance, compare, flattened, is_inexact, typical_size, widened
 from reducer.run_cache import run_cache
 
@@ -20,7 +21,7 @@ _NARROW: dict[int, float] = {TensorProto.FLOAT16: 3e-2, TensorProto.BFLOAT16: 1e
 _NUMPY_RTOL, _NUMPY_ATOL = 1e-5, 1e-8
 
 
-@immutable
+@dataclass(frozen=True)
 class Tolerances:
     rtol: float | None = None
     atol: float | None = None

@@ -13,30 +13,32 @@ from reducer.graph.ports import add_result
 from reducer.graph.recording import Recording
 from reducer.graph.scopes import MAIN, function_of, scope_at
 from reducer.graph.store import Array
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
+from reducer.oracle.checker import Checker
 from reducer.oracle.probe import first_wrong
+from reducer.oracle.signature import Signature
 
 _FIRST_TRIPS = 3
 
 
-def wrong_within(observer: Observer, recording: Recording, target: Target, name: str) -> str | None:
+def wrong_within(
+    checker: Checker, recording: Recording, signature: Signature, name: str
+) -> str | None:
     """The innermost node at fault. None if `name` holds none, or may be at fault itself."""
     node = recording.flow.nodes[name]
-    if not (target.failure.wrong and is_wrapper(recording.case.model, node)):
+    if not (signature.failure.wrong and is_wrapper(recording.case.model, node)):
         return None
-    runs = list(islice(runs_of(recording, node, observer.recorder.evaluate), _FIRST_TRIPS))
+    runs = list(islice(runs_of(recording, node, checker.recorder.evaluate), _FIRST_TRIPS))
     for run in runs:  # a body that is wrong by itself needs no wrapper to explain it
-        failure = run.case.output_names and observer.observe(run.case, target.plan).failure
+        failure = run.case.output_names and checker.observe(run.case, signature.plan).failure
         if failure and failure.wrong:
-            alone = replace(Target(failure), plan=target.plan)
-            if location := first_wrong(observer, run, alone):
-                return wrong_within(observer, run, alone, location.node) or location.node
-    return _first_wrong_in_place(observer, recording, target, node, runs[0]) if runs else None
+            alone = replace(Signature(failure), plan=signature.plan)
+            if location := first_wrong(checker, run, alone):
+                return wrong_within(checker, run, alone, location.node) or location.node
+    return _first_wrong_in_place(checker, recording, signature, node, runs[0]) if runs else None
 
 
 def _first_wrong_in_place(
-    observer: Observer, recording: Recording, target: Target, node: NodeProto, run: Recording
+    checker: Checker, recording: Recording, signature: Signature, node: NodeProto, run: Recording
 ) -> str | None:
     """Make the wrapper return all that its body reads and makes, on every trip."""
     case, model = recording.case, recording.case.copy_model()
@@ -55,10 +57,10 @@ def _first_wrong_in_place(
         add_result(model, wrapper, body, copy, value, case.store.put)
         makers[wrapper.output[-1]] = maker
     opened = case.with_model(model)
-    failure = observer.observe(opened, target.plan).failure
+    failure = checker.observe(opened, signature.plan).failure
     wrong = [name for name in makers if failure and name in failure.outputs]
     if wrong and walk.is_standard(node, "Loop", "Scan"):  # a wrong trip spoils all that follow
-        seen = next((each.wrong for each in observer.runs(opened, target.plan) if each.wrong), {})
+        seen = next((each.wrong for each in checker.runs(opened, signature.plan) if each.wrong), {})
         masks = {name: seen[name].wrong for name in wrong if name in seen}
         wrong.sort(key=lambda t: 0 if masks.get(t) is None else np.argwhere(masks[t])[0, 0])
     return makers[wrong[0]] if wrong else None

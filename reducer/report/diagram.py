@@ -1,12 +1,11 @@
 """The case as boxes and arrows, for Mermaid and SVG alike."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from reducer.graph import walk
-from reducer.immutable import immutable
 from reducer.report.dossier import Dossier
 from reducer.report.spelling import clipped, counted, printable
 from reducer.report.wording import type_text, value_text
@@ -15,7 +14,7 @@ MOST_NODES, MOST_BOXES = 24, 80
 LONGEST_LABEL = 28
 
 
-@immutable
+@dataclass(frozen=True)
 class Box:
     kind: Literal["input", "constant", "node", "output"]
     name: str
@@ -24,7 +23,7 @@ class Box:
     mark: Literal["", "wrong", "overwrites"] = ""
 
 
-@immutable
+@dataclass(frozen=True)
 class Arrow:
     source: int
     target: int
@@ -33,7 +32,7 @@ class Arrow:
     """It is no edge of the model: the backend read this in place of one."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Diagram:
     boxes: tuple[Box, ...]
     arrows: tuple[Arrow, ...]

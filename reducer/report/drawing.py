@@ -1,10 +1,10 @@
 """A diagram as SVG."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from unicodedata import east_asian_width
 
-from reducer.immutable import immutable
 from reducer.report.diagram import Box, Diagram
 from reducer.report.layout import Layout, lay_out
 from reducer.report.markup import Markup, tag
@@ -16,7 +16,7 @@ ARROW = 7.0
 PORT_GAP = 22.0
 
 
-@immutable
+@dataclass(frozen=True)
 class _Stop:
     """Where an edge passes a layer."""
 
@@ -85,7 +85,7 @@ def _label(diagram: Diagram, number: int, stops: list[_Stop]) -> Markup:
         return tag(style, arrow.label, x=lane.x, y=lane.top + HEIGHT / 2 + 4, text_anchor="middle")
     x, y = (stops[0].x + stops[1].x) / 2, stops[0].top + (HEIGHT + PITCH) / 2 + 1
     twins = [each for each in diagram.arrows if each.source == arrow.source]
-    twins = [each for each in twins if each.target == arrow.target]
+    twins = [each for each in twins if each.signature == arrow.target]
     if len(twins) == 1:
         return tag(style, arrow.label, x=x, y=y, text_anchor="middle")
     side = -1 if arrow is twins[0] else 1

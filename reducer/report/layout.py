@@ -1,11 +1,10 @@
 """Places a small acyclic graph in layers, with few crossings and straight edges (Sugiyama)."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from itertools import combinations, pairwise
 from statistics import fmean
-
-from reducer.immutable import immutable
 
 GAP = 26.0
 SWEEPS = 6
@@ -14,7 +13,7 @@ FIRM = 1000.0  # the weight of a straight edge against a box
 Link = tuple[int, int]
 
 
-@immutable
+@dataclass(frozen=True)
 class Layout:
     """Vertices beyond those given are the bends of edges that pass through a layer."""
 

@@ -5,41 +5,40 @@ import pprint
 import re
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from onnx import ValueInfoProto, numpy_helper
 
-from reducer.backends import faults
-from reducer.backends.backend import label
-from reducer.backends.check_command import CheckCommand
-from reducer.backends.environment import FILL_BYTES, TELEMETRY_OFF
-from reducer.backends.process import MEMORY_OVERRUN
-from reducer.backends.runner import Traits
-from reducer.backends.spec import BINARY_VARIABLES, PATH_OPTIONS, Spec
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.clutter import drop_private_notes
 from reducer.graph.save import save_model, value_proto
 from reducer.graph.store import Handle, Value, is_stored
-from reducer.immutable import immutable
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.repeats import Plan
-from reducer.oracle.setup import Setup
+from reducer.oracle.sides import Setup
 from reducer.report import read_pb
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
 from reducer.report.spelling import sides
+from reducer.workers import faults
+from reducer.workers.backend import label
+from reducer.workers.check_command import CheckCommand
+from reducer.workers.environment import FILL_BYTES, TELEMETRY_OFF
+from reducer.workers.process import MEMORY_OVERRUN
+from reducer.workers.runner import Traits
+from reducer.workers.spec import BINARY_VARIABLES, PATH_OPTIONS, Spec
 
 DATA_SET, EARLIER_DATA_SET = "test_data_set_0", "test_data_set_1"
 _SURE_CHARACTERS = 200
 _PLACEHOLDER = "CASE: dict[str, Any] = {}"
 
 
-@immutable
+@dataclass(frozen=True)
 class Reproducer:
     case: Case
     failure: Failure

@@ -2,19 +2,19 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from reducer.graph.store import Value
-from reducer.immutable import immutable
 from reducer.report.spelling import JUDGES, clipped, counted, sides_in
 
 Record = Mapping[str, Any]
 SHOWN_ELEMENTS = 48
 
 
-@immutable
+@dataclass(frozen=True)
 class Project:
     """What a backend's issue template asks about, beyond versions."""
 

@@ -1,13 +1,12 @@
 """Builds what the passes propose for one case, and leaves out what is not worth a check."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from reducer.graph.case import Case
-from reducer.immutable import immutable
-from reducer.oracle.observer import Observer
+from reducer.oracle.checker import Checker
 from reducer.oracle.recent import Recent
 from reducer.search.passes.table import BY_NAME, Pass
 from reducer.search.passes.vetting import still_ends
@@ -17,7 +16,7 @@ from reducer.search.state import State
 BUILT_AHEAD = 64
 
 
-@immutable
+@dataclass(frozen=True)
 class Attempt:
     """What a step will try."""
 
@@ -29,14 +28,14 @@ class Attempt:
 class Candidates:
     """Each state that it is given holds its case."""
 
-    def __init__(self, observer: Observer, case: Case) -> None:
-        self._observer, self.case = observer, case
+    def __init__(self, checker: Checker, case: Case) -> None:
+        self._checker, self.case = checker, case
         self._scene: Scene | None = None
         self._refused: set[tuple[str, bool]] = set()
         self._built: Recent[tuple[Proposal, Case | None] | None] = Recent(BUILT_AHEAD)
 
     def scene(self, state: State) -> Scene:
-        recorder, traits = self._observer.recorder, self._observer.rig.traits
+        recorder, traits = self._checker.recorder, self._checker.rig.traits
         scene = self._scene or Scene(
             recorder.record(self.case),
             recorder.evaluate,
@@ -44,10 +43,10 @@ class Candidates:
             order_sensitive=traits.order_sensitive,
         )
         known: dict[str, Any] = {
-            "wrong_outputs": state.target.failure.outputs,
+            "wrong_outputs": state.signature.failure.outputs,
             "focus": state.focus or (),
             "pinned": state.pinned,
-            "settled": state.target.settled,
+            "settled": state.signature.settled,
         }
         # Passes cache what they list by the scene, so it is replaced only when it has changed.
         unchanged = all(getattr(scene, name) == value for name, value in known.items())
@@ -87,7 +86,7 @@ class Candidates:
     def objection(self, state: State, edit: Edit, candidate: Case) -> str:
         if lost := state.pinned and sorted(state.pinned - candidate.node_names):
             return f"{lost[0]} is pinned"
-        if self._observer.rig.traits.own_inputs and not edit.exact:
+        if self._checker.rig.traits.own_inputs and not edit.exact:
             return "the check brings its own inputs, so values must stay as they are"
         return ""
 

@@ -2,20 +2,19 @@
 
 import contextlib
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from reducer.graph.case import Case
-from reducer.immutable import immutable
+from reducer.oracle.checker import Checker
 from reducer.oracle.cure import find_cure, switches_for
 from reducer.oracle.failure import Failure
-from reducer.oracle.flakiness import flaky_target
-from reducer.oracle.gate import Answer, Meanwhile, Verdict, judge
-from reducer.oracle.identity import Target
+from reducer.oracle.flakiness import flaky_signature
 from reducer.oracle.ledger import BudgetSpent
-from reducer.oracle.observer import Observer
 from reducer.oracle.repeats import ONCE, THRICE
+from reducer.oracle.signature import Signature
 from reducer.oracle.slipping import SecondBug, second_bug
+from reducer.oracle.verdict import Answer, Meanwhile, Verdict, judge
 from reducer.search.candidates import Attempt, Candidates
 from reducer.search.events import Listener, Note, Phase, Tried
 from reducer.search.focus import find_focus
@@ -26,7 +25,7 @@ from reducer.search.state import State, Step
 _OFTEN_TAKEN = (Stage.OPENING, Stage.DATA)
 
 
-@immutable
+@dataclass(frozen=True)
 class _Beyond:
     """What follows if the candidate that is being confirmed is adopted."""
 
@@ -39,19 +38,19 @@ class Driver:
 
     def __init__(
         self,
-        observer: Observer,
+        checker: Checker,
         state: State,
         passes: Sequence[Pass],
         listener: Listener = lambda event: None,
     ) -> None:
-        self.observer, self.state, self.passes = observer, state, passes
+        self.checker, self.state, self.passes = checker, state, passes
         self.history: list[State] = []
         """The state before each adoption and each pin, oldest first."""
         self.other_failures: dict[tuple[object, ...], Failure] = {}
         self.second_bugs: dict[tuple[str, ...], SecondBug] = {}
         """Those that only an edit of shapes or values brought, by their operators."""
         self._listener = listener
-        self._at_hand = Candidates(observer, state.case)
+        self._at_hand = Candidates(checker, state.case)
         self._beyond: _Beyond | None = None
         self._next: tuple[State, Attempt] | None = None
 
@@ -62,7 +61,7 @@ class Driver:
     @property
     def _candidates(self) -> Candidates:
         if self._at_hand.case is not self.state.case:
-            self._at_hand = Candidates(self.observer, self.state.case)
+            self._at_hand = Candidates(self.checker, self.state.case)
         return self._at_hand
 
     def run(self) -> None:
@@ -94,15 +93,15 @@ class Driver:
             return None
         proposal, before = attempt.proposal, self.state
         refused = replace(before, cursor=proposal.if_refused)
-        if before.target.plan == ONCE:
+        if before.signature.plan == ONCE:
             following = self._candidates.coming(refused, self.passes)
             hopeful = BY_NAME[attempt.pass_name].stage in _OFTEN_TAKEN
-            self.observer.begin_in_turn(attempt.candidate, following, hopeful=hopeful)
+            self.checker.begin_in_turn(attempt.candidate, following, hopeful=hopeful)
         look_beyond = partial(self._look_beyond, proposal.if_taken)
         candidate, verdict = self._ask(proposal.edit, attempt.candidate, look_beyond)
-        if verdict.target:
+        if verdict.signature:
             self._adopt(
-                attempt.pass_name, proposal.edit, candidate, verdict.target, proposal.if_taken
+                attempt.pass_name, proposal.edit, candidate, verdict.signature, proposal.if_taken
             )
         else:
             self._candidates.refuse(attempt)
@@ -118,8 +117,8 @@ class Driver:
             verdict = Verdict(Answer.CANNOT_TELL, reason)
         else:
             candidate, verdict = self._ask(edit, candidate)
-            if verdict.target:
-                self._adopt("user", edit, candidate, verdict.target, ())
+            if verdict.signature:
+                self._adopt("user", edit, candidate, verdict.signature, ())
                 self.state = self.state.restarted()
         return self._announce("user", edit, verdict, before.case)
 
@@ -143,9 +142,9 @@ class Driver:
         self.state, self.history[depth:] = state, []
         self._candidates.forget_refusals()
 
-    def retarget(self, target: Target) -> None:
+    def change_signature(self, signature: Signature) -> None:
         """Start over on the best case, since the failure turned out to be other than thought."""
-        self.state = replace(self.state, target=target).restarted()
+        self.state = replace(self.state, signature=signature).restarted()
         self._candidates.forget_refusals()
 
     def _command(self, state: State) -> None:
@@ -158,21 +157,21 @@ class Driver:
         beyond, self._beyond = self._beyond, None
         if beyond and beyond.candidates.case is state.case:
             self._at_hand = beyond.candidates
-            self.observer.rig.abandon(but=beyond.begun)
+            self.checker.rig.abandon(but=beyond.begun)
         else:
-            self.observer.rig.abandon()
+            self.checker.rig.abandon()
 
-    def _look_beyond(self, cursor: Cursor, case: Case, target: Target) -> None:
+    def _look_beyond(self, cursor: Cursor, case: Case, signature: Signature) -> None:
         """Nearly every success is confirmed, so the next candidate need not wait for that."""
-        if self.observer.setup.jobs > 1 and target.plan == ONCE:
-            candidates = Candidates(self.observer, case)
-            state = self.state.moved_to(case, target, cursor)
+        if self.checker.setup.jobs > 1 and signature.plan == ONCE:
+            candidates = Candidates(self.checker, case)
+            state = self.state.moved_to(case, signature, cursor)
             following = next(candidates.coming(state, self.passes), None)
             self._beyond = _Beyond(candidates, following)
             if following:
-                self.observer.rig.abandon(but=case)
+                self.checker.rig.abandon(but=case)
                 with contextlib.suppress(BudgetSpent):  # the case at hand is still to be adopted
-                    self.observer.begin(following)
+                    self.checker.begin(following)
 
     def _ask(
         self, edit: Edit, candidate: Case, meanwhile: Meanwhile | None = None
@@ -187,69 +186,73 @@ class Driver:
         return candidate, verdict
 
     def _judge(self, edit: Edit, candidate: Case, meanwhile: Meanwhile | None) -> Verdict:
-        best, target, exact = self.scene.recording, self.state.target, edit.exact
-        verdict = judge(self.observer, best, target, candidate, exact=exact, meanwhile=meanwhile)
+        best, signature, exact = self.scene.recording, self.state.signature, edit.exact
+        verdict = judge(self.checker, best, signature, candidate, exact=exact, meanwhile=meanwhile)
         # New neighbours can bring new bugs, so a cure is pinned before any rewrite is adopted.
-        unguarded = verdict.target and not (exact or target.settled or target.cure)
-        if unguarded and (cure := find_cure(self.observer, best.case, target)):
-            verdict = judge(self.observer, best, replace(target, cure=cure), candidate, exact=False)
-        shown = verdict.target
-        if second := shown and second_bug(self.observer, best, shown, candidate, exact=exact):
+        unguarded = verdict.signature and not (exact or signature.settled or signature.cure)
+        if unguarded and (cure := find_cure(self.checker, best.case, signature)):
+            verdict = judge(
+                self.checker, best, replace(signature, cure=cure), candidate, exact=False
+            )
+        shown = verdict.signature
+        if second := shown and second_bug(self.checker, best, shown, candidate, exact=exact):
             self.second_bugs.setdefault(second.operators, second)
             self.other_failures.setdefault(second.operators, second.failure)
             verdict = Verdict(Answer.FAILS_DIFFERENTLY, str(second))
-        self.observer.rig.abandon(candidate)
-        if self._beyond and not verdict.target:
+        self.checker.rig.abandon(candidate)
+        if self._beyond and not verdict.signature:
             self._beyond = None
-            self.observer.rig.abandon()
+            self.checker.rig.abandon()
         if other := verdict.other:
             classes = sorted({each.category for each in other.wrong})
             self.other_failures.setdefault((other.kind, other.pattern, *classes), other)
         return verdict
 
-    def _adopt(self, name: str, edit: Edit, case: Case, target: Target, cursor: Cursor) -> None:
+    def _adopt(
+        self, name: str, edit: Edit, case: Case, signature: Signature, cursor: Cursor
+    ) -> None:
         before = self.state
-        step = Step(name, edit.summary, case.nodes, case.bytes, self.observer.setup.ledger.checks)
-        state = before.adopting(case, target, cursor, step)
-        if target.failure.kind != before.target.failure.kind:
-            self._listener(Note(f"The failure is now seen as: {target.failure}"))
+        step = Step(name, edit.summary, case.nodes, case.bytes, self.checker.setup.ledger.checks)
+        state = before.adopting(case, signature, cursor, step)
+        if signature.failure.kind != before.signature.failure.kind:
+            self._listener(Note(f"The failure is now seen as: {signature.failure}"))
             state = state.restarted()
         self._command(state)
 
     def _announce(self, pass_name: str, edit: Edit, verdict: Verdict, before: Case) -> Tried:
-        checks = self.observer.setup.ledger.checks
+        checks = self.checker.setup.ledger.checks
         tried = Tried(pass_name, edit.summary, verdict, before, self.state.case, checks)
         self._listener(tried)
         return tried
 
     def _locate(self) -> None:
         state, probing = self.state, any(each.name == "grow" for each in self.passes)
-        probing &= bool(state.target.failure.wrong)
+        probing &= bool(state.signature.failure.wrong)
         if probing:
             self._listener(Phase("locate"))
-        target, focus = find_focus(self.observer, self.scene.recording, state.target, probing)
-        self.state = replace(state, target=target, focus=focus)
+        signature, focus = find_focus(self.checker, self.scene.recording, state.signature, probing)
+        self.state = replace(state, signature=signature, focus=focus)
         self._listener(Phase("reduce"))
 
     def _settled(self, state: State) -> State:
         """Now that checks are cheap, look hard for flakiness, and pin the cure."""
-        observer, target = self.observer, state.target
-        steady = not (target.failure.flaky or target.failure.symptom == "hang")
+        checker, signature = self.checker, state.signature
+        steady = not (signature.failure.flaky or signature.failure.symptom == "hang")
         switches = None
-        if steady and not observer.rig.traits.asks:
-            observer.begin(state.case, THRICE)
-            switches = None if target.cure else switches_for(observer, state.case)  # meanwhile
-            seen = observer.observe(state.case, THRICE).failure
+        if steady and not checker.rig.traits.asks:
+            checker.begin(state.case, THRICE)
+            switches = None if signature.cure else switches_for(checker, state.case)  # meanwhile
+            seen = checker.observe(state.case, THRICE).failure
             if seen is None or seen.flaky:
-                flaky = flaky_target(observer, state.case, seen or target.failure)
+                flaky = flaky_signature(checker, state.case, seen or signature.failure)
                 self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
-                return replace(state, target=flaky).restarted()
+                return replace(state, signature=flaky).restarted()
             all_needed = "delete" in state.spent and not state.pinned
-            if all_needed and target.suspects and not observer.rig.traits.order_sensitive:
+            if all_needed and signature.suspects and not checker.rig.traits.order_sensitive:
                 # A suspect may be a mere victim of the other nodes, whose outputs are wrong too.
-                target = replace(target, failure=seen) if seen.wrong else target
-        cure = target.cure or find_cure(observer, state.case, target, switches)
-        state = replace(state, target=replace(target, suspects=(), settled=True, cure=cure))
+                signature = replace(signature, failure=seen) if seen.wrong else signature
+        cure = signature.cure or find_cure(checker, state.case, signature, switches)
+        state = replace(state, signature=replace(signature, suspects=(), settled=True, cure=cure))
         # Settling admits what was refused before: an error's cause, or a cut without the suspects.
         self._candidates.forget_refusals()
         return state.restarted()

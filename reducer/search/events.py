@@ -1,33 +1,33 @@
 """What a run tells its listener. Displays consume these and decide nothing."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from reducer.graph.case import Case
-from reducer.immutable import immutable
 from reducer.oracle.failure import Failure
-from reducer.oracle.gate import Verdict
+from reducer.oracle.verdict import Verdict
 
 
-@immutable
+@dataclass(frozen=True)
 class Phase:
     name: Literal["load", "confirm", "locate", "reduce", "verify", "explain", "report"]
 
 
-@immutable
+@dataclass(frozen=True)
 class Note:
     text: str
     warning: bool = False
 
 
-@immutable
+@dataclass(frozen=True)
 class BackendOutput:
     """What a backend printed. It arrives on another thread."""
 
     text: str
 
 
-@immutable
+@dataclass(frozen=True)
 class Confirmed:
     """The search starts, or resumes, from this case."""
 
@@ -35,7 +35,7 @@ class Confirmed:
     failure: Failure
 
 
-@immutable
+@dataclass(frozen=True)
 class Tried:
     pass_name: str
     summary: str

@@ -4,30 +4,30 @@ from dataclasses import replace
 from itertools import islice
 
 from reducer.graph.recording import Recording
+from reducer.oracle.checker import Checker
 from reducer.oracle.closing_in import close_in
 from reducer.oracle.failure import Failure
-from reducer.oracle.flakiness import flaky_target
-from reducer.oracle.identity import Target
-from reducer.oracle.observer import Observer
+from reducer.oracle.flakiness import flaky_signature
 from reducer.oracle.probe import locate
+from reducer.oracle.signature import Signature
 
 
 def find_focus(
-    observer: Observer, recording: Recording, target: Target, probing: bool
-) -> tuple[Target, tuple[str, ...]]:
-    """The focus, and the target as it is held to that place while the case is large."""
-    focus, stretch = _named_nodes(recording, target.failure), None
-    if found := probing and locate(observer, recording, target):
+    checker: Checker, recording: Recording, signature: Signature, probing: bool
+) -> tuple[Signature, tuple[str, ...]]:
+    """The focus, and the signature as it is held to that place while the case is large."""
+    focus, stretch = _named_nodes(recording, signature.failure), None
+    if found := probing and locate(checker, recording, signature):
         # A faint first difference may be beside the point, so it holds nothing.
-        if found.tensor.margin > 1 or target.failure.margin <= 1:
-            target = replace(target, suspects=_with_sources(recording, found.suspects))
-        stretch = close_in(observer, recording, target, found.region)
+        if found.tensor.margin > 1 or signature.failure.margin <= 1:
+            signature = replace(signature, suspects=_with_sources(recording, found.suspects))
+        stretch = close_in(checker, recording, signature, found.region)
         focus = stretch.nodes if stretch else found.region
-    observer.rig.abandon()
-    if target.rate_pending:
-        measured = flaky_target(observer, (stretch or recording).case, target.failure)
-        target = replace(target, plan=measured.plan, rate_pending=False)
-    return target, focus
+    checker.rig.abandon()
+    if signature.rate_pending:
+        measured = flaky_signature(checker, (stretch or recording).case, signature.failure)
+        signature = replace(signature, plan=measured.plan, rate_pending=False)
+    return signature, focus
 
 
 def _named_nodes(recording: Recording, failure: Failure) -> tuple[str, ...]:

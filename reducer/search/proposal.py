@@ -6,20 +6,19 @@ sweep ends. The driver skips what is not strictly smaller, and alone loops to a 
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
-from reducer.immutable import immutable, immutable_by_identity
 from reducer.run_cache import run_cache
 
 Cursor: TypeAlias = tuple[int, ...]
 """Where a pass stands in its sweep. Every sweep starts at `()`."""
 
 
-@immutable_by_identity
+@dataclass(frozen=True, eq=False)
 class Scene:
     """All that a pass may know."""
 
@@ -42,7 +41,7 @@ class Scene:
         return self.recording.case
 
 
-@immutable
+@dataclass(frozen=True)
 class Edit:
     summary: str
     """What is tried, in the imperative: "bypass Relu_3"."""
@@ -54,7 +53,7 @@ class Edit:
     """The same edit made another way, for when the backend cannot take the first."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Proposal:
     edit: Edit
     if_refused: Cursor

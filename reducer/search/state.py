@@ -1,18 +1,17 @@
 """The whole state of a search, and the schedule by which it moves from pass to pass."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from reducer.graph.case import Case
-from reducer.immutable import immutable
-from reducer.oracle.identity import Target
+from reducer.oracle.signature import Signature
 from reducer.search.passes.table import BY_NAME, PASSES, Pass, Stage
 from reducer.search.proposal import Cursor
 
 _OPENING = frozenset(each.name for each in PASSES if each.stage is Stage.OPENING)
 
 
-@immutable
+@dataclass(frozen=True)
 class Step:
     """An adopted edit, for the record."""
 
@@ -23,10 +22,10 @@ class Step:
     checks: int
 
 
-@immutable
+@dataclass(frozen=True)
 class State:
     case: Case
-    target: Target
+    signature: Signature
     pinned: frozenset[str] = frozenset()
     focus: tuple[str, ...] | None = None
     """None until the failure has been located."""
@@ -42,17 +41,19 @@ class State:
     def must_settle(self) -> bool:
         """Deleting has gone as far as it can, and the failure has not been settled yet."""
         rewriting = self.pass_name is None or BY_NAME[self.pass_name].stage > Stage.NODES
-        return rewriting and not self.target.settled
+        return rewriting and not self.signature.settled
 
-    def moved_to(self, case: Case, target: Target, cursor: Cursor) -> "State":
+    def moved_to(self, case: Case, signature: Signature, cursor: Cursor) -> "State":
         spent = self.spent & _OPENING
-        return replace(self, case=case, target=target, cursor=cursor, productive=True, spent=spent)
+        return replace(
+            self, case=case, signature=signature, cursor=cursor, productive=True, spent=spent
+        )
 
-    def adopting(self, case: Case, target: Target, cursor: Cursor, step: Step) -> "State":
-        return replace(self.moved_to(case, target, cursor), steps=(*self.steps, step))
+    def adopting(self, case: Case, signature: Signature, cursor: Cursor, step: Step) -> "State":
+        return replace(self.moved_to(case, signature, cursor), steps=(*self.steps, step))
 
     def restarted(self) -> "State":
-        """For when refusals so far mean nothing: the target or the user changed something."""
+        """For when refusals so far mean nothing: the signature or the user changed something."""
         spent = self.spent & _OPENING
         return replace(self, pass_name=None, cursor=(), productive=False, spent=spent)
 
@@ -61,7 +62,7 @@ class State:
         spent = self.spent
         if self.pass_name and (not self.productive or self.pass_name in _OPENING):
             spent |= {self.pass_name}
-        if self.target.settled:
+        if self.signature.settled:
             waiting = _in_turn(passes, self.pass_name, spent)
         else:
             waiting = [each for each in passes if each.name not in spent]

@@ -4,11 +4,11 @@ import fnmatch
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from reducer.backends.spec import suggestion
 from reducer.errors import InputError
 from reducer.search.chunks import listed
 from reducer.search.passes.delete import deletion
 from reducer.search.proposal import Edit, Scene
+from reducer.workers.spec import suggestion
 
 MOST_SUGGESTED_FROM = 5000
 

@@ -3,15 +3,15 @@
 import contextlib
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
-from reducer.immutable import immutable
 from reducer.report import archive
 from reducer.report.folder import PRIVATE, STAGED_ARCHIVE, ResultFolder, files_in, stored_result
 from reducer.triage.table import may_be_shared
 
 
-@immutable
+@dataclass(frozen=True)
 class Bundle:
     folder: Path
 

@@ -7,26 +7,25 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from reducer.backends.backend import label
-from reducer.backends.spec import DEFAULT_BACKEND, Spec, parse_spec
+from reducer.commands.fetching import fetch_releases
+from reducer.commands.settings import Settings
 from reducer.errors import InputError
-from reducer.immutable import immutable
 from reducer.oracle.recorder import plain_onnxruntime
-from reducer.run.fetching import fetch_releases
-from reducer.run.settings import Settings
 from reducer.search.events import Note
 from reducer.search.passes.table import require_known
 from reducer.triage.cluster import ClusterJobs, ClusterLost
-from reducer.triage.finding import Subject, Unopened, find_subjects
+from reducer.triage.folder import TriageFolder
 from reducer.triage.job import OPTIONS, SIDES, JobFailed, Options, Outcome
 from reducer.triage.local import LocalJobs
-from reducer.triage.shelf import Shelf
+from reducer.triage.subjects import Subject, Unopened, find_subjects
 from reducer.triage.table import Row, Table, group, identity_of, make_table
 from reducer.version import __version__
+from reducer.workers.backend import label
+from reducer.workers.spec import DEFAULT_BACKEND, Spec, parse_spec
 
 MOST_BYTES_IN_FLIGHT = 2**30
 """Of the files of the jobs that run together. A larger model runs alone."""
@@ -35,14 +34,14 @@ POLL_SECONDS = 1.0
 WIND_DOWN_SECONDS = 5
 
 
-@immutable
+@dataclass(frozen=True)
 class Planned:
     models: int
     jobs: int
     """Fewer where work is already done, or models are copies of each other."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Finished:
     model: str
     outcome: Outcome
@@ -91,7 +90,7 @@ class Campaign:
             raise InputError(f"{settings.model} holds no ONNX model. Check the path.")
         self._fetch([parse_spec(options[side]) for side in SIDES])
         with (
-            contextlib.closing(Shelf(settings.folder)) as shelf,
+            contextlib.closing(TriageFolder(settings.folder)) as shelf,
             contextlib.closing(self._open_jobs(options)) as jobs,
         ):
             basis = self._basis(options, jobs)
@@ -127,7 +126,7 @@ class Campaign:
         return ascii((versions, {**options, **sides}))
 
     def _plan(
-        self, found: list[Subject | Unopened], basis: str, shelf: Shelf
+        self, found: list[Subject | Unopened], basis: str, shelf: TriageFolder
     ) -> dict[str, Subject]:
         waiting: dict[str, Subject] = {}
         for each in found:
@@ -144,7 +143,7 @@ class Campaign:
         self._listener(Planned(len(found), len(waiting)))
         return waiting
 
-    def _work(self, subjects: dict[str, Subject], jobs: Jobs, shelf: Shelf) -> None:
+    def _work(self, subjects: dict[str, Subject], jobs: Jobs, shelf: TriageFolder) -> None:
         waiting, published = deque(subjects.items()), time.monotonic()
         bugs = {identity_of(each.record) for each in self._outcomes.values() if each.record}
         while waiting or self._running:
@@ -173,7 +172,7 @@ class Campaign:
         load = subject.bytes + sum(each.bytes for each, _ in self._running.values())
         return not self._running or (len(self._running) < capacity and load <= MOST_BYTES_IN_FLIGHT)
 
-    def _do(self, key: str, subject: Subject, jobs: Jobs, shelf: Shelf) -> None:
+    def _do(self, key: str, subject: Subject, jobs: Jobs, shelf: TriageFolder) -> None:
         """On a thread of its own, which no Ctrl-C reaches: work that is finished gets shelved."""
         answer: Outcome | ClusterLost
         try:
@@ -188,14 +187,14 @@ class Campaign:
             answer = Outcome("failed", f"A fault of our own; please report it. {error!r}")
         self._answers.put((key, answer))
 
-    def _wind_down(self, shelf: Shelf) -> None:
+    def _wind_down(self, shelf: TriageFolder) -> None:
         deadline = time.monotonic() + WIND_DOWN_SECONDS
         for key, (_, thread) in self._running.items():
             thread.join(max(deadline - time.monotonic(), 0))
             if outcome := shelf.outcome(key):
                 self._outcomes[key] = outcome
 
-    def _publish(self, shelf: Shelf) -> Table:
+    def _publish(self, shelf: TriageFolder) -> Table:
         rows = [
             Row(model, key, self._outcomes.get(key, Outcome("pending")))
             for model, key in self._keys.items()

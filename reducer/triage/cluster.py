@@ -14,13 +14,13 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
-from reducer.backends.spec import parse_spec
 from reducer.errors import InputError
 from reducer.files.archive import unpack
 from reducer.files.refusal import Refusal, gist
-from reducer.triage.finding import Subject
 from reducer.triage.job import SIDES, JobFailed, Options
+from reducer.triage.subjects import Subject
 from reducer.version import __version__
+from reducer.workers.spec import parse_spec
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 1.0

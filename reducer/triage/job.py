@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from reducer.immutable import immutable
 from reducer.report.folder import RESULT, files_in, stored_result
 from reducer.report.record import Record
 
@@ -29,7 +28,7 @@ class JobFailed(Exception):
     """No verdict on the model: its job died, or met a fault of our own."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Task:
     model: str
     inputs: tuple[str, ...]
@@ -38,7 +37,7 @@ class Task:
     options: Options
 
 
-@immutable
+@dataclass(frozen=True)
 class Outcome:
     status: Status
     detail: str = ""

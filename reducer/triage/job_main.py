@@ -8,17 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer import api
-from reducer.backends import wire
-from reducer.backends.pool import WorkerPool
-from reducer.backends.process import Host
-from reducer.backends.scratch import Scratch
-from reducer.backends.spec import parse_spec
-from reducer.backends.templates import Templates
+from reducer.commands.fetching import fetch_releases
+from reducer.commands.result import Result
+from reducer.commands.settings import Settings
 from reducer.errors import InputError
-from reducer.run.fetching import fetch_releases
-from reducer.run.result import Result
-from reducer.run.settings import Settings
 from reducer.triage.job import BUNDLE, SIDES, Options, Outcome, Task, write_outcome
+from reducer.workers import wire
+from reducer.workers.fork_server import ForkServer
+from reducer.workers.pool import WorkerPool
+from reducer.workers.process import Host
+from reducer.workers.scratch import Scratch
+from reducer.workers.spec import parse_spec
 
 MODELS_PER_WORKER = 100  # bounds what a backend can leak
 FRAMES_SHOWN = 6
@@ -30,7 +30,7 @@ class Reducer:
     def __init__(self, memory_limit: int | None) -> None:
         self._scratch = Scratch()  # its janitor clears up once this process is gone
         limit = memory_limit and memory_limit * 2**20
-        self._pool = WorkerPool(Host(self._scratch, limit, templates=Templates(self._scratch)))
+        self._pool = WorkerPool(Host(self._scratch, limit, fork_server=ForkServer(self._scratch)))
         self._served = 0
 
     def versions(self, options: Options) -> dict[str, str]:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from reducer.files.models.locate import MODEL_SUFFIXES, natural_order
-from reducer.immutable import immutable
 
 _SUFFIXES = tuple(suffix for group in MODEL_SUFFIXES for suffix in group)
 _ALWAYS_TENSORS = (".npz", ".pkl", ".safetensors", ".npy")
@@ -22,7 +22,7 @@ def model_stem(name: str) -> str | None:
     return name[: -len(suffix)] if suffix else None
 
 
-@immutable
+@dataclass(frozen=True)
 class Layout:
     inputs: tuple[str, ...] = ()
     """What `--inputs` would name."""

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from reducer.backends import wire
-from reducer.backends.faults import death_message
-from reducer.backends.process import Child, Host
-from reducer.backends.scratch import Scratch
+from reducer.commands.capacity import jobs_that_fit
 from reducer.errors import InputError
-from reducer.run.capacity import jobs_that_fit
-from reducer.triage.finding import Subject
 from reducer.triage.job import JobFailed, Options, Task
+from reducer.triage.subjects import Subject
+from reducer.workers import wire
+from reducer.workers.faults import death_message
+from reducer.workers.process import Child, Host
+from reducer.workers.scratch import Scratch
 
 BYTES_PER_JOB = 2**30  # a job's process, and its few workers
 # It finds this package wherever we did, without a PYTHONPATH that backends would inherit.

@@ -3,9 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from reducer.immutable import immutable
 from reducer.report.folder import TOOL
 from reducer.report.record import Record
 from reducer.report.sameness import bug_identity
@@ -25,7 +25,7 @@ OTHERS: Mapping[Status, str] = {
 Table: TypeAlias = dict[str, Any]
 
 
-@immutable
+@dataclass(frozen=True)
 class Row:
     model: str
     key: str
@@ -38,7 +38,7 @@ class Row:
         return self.outcome.record
 
 
-@immutable
+@dataclass(frozen=True)
 class Bug:
     identity: str
     members: tuple[Row, ...]

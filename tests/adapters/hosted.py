@@ -9,7 +9,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-ADAPTERS = Path(__file__).parents[2] / "reducer" / "backends" / "adapters"
+ADAPTERS = Path(__file__).parents[2] / "reducer" / "adapters"
 PACKAGES = {
     "iree": "iree",
     "ort_transformers": "sympy",

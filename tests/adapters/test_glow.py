@@ -7,7 +7,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
-from reducer.backends.adapters import glow
+from reducer.adapters import glow
 from tests.adapters.replay import identity, replay, save_model, simulated_program
 
 real = pytest.mark.skipif(not os.environ.get("GLOW_REPRO"), reason="GLOW_REPRO is not set")

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from reducer.backends.adapters import onnx_mlir
+from reducer.adapters import onnx_mlir
 from tests.adapters.replay import identity, replay, save_model, simulated_program
 
 real = pytest.mark.skipif(not os.environ.get("ONNX_MLIR"), reason="ONNX_MLIR is not set")

@@ -136,7 +136,7 @@ def test_a_fault_keeps_the_best_case(place, error, code, said, monkeypatch, caps
 
 
 def test_backends_says_what_is_missing_and_how_to_get_it(monkeypatch, capsys):
-    monkeypatch.setattr("reducer.run.availability.BUILT_IN", ("onnx-reference", "glow"))
+    monkeypatch.setattr("reducer.commands.availability.BUILT_IN", ("onnx-reference", "glow"))
     monkeypatch.setenv("GLOW_REPRO", "/no/such/Repro")
     assert main(["backends"]) == 0
     out = capsys.readouterr().out

@@ -1,7 +1,7 @@
 """The summary, made from a record."""
 
 from reducer.cli.summary import describe
-from reducer.run.result import Result
+from reducer.commands.result import Result
 
 RECORD = {
     **dict.fromkeys(("nodes_before", "nodes_after", "bytes_before", "bytes_after", "checks"), 1),

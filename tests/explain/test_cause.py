@@ -5,10 +5,10 @@ import pytest
 
 from reducer.explain import cause as cause_module
 from reducer.explain.cause import explain
-from reducer.explain.lab import FEW_RUNS, OWN_FAULT
+from reducer.explain.experiments import FEW_RUNS, OWN_FAULT
 from reducer.explain.switches import Original
 from reducer.graph.cut import cut
-from reducer.oracle.identity import Target
+from reducer.oracle.signature import Signature
 from tests.explain.simulated import SIMULATED, bench, cause_of, misreading, planted, rewriting
 from tests.graphs import chain, parse, random_feeds
 
@@ -58,11 +58,11 @@ def test_a_fusion_needs_company_and_its_switch_is_named():
 )
 def test_the_cure_is_confirmed_on_the_original(second, passes, fares):
     backend = f"{SIMULATED}:when=Sin,{second},switches=1"
-    with bench(ROW, {"x": X["x"]}, backend=backend + ",fault2=nan") as (observer, found):
-        small = cut(observer.recorder.record(found.case), ["Sin_b"])
-        target = Target(observer.observe(small).failure)
-        original = Original(found.case, found.target, small.node_names)
-        cause = explain(observer, observer.recorder.record(small), target, original)
+    with bench(ROW, {"x": X["x"]}, backend=backend + ",fault2=nan") as (checker, found):
+        small = cut(checker.recorder.record(found.case), ["Sin_b"])
+        signature = Signature(checker.observe(small).failure)
+        original = Original(found.case, found.signature, small.node_names)
+        cause = explain(checker, checker.recorder.record(small), signature, original)
     assert (cause.passes, cause.on_original) == (passes, fares)
     assert cause.passes_for_original == passes[1:]
     assert ("has another failure too" in cause.summary) == (fares == "another failure")
@@ -146,9 +146,9 @@ def test_a_person_is_asked_nothing():
         questions.append(about)
         return True
 
-    with bench(PAIR, X, ask=ask) as (observer, found):
+    with bench(PAIR, X, ask=ask) as (checker, found):
         questions.clear()
-        cause = explain(observer, observer.recorder.record(found.case), found.target)
+        cause = explain(checker, checker.recorder.record(found.case), found.signature)
     assert not questions
     assert cause.summary == "A model of Relu and Sin fails when run by hand."
     assert not any(each.found for each in cause.experiments)
@@ -165,8 +165,8 @@ def test_a_check_command_judges_the_neighbour(tmp_path, monkeypatch):
 
 def test_an_experiment_that_breaks_is_not_found(monkeypatch):
     monkeypatch.setattr(cause_module, "find_neighbour", lambda *_: 1 / 0)
-    with bench(PAIR, X, backend=planted(when="Sin")) as (observer, found):
-        cause = explain(observer, observer.recorder.record(found.case), found.target)
-        assert observer.setup.ledger.max_checks is None
+    with bench(PAIR, X, backend=planted(when="Sin")) as (checker, found):
+        cause = explain(checker, checker.recorder.record(found.case), found.signature)
+        assert checker.setup.ledger.max_checks is None
     assert cause.first_wrong_node == "Sin_y" and cause.good is None
     assert outcome(cause, "good").startswith(f"not found: {OWN_FAULT}")

@@ -21,24 +21,24 @@ X = {"x": np.array([1, 2], "f")}
     ],
 )
 def test_which_side_it_supports(backend, reference, supports, precision, words):
-    with bench(MODEL, X, backend=backend, reference=reference) as (observer, found):
-        got = next(observer.runs(found.case)).values
-        opinion = third_opinion(observer, found.case, found.target.failure, got)
+    with bench(MODEL, X, backend=backend, reference=reference) as (checker, found):
+        got = next(checker.runs(found.case)).values
+        opinion = third_opinion(checker, found.case, found.signature.failure, got)
     assert (opinion.supports, opinion.precision) == (supports, precision)
     assert words in opinion.summary
 
 
 @pytest.mark.slow
 def test_of_a_fault_it_says_only_that_it_runs_the_model():
-    with bench(MODEL, X, backend=planted(when="Sin", fault="unsupported")) as (observer, found):
-        opinion = third_opinion(observer, found.case, found.target.failure, {})
+    with bench(MODEL, X, backend=planted(when="Sin", fault="unsupported")) as (checker, found):
+        opinion = third_opinion(checker, found.case, found.signature.failure, {})
     assert opinion == Opinion("reference", "native", "onnx.reference runs the model.")
 
 
 @pytest.mark.slow
 def test_it_has_no_opinion_on_a_persons_verdict():
-    with bench(MODEL, X, ask=lambda *question: True) as (observer, found):
-        opinion = third_opinion(observer, found.case, found.target.failure, {})
+    with bench(MODEL, X, ask=lambda *question: True) as (checker, found):
+        opinion = third_opinion(checker, found.case, found.signature.failure, {})
     assert opinion.supports == "unavailable" and "no values to compare" in opinion.summary
 
 

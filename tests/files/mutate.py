@@ -22,7 +22,7 @@ from onnx import numpy_helper
 
 from reducer.errors import InputError
 from reducer.files import limits
-from reducer.files.inputs import input_sets
+from reducer.inputs.sets import input_sets
 from tests.files.formats import GRAPH, INPUTS, MODELS, write, zipped
 from tests.files.reading import Reader
 from tests.graphs import parse

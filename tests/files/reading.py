@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from reducer.files.inputs import input_sets, read_expected
 from reducer.files.source import open_source
 from reducer.graph.store import Store
+from reducer.inputs.sets import input_sets, read_expected
 from tests.graphs import parse
 
 

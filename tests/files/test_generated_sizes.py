@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from reducer.files.generate.expressions import parse_expression
 from reducer.graph.case import Case
+from reducer.inputs.expressions import parse_expression
 from tests.files.test_generation import model_of
 from tests.graphs import evaluate
 

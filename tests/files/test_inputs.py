@@ -13,8 +13,8 @@ from onnx import TensorProto, helper
 
 from reducer.errors import InputError
 from reducer.files import limits
-from reducer.files.inputs import read_data_set
 from reducer.graph.save import value_proto
+from reducer.inputs.sets import read_data_set
 from tests.files import formats
 from tests.files.formats import GRAPH, INPUTS, LISTS, VALUES, K, X, npy, pb, saved, write
 from tests.files.reading import assert_same

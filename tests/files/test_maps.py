@@ -9,10 +9,10 @@ import onnxruntime
 import pytest
 
 import reducer
-from reducer.backends.worker_main import in_output_order
+from reducer.commands.candidate_folder import CandidateFolder
 from reducer.graph.maps import map_proto
 from reducer.oracle.compare import Tolerance, compare
-from reducer.run.candidate_folder import CandidateFolder
+from reducer.workers.worker_main import in_output_order
 from tests.report.results import run_script
 
 CLASSIFIER = """

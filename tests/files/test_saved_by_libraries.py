@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from reducer.backends.check_command import save_npz
 from reducer.errors import InputError
+from reducer.workers.check_command import save_npz
 from tests.files.formats import GRAPH, MODELS, PYTORCH, VALUES, X, npy, saved, write, zipped
 from tests.files.reading import assert_same
 from tests.files.test_inputs import MakesFolder, refusal, taking

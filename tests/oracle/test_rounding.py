@@ -31,8 +31,8 @@ ON_AN_EDGE = {"x": np.array([1, 0.4, 0.5, 2], "f")}
 
 
 def diagnosed(text, backend, feeds, folder, **settings):
-    with observing(backend, **settings) as observer:
-        return diagnose(observer, make_case(parse(text), folder, feeds))
+    with observing(backend, **settings) as checker:
+        return diagnose(checker, make_case(parse(text), folder, feeds))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_an_integer_that_went_through_a_double_is_a_bug(tmp_path, large):
     text = "g (int64[2] x) => (int64[2] y) { y = Neg(x) }"
     found = diagnosed(text, backend, {"x": np.array([large, 5])}, tmp_path)
     assert found.status == "fails"
-    assert found.target.failure.wrong[0].summary.endswith("by up to 1" if large > 0 else "to 3")
+    assert found.signature.failure.wrong[0].summary.endswith("by up to 1" if large > 0 else "to 3")
 
 
 @pytest.mark.parametrize(("error", "status"), [(1e-7, "rounding"), (1e-4, "fails")])

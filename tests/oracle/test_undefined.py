@@ -7,7 +7,7 @@ import pytest
 
 from reducer.errors import InputError
 from reducer.graph import walk
-from reducer.oracle.diagnosis import Doctor, Trial
+from reducer.oracle.finding import Doctor, Trial
 from reducer.oracle.within import wrong_within
 from tests.graphs import assert_valid, make_case
 from tests.oracle.test_hazards import FUNCTIONS, model_with
@@ -78,10 +78,10 @@ NOISY = [f"Noisy (a) => (b) {{ h = Tanh(a) {TRAINING} b = Dropout(h, r, yes) }}"
 @pytest.mark.parametrize("name", DRAWING)
 def test_only_the_draws_are_frozen(tmp_path, name):
     case = case_of(DRAWING[name], tmp_path, NOISY)
-    with observing(other_runtime()) as observer:
-        right = diagnose(observer, case)
-    with observing(other_runtime(("Tanh", "Neg"))) as observer:
-        wrong = diagnose(observer, case)
+    with observing(other_runtime()) as checker:
+        right = diagnose(checker, case)
+    with observing(other_runtime(("Tanh", "Neg"))) as checker:
+        wrong = diagnose(checker, case)
     assert (right.status, wrong.status) == ("agrees", "fails")
     assert "random numbers" in right.notes[0] and right.case.digest == wrong.case.digest
 
@@ -95,8 +95,8 @@ def test_a_bug_beside_a_draw_is_reduced_to_its_node(tmp_path):
 
 def test_dropout_that_does_not_train_is_left_alone(tmp_path):
     case = case_of(in_branch("no = Not(c) p = Dropout(x, , no)"), tmp_path)
-    with observing(other_runtime()) as observer:
-        found = diagnose(observer, case)
+    with observing(other_runtime()) as checker:
+        found = diagnose(checker, case)
     assert found.case is case and not found.notes
 
 
@@ -128,13 +128,13 @@ TOP = "k = Constant<value = int64[1] {2}>() h = Tanh(x) v, i = TopK<sorted = 0>(
 @pytest.mark.parametrize("body", [TOP + "y = Exp(v)", in_branch(TOP + "p = Exp(v)")])
 def test_an_unsorted_top_k_may_give_any_order_but_not_other_elements(tmp_path, body):
     case = case_of(body, tmp_path)
-    with observing(unsorted_runtime(largest=1)) as observer:
-        assert observer.observe(case).failure
-        assert diagnose(observer, case).status == "agrees"
+    with observing(unsorted_runtime(largest=1)) as checker:
+        assert checker.observe(case).failure
+        assert diagnose(checker, case).status == "agrees"
     found = search(case, unsorted_runtime(largest=0), tmp_path, skip=["shapes", "axes", "values"])
     assert "TopK_v" in found.names
-    with observing(unsorted_runtime(largest=1)) as observer:  # a right backend passes the result
-        assert not observer.observe(found.case).failure
+    with observing(unsorted_runtime(largest=1)) as checker:  # a right backend passes the result
+        assert not checker.observe(found.case).failure
 
 
 def saturating(swap=None):
@@ -153,8 +153,8 @@ def saturating(swap=None):
 
 
 def generated(backend, *cases):
-    with observing(backend) as observer:
-        return Doctor(observer, (), print).diagnose(Trial(case, "", True) for case in cases)
+    with observing(backend) as checker:
+        return Doctor(checker, (), print).diagnose(Trial(case, "", True) for case in cases)
 
 
 NEGATIVE = {**X, "x": -9 * X["x"]}
@@ -170,8 +170,8 @@ CASTING = {
 @pytest.mark.parametrize("name", CASTING)
 def test_generated_inputs_that_are_all_undefined_make_no_report_and_hide_no_bug(tmp_path, name):
     case = case_of(CASTING[name], tmp_path, FUNCTIONS, NEGATIVE, "uint8")
-    with observing(saturating()) as observer:
-        assert observer.observe(case).failure
+    with observing(saturating()) as checker:
+        assert checker.observe(case).failure
     right, wrong = generated(saturating(), case), generated(saturating(("Floor", "Ceil")), case)
     assert right.status == "agrees" and "undefined" in right.notes[0]
     assert wrong.status == "fails"
@@ -210,9 +210,9 @@ def test_the_wrong_node_inside_a_wrapper_is_named(tmp_path, name, only_inside):
     steps = [f"Steps (z) => (p) {{ {STEPS.format('z')} }}"] * ("Steps" in WRAPPED[name])
     case = case_of(WRAPPED[name], tmp_path, steps)
     backend = other_runtime(("Tanh", "Neg"), is_wrapped if only_inside else bool)
-    with observing(backend) as observer:
-        target, wrapper = diagnose(observer, case).target, case.model.graph.node[0].name
-        assert wrong_within(observer, observer.recorder.record(case), target, wrapper) == "Tanh_h"
+    with observing(backend) as checker:
+        signature, wrapper = diagnose(checker, case).signature, case.model.graph.node[0].name
+        assert wrong_within(checker, checker.recorder.record(case), signature, wrapper) == "Tanh_h"
 
 
 def test_a_loop_that_miscounts_is_not_blamed_on_its_body(tmp_path):
@@ -220,6 +220,6 @@ def test_a_loop_that_miscounts_is_not_blamed_on_its_body(tmp_path):
         return healthy(model, {**feeds, "n": np.array(2)} if "n" in feeds else feeds)
 
     case = case_of(WRAPPED["loop"], tmp_path)
-    with observing(one_trip_short) as observer:
-        target = diagnose(observer, case).target
-        assert wrong_within(observer, observer.recorder.record(case), target, "Loop_y") is None
+    with observing(one_trip_short) as checker:
+        signature = diagnose(checker, case).signature
+        assert wrong_within(checker, checker.recorder.record(case), signature, "Loop_y") is None

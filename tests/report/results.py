@@ -11,7 +11,7 @@ import pytest
 from onnx import helper
 
 import reducer
-from reducer.explain.lab import OWN_FAULT
+from reducer.explain.experiments import OWN_FAULT
 from tests.graphs import make_model
 
 SAMPLES = Path(__file__).parents[2] / "samples"

@@ -10,10 +10,10 @@ import onnx
 import pytest
 
 from reducer.api import run_reduce
+from reducer.commands.settings import Settings
 from reducer.report import archive
 from reducer.report.folder import stored_result
 from reducer.report.privacy import Privacy
-from reducer.run.settings import Settings
 from tests.explain.simulated import SIMULATED, planted
 from tests.graphs import parse
 from tests.report.results import X, files_holding, reduce, run_script, zipped

@@ -12,10 +12,10 @@ import pytest
 
 import reducer
 from reducer.api import run_reduce
+from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.report import archive
 from reducer.report.sameness import bug_identity
-from reducer.run.settings import Settings
 from tests.adapters.hosted import require
 from tests.explain.simulated import planted, rewriting
 from tests.graphs import chain, parse, random_feeds

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import onnx
 
-from reducer.backends.process import Host
-from reducer.backends.runner import Traits
-from reducer.backends.scratch import Scratch
-from reducer.oracle.diagnosis import Doctor, Trial
-from reducer.oracle.observer import Observer
-from reducer.oracle.setup import Setup
+from reducer.oracle.checker import Checker
+from reducer.oracle.finding import Doctor, Trial
+from reducer.oracle.sides import Setup
 from reducer.search.driver import Driver
 from reducer.search.passes.table import choose_passes
 from reducer.search.state import State
+from reducer.workers.process import Host
+from reducer.workers.runner import Traits
+from reducer.workers.scratch import Scratch
 from tests import simulated_backend
 from tests.graphs import make_case
 
@@ -45,28 +45,28 @@ class Search:
 
     @property
     def ledger(self):
-        return self.driver.observer.setup.ledger
+        return self.driver.checker.setup.ledger
 
 
 @contextlib.contextmanager
 def observing(backend, **settings):
     with contextlib.closing(Scratch()) as scratch:
-        observer = Observer(Setup(backend, healthy, Host(scratch), **settings))
-        observer.recorder._candidates = lambda: iter([healthy])
-        with contextlib.closing(observer.rig):
-            yield observer
+        checker = Checker(Setup(backend, healthy, Host(scratch), **settings))
+        checker.recorder._candidates = lambda: iter([healthy])
+        with contextlib.closing(checker.rig):
+            yield checker
 
 
-def diagnose(observer, case, only_outputs=()):
-    return Doctor(observer, only_outputs, print).diagnose([Trial(case, "test")])
+def diagnose(checker, case, only_outputs=()):
+    return Doctor(checker, only_outputs, print).diagnose([Trial(case, "test")])
 
 
 def search(model, backend, folder, feeds=None, only=(), skip=(), pinned=(), only_outputs=()):
     case = make_case(model, folder, feeds) if isinstance(model, onnx.ModelProto) else model
-    with observing(backend) as observer:
-        found, events = diagnose(observer, case, only_outputs), []
-        assert found.target, f"the planted fault does not show: {found.status}"
-        state = State(found.case, found.target, frozenset(pinned))
-        driver = Driver(observer, state, choose_passes(Traits(), only, skip), events.append)
+    with observing(backend) as checker:
+        found, events = diagnose(checker, case, only_outputs), []
+        assert found.signature, f"the planted fault does not show: {found.status}"
+        state = State(found.case, found.signature, frozenset(pinned))
+        driver = Driver(checker, state, choose_passes(Traits(), only, skip), events.append)
         driver.run()
         return Search(driver, events)

@@ -36,7 +36,7 @@ def test_of_two_bugs_one_is_kept_whole(tmp_path):
 def test_an_unsupported_operator_reduces_to_that_operator(tmp_path):
     found = search(chain(200, {77: "Erf"}), simulated(when="Erf", fault="unsupported"), tmp_path)
     assert found.names == ["n77"]
-    assert found.driver.state.target.failure.unsupported
+    assert found.driver.state.signature.failure.unsupported
 
 
 def test_an_error_may_end_as_the_wrong_shape_behind_it(tmp_path):
@@ -49,7 +49,7 @@ def test_an_error_may_end_as_the_wrong_shape_behind_it(tmp_path):
 
     found = search(chain(50, {20: "Sin", 21: "Cos"}), backend, tmp_path)
     assert found.names == ["n20"]
-    assert found.driver.state.target.failure.wrong[0].category == "shape"
+    assert found.driver.state.signature.failure.wrong[0].category == "shape"
 
 
 def test_nan_further_down_is_traced_to_the_wrong_value_that_makes_it(tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from reducer.graph import walk
-from reducer.oracle.gate import Answer
+from reducer.oracle.verdict import Answer
 from reducer.search.events import Tried
 from reducer.search.passes.rewire import drop_operands
 from tests.graphs import assert_valid, chain, make_case, make_model, parse, random_graph, scene_of
@@ -53,7 +53,7 @@ def test_a_shared_constant_is_no_suspect(tmp_path):
     text = """g (float[2] x) => (float[2] y) { k = Constant<value = float {2}>()
         a = Add(x, k)\n b = Sin(a)\n y = Mul(b, k) }"""
     found = search(parse(text), simulated(when="Mul"), tmp_path, only=["grow"])
-    suspects = found.driver.history[0].target.suspects
+    suspects = found.driver.history[0].signature.suspects
     assert "Mul_y" in suspects and not any("Constant" in name for name in suspects)
 
 

@@ -18,8 +18,8 @@ from onnx import helper, numpy_helper
 
 from reducer.errors import InputError
 from reducer.triage import cluster
-from reducer.triage.finding import find_subjects
 from reducer.triage.job import JobFailed
+from reducer.triage.subjects import find_subjects
 from tests.triage.campaigns import (
     ROOT,
     finish,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from reducer.backends.adapters import ort
+from reducer.adapters import ort
 from tests.verdicts.sides import check, installed, reduce, said, with_weights
 
 RNG = np.random.default_rng(0)

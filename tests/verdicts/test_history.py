@@ -11,7 +11,7 @@ MODEL = "g (float[n,3] x) => (float[n,3] y) { a = Sin(x)\n b = Neg(a)\n c = Tanh
 KEEPS_ITS_BUFFER = '''
 """A SIMULATED backend whose Tanh computes no more rows than it did in its first run."""
 import onnx
-from reducer.backends.adapters import ort
+from reducer.adapters import ort
 
 def compile(model, options):
     has_tanh = any(node.op_type == "Tanh" for node in onnx.load(model).graph.node)

@@ -53,7 +53,7 @@ def test_a_state_near_zero_may_be_off_in_the_eighth_place():
 def test_rounding_that_grows_inside_a_loop_is_rounding(opset, tmp_path):
     adapter = tmp_path / "simulated_last_bit.py"
     adapter.write_text(
-        "from reducer.backends.adapters.ort import compile, run as right\n"
+        "from reducer.adapters.ort import compile, run as right\n"
         "import numpy as np\n"
         "def run(model, feeds):\n"
         "    return right(model, {k: np.nextafter(x, 1, dtype=x.dtype) for k, x in feeds.items()})"
@@ -83,7 +83,7 @@ def test_an_exponential_may_become_infinite_a_little_early():
 def test_a_dequantized_zero_has_the_error_of_its_range(tmp_path):
     adapter = tmp_path / "simulated_offset.py"
     adapter.write_text(
-        "from reducer.backends.adapters.ort import compile, run as right\n"
+        "from reducer.adapters.ort import compile, run as right\n"
         "def run(model, feeds):\n"
         "    return [y + y.dtype.type(4e-6) for y in right(model, feeds)]"
     )

@@ -1,15 +1,13 @@
 """What a reader finds in a file, before it is matched with the model's inputs or outputs."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from onnx import TypeProto
 
-from reducer.immutable import immutable
 
-
-@immutable
+@dataclass(frozen=True)
 class Item:
     """One value. It is read late, as raw bytes and protobufs mean nothing without a type."""
 
@@ -20,7 +18,7 @@ class Item:
     """What may be its name: the stem of its file, or the name within a TensorProto."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Bundle:
     """Values that belong to one run of the model."""
 
@@ -31,7 +29,7 @@ class Bundle:
     """Whether it is a lone unnamed tensor, whose fellows may come from other files."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Wanted:
     """The values that are looked for."""
 

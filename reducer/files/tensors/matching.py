@@ -1,7 +1,7 @@
 """Decides which value is which input, and which values form one set."""
 
 from collections.abc import Iterable
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from reducer.errors import InputError
 from reducer.files.elements import spell_declared
@@ -9,10 +9,9 @@ from reducer.files.refusal import Refusal, blaming, listing
 from reducer.files.tensors.conversion import Conversion
 from reducer.files.tensors.found import Bundle, Item, Wanted
 from reducer.graph.store import Value
-from reducer.immutable import immutable
 
 
-@immutable
+@dataclass(frozen=True)
 class Matched:
     """One set of values, each under a name that is wanted."""
 

@@ -23,7 +23,6 @@ from reducer.files.foreign import OLD_PYTORCH, PYTORCH
 from reducer.files.refusal import FETCH_AGAIN, Refusal, gist
 from reducer.files.tensors import torch_tensors
 from reducer.graph.store import Array
-from reducer.immutable import immutable
 
 _LITERALS = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES)\d?|BYTEARRAY8")
 _SINGLETONS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
@@ -45,7 +44,7 @@ _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, Re
 _SAVE_ARRAYS = "Save plain arrays, with numpy.savez."
 
 
-@immutable
+@dataclass(frozen=True)
 class _Global:
     name: str
 

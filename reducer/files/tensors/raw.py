@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import ml_dtypes
@@ -23,7 +24,6 @@ from reducer.files.elements import (
 from reducer.files.refusal import Refusal, amount
 from reducer.graph.dtypes import is_integer, is_string
 from reducer.graph.store import Array
-from reducer.immutable import immutable
 
 _IREE_TYPES = {
     "i1": "bool",
@@ -38,7 +38,7 @@ _IREE_TYPES = {
 _IREE = re.compile(rf"((?:[0-9]{{1,18}}x)*)({'|'.join(_IREE_TYPES)})=(.*)", re.S)
 
 
-@immutable
+@dataclass(frozen=True)
 class Spelled:
     """A tensor in IREE's spelling."""
 

@@ -2,11 +2,9 @@
 
 import enum
 from collections.abc import Collection
+from dataclasses import dataclass
 
-from reducer.backends.runner import Traits
-from reducer.backends.spec import suggestion
 from reducer.errors import InputError
-from reducer.immutable import immutable
 from reducer.search.passes import (
     bodies,
     delete,
@@ -19,6 +17,8 @@ from reducer.search.passes import (
     values,
 )
 from reducer.search.proposal import Propose
+from reducer.workers.runner import Traits
+from reducer.workers.spec import suggestion
 
 
 class Stage(enum.IntEnum):
@@ -36,7 +36,7 @@ class Stage(enum.IntEnum):
     """Dear: runs only when no other pass has anything left."""
 
 
-@immutable
+@dataclass(frozen=True)
 class Pass:
     name: str
     stage: Stage

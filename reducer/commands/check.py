@@ -1,0 +1,132 @@
+"""A whole `check`: compare the two sides, and write nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from reducer.commands.overflowing import KIND, explanation
+from reducer.commands.remarks import remarks_on
+from reducer.commands.session import Session, open_session
+from reducer.commands.settings import Settings
+from reducer.explain.layers import Layer, layer_errors
+from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
+from reducer.graph.recording import Recording
+from reducer.oracle.by_design import by_design
+from reducer.oracle.checker import Checker, Run
+from reducer.oracle.distance import largest_error
+from reducer.oracle.finding import Finding
+from reducer.oracle.probe import first_wrong
+from reducer.oracle.repeats import ONCE
+from reducer.oracle.signature import Signature
+from reducer.oracle.within import wrong_within
+from reducer.report.wording import type_text
+from reducer.search.events import Listener, Phase
+from reducer.workers.backend import label
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    name: str
+    type: str
+    """Such as "float32[1,16]", on the reference."""
+    verdict: str
+    """"agrees", "differs", "rounding" or "overflows"."""
+    max_error: float | None
+    """The largest absolute difference, where the two sides can be compared element by element."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    status: str
+    """"fails", "agrees" or "rounding"."""
+    kind: str | None
+    failure: str | None
+    """What goes wrong, in a line."""
+    outputs: tuple[OutputComparison, ...]
+    first_wrong_node: str | None
+    """A hint: looking at tensors can change what a backend does."""
+    backend: str
+    reference: str | None
+    inputs: str
+    notes: tuple[str, ...]
+    layers: tuple[Layer, ...]
+
+    @property
+    def agrees(self) -> bool:
+        """True also where the only difference is amplified rounding."""
+        return self.status != "fails"
+
+
+def compare_backends(settings: Settings, listener: Listener) -> Comparison:
+    with open_session(settings, listener) as session:
+        checker, finding = session.checker, session.diagnose()
+        signature, setup = finding.signature, session.setup
+        outputs = _compare_outputs(session, finding)
+        recording = checker.recorder.record(finding.case)
+        kind, failure, node, notes = None, None, None, [*finding.notes]
+        if signature:
+            kind, failure = signature.failure.kind, str(signature.failure)
+        elif finding.status == "fails" and (overflow := finding.overflow):
+            kind, failure, node = KIND, explanation(overflow), overflow.node
+        if signature and signature.failure.wrong:
+            listener(Phase("locate"))
+            location = first_wrong(checker, recording, signature)
+            node = location.node if location else None
+            notes += _on_mismatch(checker, recording, signature, node)
+            if node and (inner := wrong_within(checker, recording, signature, node)):
+                notes.append(f"{inner} is inside {node}.")
+                node = inner
+        return Comparison(
+            finding.status,
+            kind,
+            failure,
+            outputs,
+            node,
+            label(setup.backend),
+            label(setup.reference) if setup.reference else None,
+            finding.trial.origin,
+            (*notes, *remarks_on(session, finding)),
+            layer_errors(checker, recording) if settings.layers else (),
+        )
+
+
+def _on_mismatch(
+    checker: Checker, recording: Recording, signature: Signature, node: str | None
+) -> Iterator[str]:
+    if reason := by_design(checker, recording, signature):
+        yield f"This is lower precision by design, not a bug: {reason}."
+        if signature.cure:
+            options = " and ".join(signature.cure)
+            yield f"With the option {options}, the model was run again, and agrees."
+    elif node and (signed := find_zero_sign(checker, recording, signature, node)):
+        yield f"Before that, only the sign of a zero differs, first in the result of {signed}."
+
+
+def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparison, ...]:
+    checker, signature, case = session.checker, finding.signature, finding.case
+    if checker.rig.traits.judges or (signature and signature.failure.fault) or finding.all_random:
+        return ()
+    run: Run | None = None
+    for run in checker.runs(case, signature.plan if signature else ONCE):
+        if run.wrong:
+            break
+    assert run is not None
+    real = signature.failure.outputs if signature else ()
+    shown = session.settings.only_outputs or finding.trial.case.output_names
+    overflow = finding.overflow
+    overflowing = overflow.effects if overflow and not overflow.hidden else {}
+    rows = []
+    for name, expected in checker.expected(case).items():
+        if name in real or (name in shown and name in run.values):
+            got, difference = run.values.get(name), run.wrong.get(name)
+            verdict = "differs" if name in real else "rounding" if difference else "agrees"
+            detail = difference.summary if difference else ""
+            if name in overflowing and name not in real:
+                verdict, detail = "overflows", f"without the overflow, {overflowing[name]}"
+            elif name in real and signature:
+                detail = next(each.summary for each in signature.failure.wrong if each.name == name)
+            elif differs_in_zero_sign(expected, got):
+                detail = "only the sign of some zeros differs"
+            error = largest_error(expected, got)
+            rows.append(OutputComparison(name, type_text(expected), verdict, error, detail))
+    return tuple(rows)

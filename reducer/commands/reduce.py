@@ -1,0 +1,197 @@
+"""A whole `reduce`: claim the folder, look at the model, and reduce one failure or each."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from reducer.commands.publishing import Publisher
+from reducer.commands.records import Registrar
+from reducer.commands.remarks import remarks_on
+from reducer.commands.result import Result
+from reducer.commands.resume import Fingerprint, Journal, fingerprint, require_same
+from reducer.commands.search_loop import SearchLoop, Steer
+from reducer.commands.session import Session, open_session
+from reducer.commands.settings import Settings
+from reducer.errors import InputError
+from reducer.graph.cut import cut
+from reducer.oracle.finding import Finding
+from reducer.oracle.ledger import Ledger
+from reducer.report.folder import ResultFolder
+from reducer.report.sameness import bug_identity
+from reducer.search.events import Listener, Note
+from reducer.search.passes.table import require_known
+
+MOST_FAILURES = 100
+
+
+def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = None) -> Result:
+    started = time.monotonic()
+    require_known([*settings.passes, *settings.skip])
+    with (
+        _claimed(settings.folder, settings, listener) as folder,
+        open_session(settings, listener, to_reduce=True) as session,
+    ):
+        identity, journal = fingerprint(session), Journal(folder.private)
+        if finished := _finished_earlier(folder, session, identity):
+            return finished
+        journal.begin(identity, session.setup.ledger, resume=settings.resume)
+        with _discarded_on_refusal(journal):
+            finding = session.diagnose()
+            publisher = _publisher(session, folder, finding, identity)
+            if finding.signature is None:
+                journal.discard()
+                return _without_search(publisher)
+            reduction = SearchLoop(publisher, journal, started)
+        return reduction.run(steer)
+
+
+def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
+    """Each distinct failure, in a numbered folder under the output folder.
+
+    A reduced failure's nodes are cut out of the model, which is then looked at again.
+    """
+    started = time.monotonic()
+    require_known([*settings.passes, *settings.skip])
+    results: dict[object, Result] = {}
+    with contextlib.ExitStack() as stack:
+        top = stack.enter_context(_claimed(settings.folder, settings, listener))
+        session = stack.enter_context(open_session(settings, listener, to_reduce=True))
+        identity, checks = fingerprint(session), Journal(top.private)
+        if finished := _each_finished_earlier(session, identity, checks):
+            return finished
+        # A resumed run goes the same way again, but with every verdict already known.
+        checks.begin(identity, session.setup.ledger, resume=settings.resume)
+        with _discarded_on_refusal(checks):
+            finding = session.diagnose()
+        if finding.signature is None:
+            checks.discard()
+            return [_without_search(_publisher(session, top, finding, identity))]
+        top.clear()
+        for _ in range(MOST_FAILURES):
+            path = settings.folder / f"failure-{len(results) + 1}"
+            with _claimed(path, settings, listener) as folder:
+                journal = Journal(folder.private)
+                journal.begin(identity, Ledger(), resume=False)
+                reduction = SearchLoop(
+                    _publisher(session, folder, finding, identity), journal, started
+                )
+                result = reduction.run()
+                if results.setdefault(bug_identity(result.record), result) is not result:
+                    listener(Note("That is a failure that was already reduced, at another place."))
+                    folder.clear()
+            following = _after(session, finding, reduction) if result.record["complete"] else None
+            if following is None:
+                break
+            finding = following
+        if result.record["complete"]:
+            checks.discard()
+    return list(results.values())
+
+
+def _each_finished_earlier(
+    session: Session, identity: Fingerprint, checks: Journal
+) -> list[Result]:
+    """The results, if --resume finds that all is done. Otherwise they make way for new ones."""
+    settings = session.settings
+    if settings.resume and checks.exists:
+        return []
+    with contextlib.ExitStack() as stack:
+        found = filter(Path.is_dir, settings.folder.glob("failure-*"))  # each has a zip beside it
+        paths = sorted(found, key=lambda path: (len(path.name), path))
+        folders = [
+            stack.enter_context(_claimed(each, settings, session.listener)) for each in paths
+        ]
+        finished = [_finished_earlier(folder, session, identity) for folder in folders]
+        if all(finished):
+            return list(filter(None, finished))
+        for folder in folders:
+            Journal(folder.private).discard()
+            folder.clear()
+    return []
+
+
+def _after(session: Session, finding: Finding, reduction: SearchLoop) -> Finding | None:
+    """How the model fails without the nodes that the last failure needed."""
+    recording = session.checker.recorder.record(finding.case)
+    operations = set(recording.flow.operations)
+    states = (*reduction.driver.history, reduction.driver.state)
+    # A lifted body has none of the model's own nodes, so the last case that had some says which.
+    culprits = next(filter(None, (operations & each.case.node_names for each in reversed(states))))
+    rest = cut(recording, operations - culprits)
+    if rest is None:
+        return None
+    found = session.doctor.diagnose_rest(replace(finding, case=rest))
+    return found if found.signature else None
+
+
+@contextlib.contextmanager
+def _claimed(path: Path, settings: Settings, listener: Listener) -> Iterator[ResultFolder]:
+    with contextlib.closing(ResultFolder(path)) as folder:
+        folder.require_no_foreign_files()
+        earlier = folder.earlier or {}
+        holds_work = earlier.get("status") == "reduced" or Journal(folder.private).has_progress
+        if holds_work and not (settings.overwrite or settings.resume):
+            go_on = "" if earlier.get("complete") else "go on with --resume, "
+            raise InputError(
+                f"{path} holds an earlier result. Either {go_on}replace it with --overwrite, or "
+                "choose another -o."
+            )
+        if not earlier and folder.archive.exists() and not settings.overwrite:
+            if settings.model_name == folder.archive.name:
+                raise InputError(
+                    f"The result's zip would replace {folder.archive}, which is being reduced. "
+                    "Allow that with --overwrite, or choose another -o."
+                )
+            listener(Note(f"{folder.archive}, of an earlier result, will be replaced."))
+        if earlier and not settings.resume:
+            listener(
+                Note(f"The earlier result in {path} ({earlier.get('status')}) will be replaced.")
+            )
+        yield folder
+
+
+@contextlib.contextmanager
+def _discarded_on_refusal(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        if not journal.has_progress:
+            journal.discard()
+        raise
+
+
+def _finished_earlier(
+    folder: ResultFolder, session: Session, identity: Fingerprint
+) -> Result | None:
+    earlier = folder.earlier
+    if not (session.settings.resume and earlier) or Journal(folder.private).exists:
+        return None
+    if session.settings.overwrite and earlier.get("fingerprint") != identity:
+        return None  # the run was stopped before it had replaced this result
+    require_same(earlier.get("fingerprint"), identity, folder.path)
+    same_names = earlier.get("options", {}).get("anonymize") == session.settings.anonymize
+    if not (earlier.get("complete") and same_names):
+        return None
+    session.listener(Note(f"The run in {folder.path} had already finished."))
+    return Result(folder.path, earlier)
+
+
+def _publisher(
+    session: Session, folder: ResultFolder, finding: Finding, identity: Fingerprint
+) -> Publisher:
+    return Publisher(session, folder, finding, identity, remarks_on(session, finding))
+
+
+def _without_search(publisher: Publisher) -> Result:
+    """For a model that agrees, differs by rounding or overflows."""
+    finding = publisher.finding
+    if finding.status == "fails" and finding.overflow:
+        from reducer.commands.overflowing import publish_overflow
+
+        registrar = Registrar(publisher.session, finding, publisher.fingerprint, publisher.notes)
+        return publish_overflow(registrar, publisher.folder, finding.overflow)
+    found = finding.amplifier
+    rounding = found and {"node": found.node, "op_type": found.operator, "evidence": str(found)}
+    return publisher.nothing_to_reduce(publisher.finding.status, rounding=rounding)

@@ -1,0 +1,240 @@
+"""One failure, from the first look at it to its verified result folder."""
+
+import contextlib
+import fnmatch
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+from reducer.commands.publishing import Publisher
+from reducer.commands.records import Ending
+from reducer.commands.result import Result
+from reducer.commands.resume import Journal
+from reducer.errors import InputError
+from reducer.explain.opinion import start_evaluator
+from reducer.graph.case import Case
+from reducer.graph.save import SINGLE_FILE_BYTES
+from reducer.oracle.checker import Values
+from reducer.oracle.flakiness import flaky_signature, measure, varies
+from reducer.oracle.ledger import BudgetSpent
+from reducer.search.driver import Driver
+from reducer.search.events import Confirmed, Event, Note, Phase, Tried
+from reducer.search.passes.table import choose_passes
+from reducer.search.state import State
+from reducer.workers.limits import HANG_SEARCH_SHARE
+from reducer.workers.spec import suggestion
+
+QUICK_CHECKPOINT_BYTES = 8 * 1024 * 1024
+EARLIER_STATES_TRIED = 3
+RUNNING = "it is still running"
+
+Steer = Callable[["SearchLoop"], None]
+"""Drives a reduction in place of `SearchLoop.search`, as step mode does."""
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """A moment of the search, with how much of its history and of the ledger there was."""
+
+    state: State
+    depth: int
+    observations: int
+
+
+class SearchLoop:
+    def __init__(self, publisher: Publisher, journal: Journal, started: float) -> None:
+        self.session, self.publisher, self._journal = publisher.session, publisher, journal
+        settings, checker, finding = (
+            self.session.settings,
+            self.session.checker,
+            publisher.finding,
+        )
+        assert finding.signature is not None
+        self._original, self._started = finding.trial.case, started
+        state = journal.load(self._original)
+        if state:
+            self.session.listener(Note(f"Resuming from {state.case.nodes} nodes."))
+        else:
+            pinned = matching_nodes(finding.case, settings.keep)
+            state = State(finding.case, finding.signature, frozenset(pinned))
+        # Every hang that is seen beside other runs has to be waited for again, alone.
+        checker.setup.jobs = 1 if state.signature.failure.symptom == "hang" else self.session.jobs
+        passes = choose_passes(checker.rig.traits, settings.passes, settings.skip)
+        self.driver = Driver(checker, state, passes, self._hear)
+        self._stopped: str | None = "the user stopped it"
+        self._published: Case | None = None
+        self._published_as: str | None = None
+        self._expected = lru_cache(maxsize=1)(checker.expected)
+        self._steered = False
+
+    def run(self, steer: Steer | None = None) -> Result:
+        """Whatever ends it, the folder is left with the best case so far."""
+        session, state = self.session, self.driver.state
+        self._steered = steer is not None
+        try:
+            session.listener(Confirmed(state.case, state.signature.failure))
+            session.checker.rig.runners.warm_up()
+            if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
+                self._save_soon()
+            session.listener(Phase("reduce"))
+            with self._searching():
+                (steer or SearchLoop.search)(self)
+            return self._finish()
+        except BaseException as error:
+            stop = "it was interrupted" if isinstance(error, KeyboardInterrupt) else "of a fault"
+            with contextlib.suppress(Exception):  # the first exception is the one to report
+                if self._journal.exists:  # else the finished result is already in place
+                    self.save(stop)
+            raise
+        finally:
+            self.publisher.debounce.cancel()
+
+    def search(self) -> None:
+        """Go on to the fixed point."""
+        self.driver.run()
+        self._stopped = None
+
+    def save(self, stopped: str = RUNNING, *, at_any_size: bool = False) -> None:
+        """Keep the state for --resume, and put the best case in the folder."""
+        self.publisher.debounce.cancel()
+        self._checkpoint(stopped, at_any_size)()
+
+    def _save_soon(self) -> None:
+        """A large case is written here and now, where Ctrl-C can interrupt that."""
+        if self._steered or self.driver.state.case.bytes > QUICK_CHECKPOINT_BYTES:
+            self.save()
+        else:
+            self.publisher.debounce.soon(self._checkpoint(RUNNING))
+
+    def _checkpoint(self, stopped: str, at_any_size: bool = False) -> Callable[[], None]:
+        """Asks the driver and the reference now. What it returns only writes files."""
+        state = self.driver.state
+        expected = self._expected(state.case)
+        return partial(self._write, state, self._ending(stopped), expected, at_any_size)
+
+    def _write(self, state: State, ending: Ending, expected: Values, at_any_size: bool) -> None:
+        stopped = ending.stopped
+        self._journal.save(state, self._original)
+        # Gigabytes are written out again only once they have halved.
+        last = self._published or self._original
+        due = at_any_size or state.case.bytes <= max(SINGLE_FILE_BYTES, last.bytes // 2)
+        outdated = stopped != self._published_as and state.case.bytes <= QUICK_CHECKPOINT_BYTES
+        if outdated or (due and state.case is not self._published):
+            self.publisher.checkpoint(state, ending, expected)
+            self._published, self._published_as = state.case, stopped
+
+    def bookmark(self) -> Bookmark:
+        known = len(self.session.setup.ledger.observations)
+        return Bookmark(self.driver.state, len(self.driver.history), known)
+
+    def rewind(self, bookmark: Bookmark) -> None:
+        """Go back, and forget what was seen since: an answer may have been a mistake."""
+        self.session.checker.forget_after(bookmark.observations)
+        self.driver.rewind(bookmark.state, bookmark.depth)
+        self.save()
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Tried) and event.adopted:
+            self._save_soon()
+        if self.driver.state.signature.settled:  # until then, other imports are needed sooner
+            start_evaluator(self.session.checker)
+        self._expected(self.driver.state.case)  # at hand, so that a stop waits for no reference
+        self.session.listener(event)
+
+    @contextlib.contextmanager
+    def _searching(self) -> Iterator[None]:
+        """The user's limits, and a hang's shortened wait, hold for the search alone."""
+        settings, setup = self.session.settings, self.session.setup
+        ledger, limits = setup.ledger, setup.limits
+        ledger.max_checks = settings.max_checks and ledger.resumed_checks + settings.max_checks
+        ledger.deadline = settings.time_limit and self._started + settings.time_limit
+        if self.driver.state.signature.failure.symptom == "hang":
+            setup.limits = replace(limits, share=HANG_SEARCH_SHARE)
+        try:
+            yield
+        except BudgetSpent as spent:
+            self._stopped = str(spent)
+        finally:
+            ledger.max_checks, ledger.deadline, setup.limits = None, None, limits
+            self.session.checker.rig.rest()
+
+    def _finish(self) -> Result:
+        driver, checker = self.driver, self.session.checker
+        outcome = self._final(self._stopped)
+        failure = driver.state.signature.failure
+        if isinstance(outcome, str) and not failure.flaky and self._shows_at_times():
+            driver.change_signature(flaky_signature(checker, driver.state.case, failure))
+            if self._stopped is None:
+                with self._searching():
+                    self.search()
+            outcome = self._final(self._stopped)
+        elif isinstance(outcome, str) and failure.flaky:  # its repeats miss one time in a hundred
+            outcome = self._final(self._stopped)
+        objection = outcome
+        history = driver.history
+        for state in (history[at] for at in _fallbacks(len(history))):
+            if isinstance(outcome, Result):
+                break
+            self.session.warn(f"A smaller case did not hold up in a fresh process: {outcome}")
+            driver.state = state
+            outcome = self._final("no smaller case held up")
+        if isinstance(outcome, str):
+            self.publisher.notes.append(
+                f"The model failed ({failure}), but no case showed it again from its files, so "
+                f"no reproducer is written. {objection}"
+            )
+            outcome = self.publisher.nothing_to_reduce("unconfirmed")
+        if outcome.record["complete"]:
+            self._journal.discard()
+        else:
+            self._journal.save(driver.state, self._original)
+        return outcome
+
+    def _final(self, stopped: str | None) -> Result | str:
+        for operators in self.driver.second_bugs:
+            note = (
+                f"Shrinking met a second bug, which the model does not show: with other shapes or "
+                f"values, the backend fails on {' and '.join(operators)} alone. The result keeps "
+                "to the model's own bug."
+            )
+            if note not in self.publisher.notes:
+                self.publisher.notes.append(note)
+        return self.publisher.final(self.driver.state, self._ending(stopped, final=True))
+
+    def _shows_at_times(self) -> bool:
+        state = self.driver.state
+        if state.signature.failure.symptom == "hang":  # it was only slow, and measuring it is dear
+            return False
+        seen = measure(self.session.checker, state.case, fresh=True).failure
+        return seen is not None and seen.flaky
+
+    def _ending(self, stopped: str | None, *, final: bool = False) -> Ending:
+        finding, kind = self.publisher.finding, None
+        assert finding.signature is not None
+        # Flakiness is usually found on a small case: ask whether the user's model has it too.
+        if (
+            final
+            and self.driver.state.signature.failure.flaky
+            and not finding.signature.failure.flaky
+        ):
+            look = partial(varies, self.session.checker, finding.case)
+            kind = "flaky" if look(fresh=False) or look(fresh=True) else None
+        return Ending(stopped, tuple(self.driver.other_failures.values()), kind)
+
+
+def matching_nodes(case: Case, patterns: Iterable[str]) -> set[str]:
+    """A name stands for itself; anything else is a glob."""
+    names, found = sorted(case.node_names), set()
+    for pattern in patterns:
+        exact = pattern in case.node_names
+        matches = [pattern] if exact else [n for n in names if fnmatch.fnmatchcase(n, pattern)]
+        if not matches:
+            raise InputError(f"No node is named {pattern!r}.{suggestion(pattern, names[:5000])}")
+        found.update(matches)
+    return found
+
+
+def _fallbacks(count: int) -> list[int]:
+    """A few of the earlier states, ever further back, and at last the first."""
+    recent = {max(count - 2**n, 0) for n in range(EARLIER_STATES_TRIED)}
+    return sorted({*recent, 0}, reverse=True)[:count]

@@ -1,0 +1,205 @@
+"""The values that a model is fed and is expected to give: the user's, or else generated ones."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
+
+from reducer.errors import InputError
+from reducer.files.elements import content_of, declared_dims, numpy_type, spell
+from reducer.files.refusal import blaming, listing
+from reducer.files.source import Source
+from reducer.files.tensors import protos
+from reducer.files.tensors.formats import read_numbered
+from reducer.files.tensors.found import Bundle, Wanted
+from reducer.files.tensors.matching import Matched, load, match
+from reducer.files.tensors.specs import Spec, read_spec
+from reducer.graph import walk
+from reducer.graph.store import Handle, Store, Value, tensors_in
+from reducer.inputs.steering import check_ranges, with_shapes
+
+if TYPE_CHECKING:
+    from reducer.inputs.generator import Generated, Generator
+
+_NAMED_IN_NOTE = 12
+
+
+@dataclass(frozen=True)
+class InputSet:
+    values: dict[str, Handle] = field(repr=False)
+    """One for each of `walk.fed_inputs`, in that order."""
+    origin: str
+    notes: tuple[str, ...]
+    generated: bool
+    """Whether any of the values was generated."""
+    overrides: dict[str, Handle] = field(repr=False)
+    """The user's values for initializers that are also inputs."""
+    position: int = 0
+    """Which of the user's sets this is or completes, for `read_expected`."""
+    description: str = ""
+    """What was generated, such as "values between -1 and 1, in shape [2,8]"."""
+    extreme: bool = False
+    """The values are tiny or large on purpose, so the model may never meet their like."""
+
+
+def input_sets(
+    source: Source,
+    store: Store,
+    *,
+    inputs: Sequence[Spec],
+    shapes: Mapping[str, Sequence[int]],
+    ranges: Mapping[str, tuple[float, float]],
+    seed: int,
+    runs: Callable[[InputSet], bool] = lambda inputs: True,
+) -> Iterator[InputSet]:
+    """The complete sets that the user gave, then a few completions of each incomplete one.
+
+    Without `inputs`, the data sets beside the model are taken, unless `shapes` or `ranges` ask for
+    generated values. All files are read and checked before the first set is yielded. Open sizes are
+    varied until `runs` says that the model takes them; a set that it accepts is yielded next.
+    """
+    graph = source.model.graph
+    declared = {info.name: info.type for info in walk.fed_inputs(graph)}
+    check_ranges(declared, ranges)
+    initialized = {info.name: info.type for info in graph.input if info.name not in declared}
+    wanted = Wanted("input", with_shapes(declared, shapes), initialized, _has_tensor(source.model))
+    if inputs:
+        found = [read_spec(spec, wanted, store, source.path.parent) for spec in inputs]
+        given = _load_sets(found, wanted, store, ranges)
+    else:
+        given = _sets_beside(source, wanted, store, steered=bool(shapes or ranges))
+    yield from (each for each in given if len(each.values) == len(declared))
+
+    from reducer.inputs.generator import Generator  # a run on given inputs stops sooner
+
+    generator = Generator(source.model, store, ranges, seed)
+    incomplete = (each for each in given if len(each.values) < len(declared))
+    draws = [_complete(each, declared, shapes, generator, seed, runs) for each in incomplete]
+    with blaming(source.path):
+        for round_of_draws in zip_longest(*draws):
+            yield from filter(None, round_of_draws)
+
+
+def read_expected(source: Source, spec: Spec, store: Store, position: int = 0) -> dict[str, Value]:
+    """The user's values for some or all outputs. Of several sets, the one at `position`."""
+    types = {info.name: info.type for info in source.model.graph.output}
+    wanted = Wanted("output", types, is_tensor=_has_tensor(source.model))
+    sets = match([read_spec(spec, wanted, store, source.path.parent)], wanted)
+    if len(sets) > 1 and position >= len(sets):
+        raise InputError(
+            f"{spec}: it holds {len(sets)} sets of outputs, but the inputs in use are set "
+            f"{position + 1}. Give the outputs that belong to them."
+        )
+    items = sets[position if len(sets) > 1 else 0].items
+    return {name: load(name, items[name], wanted)[0] for name in types if name in items}
+
+
+def read_data_set(
+    folder: Path, infos: Sequence[ValueInfoProto], prefix: str, store: Store
+) -> dict[str, Handle]:
+    """`folder/<prefix>_N.pb` for the Nth of `infos`, exactly as saved. All must be there."""
+    values = {}
+    for number, info in enumerate(infos):
+        path = folder / f"{prefix}_{number}.pb"
+        with blaming(path):
+            values[info.name] = store.put_value(protos.read_value(path, store, info.type))
+    return values
+
+
+def _has_tensor(model: ModelProto) -> Callable[[str], bool]:
+    names = cache(lambda: walk.tensor_names(model))  # seldom needed, and a walk of the whole model
+    return lambda name: name in names()
+
+
+def _sets_beside(source: Source, wanted: Wanted, store: Store, steered: bool) -> list[InputSet]:
+    """The model's data sets, or else one empty set for the generator to complete."""
+    bundles, notes = [], []
+    try:
+        for folder in source.data_sets:
+            with blaming(folder):
+                if not protos.numbered_files(folder, "input"):
+                    continue
+                if steered:
+                    notes.append(f"{folder.name} is not used, since --shape or --range is given.")
+                else:
+                    bundles.append(read_numbered(folder, folder.name, wanted, store))
+        if bundles:
+            return _load_sets([bundles], wanted, store, {})
+    except InputError as error:
+        if source.result or not any(m != source.path for m in source.path.parent.glob("*.onnx")):
+            raise
+        notes.append(f"The data sets beside the model seem to be another model's: {error}")
+    return [InputSet({}, "the model, which needs no inputs", tuple(notes), False, {})]
+
+
+def _load_sets(
+    found: list[list[Bundle]], wanted: Wanted, store: Store, ranges: Mapping[str, object]
+) -> list[InputSet]:
+    matched = match(found, wanted)
+    return [_load(each, wanted, store, at, ranges) for at, each in enumerate(matched)]
+
+
+def _load(
+    matched: Matched, wanted: Wanted, store: Store, position: int, ranges: Mapping[str, object]
+) -> InputSet:
+    handles, notes = {}, []
+    for name, item in matched.items.items():
+        value, changes = load(name, item, wanted)
+        handles[name] = store.put_value(value)
+        if changes:
+            notes.append(f"Input {name!r} of {item.origin} was {' and '.join(changes)}.")
+        if name in ranges:
+            notes.append(f"--range has no effect on {name!r}, which {item.origin} gives.")
+    if matched.strays:
+        notes.append(f"Ignored {listing(matched.strays)} of {matched.origin}: not in the model.")
+    values = {name: handles.pop(name) for name in wanted.types if name in handles}
+    return InputSet(values, matched.origin, tuple(notes), False, handles, position)
+
+
+def _complete(
+    given: InputSet,
+    declared: Mapping[str, TypeProto],
+    shapes: Mapping[str, Sequence[int]],
+    generator: "Generator",
+    seed: int,
+    runs: Callable[[InputSet], bool],
+) -> Iterator[InputSet]:
+    known = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+    known |= {name: tuple(h.dims) for name, h in given.values.items() if isinstance(h, TensorProto)}
+    missing = [name for name in declared if name not in given.values]
+    guessed = [
+        f"The model declares no shape for {name!r}, so one was guessed; set it with --shape."
+        for name in missing
+        if name not in known and declared_dims(content_of(declared[name])) is None
+    ]
+
+    def completed(made: "Generated") -> InputSet:
+        origin = f"generated from seed {seed} ({made.description})"
+        values = given.values | made.values
+        return replace(
+            given,
+            values={name: values[name] for name in declared},
+            origin=f"{given.origin}, the rest {origin}"
+            if given.values or given.overrides
+            else origin,
+            notes=(*given.notes, _describe(made.values), *guessed),
+            generated=True,
+            description=made.description,
+            extreme=made.extreme,
+        )
+
+    return map(completed, generator.sets(missing, known, lambda made: runs(completed(made))))
+
+
+def _describe(made: Mapping[str, Handle]) -> str:
+    parts = []
+    for name, handle in list(made.items())[:_NAMED_IN_NOTE]:
+        tensor = next(tensors_in(handle), None)
+        shown = "empty" if tensor is None else spell(numpy_type(tensor.data_type), tensor.dims)
+        parts.append(f"{name!r} ({'a sequence of ' if isinstance(handle, tuple) else ''}{shown})")
+    more = f" and {len(made) - len(parts)} more" if len(made) > len(parts) else ""
+    return f"Generated {', '.join(parts)}{more}."

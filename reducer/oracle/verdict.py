@@ -1,0 +1,186 @@
+"""The verdict on a candidate: all that must hold before it may replace the best case."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import onnx
+
+from reducer.graph.case import Case
+from reducer.graph.recording import Recording
+from reducer.graph.types import INFERENCE_ERRORS
+from reducer.oracle.checker import Checker
+from reducer.oracle.compare import compare
+from reducer.oracle.cure import cures
+from reducer.oracle.failure import Failure
+from reducer.oracle.flakiness import changing_part, flaky_signature
+from reducer.oracle.hazards import nonfinite_tensors, undefined_behaviour
+from reducer.oracle.repeats import ONCE, TWICE
+from reducer.oracle.signature import Signature, same_failure
+from reducer.oracle.unsorted import showing_order
+from reducer.workers.model_file import model_file
+from reducer.workers.runner import Outputs
+
+PLAIN_MARGIN = 50.0  # about 5% of the value: a rewrite may not make a difference fainter than this
+
+Meanwhile = Callable[[Case, Signature], None]
+"""Is told of a sound candidate that fails, while the runs that must confirm it are under way."""
+
+
+class Answer(enum.Enum):
+    REPRODUCES = "reproduces"
+    AGREES = "agrees"
+    FAILS_DIFFERENTLY = "fails differently"
+    CANNOT_TELL = "cannot tell"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: Answer
+    reason: str = ""
+    signature: Signature | None = None
+    """Where it reproduces: the signature as the candidate shows it."""
+    other: Failure | None = None
+    """Where it fails differently: how."""
+
+    def __str__(self) -> str:
+        return self.answer.value + (f": {self.reason}" if self.reason else "")
+
+
+def checker_complaint(case: Case) -> str:
+    with model_file(case) as path:
+        try:
+            onnx.checker.check_model(path, full_check=True)
+        except INFERENCE_ERRORS as error:
+            return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return ""
+
+
+def judge(
+    checker: Checker,
+    best: Recording,
+    signature: Signature,
+    candidate: Case,
+    *,
+    exact: bool,
+    meanwhile: Meanwhile | None = None,
+) -> Verdict:
+    """`exact` says that the candidate's tensors hold the values that they have in `best`."""
+
+    def begin_confirming(difference: Failure) -> None:
+        same = same_failure(signature, best.flow, candidate, difference, exact=exact)
+        if same and not _too_faint(signature.failure, same, exact=exact):
+            checker.begin(candidate, TWICE)
+
+    quiet = (
+        signature.plan == ONCE and not signature.failure.noisy
+    )  # so a difference is seldom rounding
+    seen = checker.observe(candidate, signature.plan, forewarn=begin_confirming if quiet else None)
+    if seen.obstacle:
+        return Verdict(Answer.CANNOT_TELL, seen.obstacle)
+    if seen.failure is None:
+        return Verdict(Answer.AGREES, "it differs only by rounding" if seen.rounding else "")
+    if seen.failure.unsupported and not signature.failure.unsupported:
+        return Verdict(Answer.CANNOT_TELL, str(seen.failure))
+    failure = same_failure(signature, best.flow, candidate, seen.failure, exact=exact)
+    if failure is None:
+        return Verdict(Answer.FAILS_DIFFERENTLY, str(seen.failure), other=seen.failure)
+    if signature.failure.flaky:
+        if not failure.flaky:
+            return Verdict(Answer.FAILS_DIFFERENTLY, "it no longer changes between runs")
+        failure = changing_part(failure)
+    if _too_faint(signature.failure, failure, exact=exact):
+        return Verdict(Answer.AGREES, "the difference would be too faint to see")
+    signature = replace(signature, failure=failure)
+    _begin_repeats(checker, candidate, signature, exact=exact)
+    if failure.wrong and (unsorted := showing_order(candidate)):
+        return Verdict(Answer.CANNOT_TELL, f"{unsorted[0]} may give its results in any order")
+    if flaw := _flaw(checker, best, candidate, exact=exact):
+        return Verdict(Answer.CANNOT_TELL, flaw)
+    if meanwhile:
+        meanwhile(candidate, signature)
+    wavers = not exact and _reference_wavers(checker, candidate)
+    if wavers and not _reference_wavers(checker, best.case):
+        return Verdict(Answer.CANNOT_TELL, "the reference's own outputs change between runs")
+    return _confirm(checker, candidate, signature, exact=exact)
+
+
+def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
+    if before.flaky or before.fault:
+        return False
+    if before.margin > 0.99 >= after.margin - 0.01:  # numpy.allclose must go on failing
+        return True
+    return not exact and after.margin < 0.9 * min(before.margin, PLAIN_MARGIN)
+
+
+def _begin_repeats(checker: Checker, candidate: Case, signature: Signature, *, exact: bool) -> None:
+    """What `_reference_wavers` and `_confirm` will ask of three processes, all at once."""
+    if not signature.failure.flaky:
+        checker.begin(candidate, TWICE)
+        if signature.cure:
+            checker.begin(candidate, signature.plan, signature.cure)
+        if checker.rig.runners.native_reference and not exact:
+            checker.rig.begin_reference(candidate, filled=True)
+
+
+def _flaw(checker: Checker, best: Recording, candidate: Case, *, exact: bool) -> str:
+    """Why a maintainer could dismiss the candidate, whatever the backend does with it."""
+    if checker.setup.checker_accepts and (complaint := checker_complaint(candidate)):
+        return f"the checker rejects it ({complaint})"
+    if exact:
+        return ""
+    if (name := checker.misdeclared_output(candidate)) and not checker.misdeclared_output(
+        best.case
+    ):
+        return f"its output {name} is not of the declared shape"
+    recording = checker.recorder.record(candidate)
+    if recording.made_up and not best.made_up:
+        return "its values cannot be recorded"
+    known = undefined_behaviour(best, checker.recorder.evaluate)
+    for node, hazard in undefined_behaviour(recording, checker.recorder.evaluate).items():
+        if known.get(node) != hazard:
+            return f"it brings in {hazard} at {node}"
+    if any(nonfinite_tensors(recording)) and not any(nonfinite_tensors(best)):
+        return "it brings in NaN or infinity"
+    return ""
+
+
+def _reference_wavers(checker: Checker, case: Case) -> bool:
+    """The reference has bugs too, and an output that it never wrote differs from any backend."""
+    reference = checker.rig.runners.native_reference
+    if reference is None:
+        return False
+    again = checker.rig.run_helper(reference, case, filled=True)
+    if not isinstance(again, Outputs):
+        return True
+    tolerances = checker.setup.tolerances.for_outputs(case)
+    expected = checker.expected(case).items()
+    return any(compare(value, again.runs[0][name], tolerances[name]) for name, value in expected)
+
+
+def _confirm(checker: Checker, candidate: Case, signature: Signature, *, exact: bool) -> Verdict:
+    """See a steady failure again in another process, and see that its cure still works."""
+    failure = signature.failure
+    if not (failure.flaky or failure.symptom == "hang" or checker.rig.traits.asks):
+        again = checker.observe(candidate, TWICE).failure
+        if again is None or again.fault_varies or _varies(again, failure):
+            if not exact:
+                return Verdict(Answer.FAILS_DIFFERENTLY, "it changes between runs", other=again)
+            flaky = flaky_signature(checker, candidate, failure)
+            signature = replace(signature, failure=flaky.failure, plan=flaky.plan)
+    if (earlier := checker.setup.earlier) and not failure.flaky:
+        checker.run_after(None)
+        try:
+            alone = checker.observe(candidate).failure
+        finally:
+            checker.run_after(earlier)
+        if alone:
+            return Verdict(Answer.FAILS_DIFFERENTLY, "it needs no earlier run", other=alone)
+    if signature.cure and not cures(checker, candidate, signature, signature.cure):
+        reason = f"turning off {', '.join(signature.cure)} no longer cures it"
+        return Verdict(Answer.FAILS_DIFFERENTLY, reason, other=failure)
+    return Verdict(Answer.REPRODUCES, signature=signature)
+
+
+def _varies(again: Failure, failure: Failure) -> bool:
+    return any(output.varies and output.name in failure.outputs for output in again.wrong)

@@ -1,0 +1,68 @@
+"""Backends that live in the reducer's own process: a Python callable, or a person."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from reducer.graph.store import Value
+from reducer.workers.faults import describe_exception
+from reducer.workers.runner import Fault, Job, Outcome, Outputs, Traits
+from reducer.workers.worker_main import in_output_order, writable
+
+BackendFunction: TypeAlias = Callable[[onnx.ModelProto, dict[str, Any]], Any]
+"""Takes a model and its feeds; returns the outputs as a list in order, or a dict by name."""
+
+Question: TypeAlias = Callable[[Path, Mapping[str, Value], Mapping[str, Value]], bool | None]
+"""Takes a model's path, feeds and expected outputs; says whether it fails, or None to skip it."""
+
+
+class Hookless:
+    def call(self, hook: str, *arguments: Any) -> None:
+        return None
+
+    def close(self) -> None:
+        return None
+
+
+class FunctionRunner(Hookless):
+    """It keeps the caller's live objects within reach, at a price: a crash or hang is ours too."""
+
+    traits = Traits()
+
+    def __init__(self, function: BackendFunction) -> None:
+        self._function = function
+
+    def run(self, job: Job) -> Outcome:
+        runs, started = [], time.perf_counter()
+        for _ in range(job.runs):
+            model = onnx.load(job.model)
+            try:
+                result = self._function(model, writable(dict(job.feeds)))
+                values = in_output_order(result, list(job.outputs))
+            except Exception as error:  # the caller's code: its exceptions are its answers
+                return Fault(stage="run", **describe_exception(error))
+            runs.append(dict(zip(job.outputs, map(_as_value, values), strict=True)))
+        return Outputs(runs, (time.perf_counter() - started) / job.runs)
+
+
+class PersonRunner(Hookless):
+    traits = Traits(judges=True, asks=True, slow_compile=True)
+
+    def __init__(self, ask: Question) -> None:
+        self._ask = ask
+
+    def run(self, job: Job) -> Outcome:
+        fails = self._ask(job.model, job.feeds, job.expected)
+        if fails is None:
+            return Fault("error", "run", "skipped", unsupported=True)
+        return Fault("check", "run", "it fails when run by hand") if fails else Outputs([])
+
+
+def _as_value(value: Any) -> Value:
+    if isinstance(value, list | tuple):
+        return [_as_value(item) for item in value]
+    return None if value is None else np.array(value)
