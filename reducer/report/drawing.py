@@ -85,7 +85,7 @@ def _label(diagram: Diagram, number: int, stops: list[_Stop]) -> Markup:
         return tag(style, arrow.label, x=lane.x, y=lane.top + HEIGHT / 2 + 4, text_anchor="middle")
     x, y = (stops[0].x + stops[1].x) / 2, stops[0].top + (HEIGHT + PITCH) / 2 + 1
     twins = [each for each in diagram.arrows if each.source == arrow.source]
-    twins = [each for each in twins if each.signature == arrow.target]
+    twins = [each for each in twins if each.target == arrow.target]
     if len(twins) == 1:
         return tag(style, arrow.label, x=x, y=y, text_anchor="middle")
     side = -1 if arrow is twins[0] else 1
