@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy's idle threads spin in every new process
 
 settings.register_profile(
     "seeded",
