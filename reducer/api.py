@@ -1,4 +1,4 @@
-"""The public functions, described in docs/python.md. Their keywords mirror the command's flags."""
+"""The public functions, whose keywords mirror the flags. See docs/reference/python.md."""
 
 import os
 from collections.abc import Mapping, Sequence

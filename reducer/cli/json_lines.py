@@ -1,4 +1,4 @@
-"""`--json`: an event per line. docs/usage.md describes them."""
+"""`--json`: an event per line. docs/reference/usage.md describes them."""
 
 from dataclasses import dataclass
 from typing import Any

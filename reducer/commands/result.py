@@ -10,7 +10,7 @@ from typing import Any
 class Result:
     folder: Path
     record: Mapping[str, Any] = field(repr=False)
-    """All of the folder's result.json; see docs/results.md."""
+    """All of the folder's result.json; see docs/reference/results.md."""
 
     @property
     def status(self) -> str:

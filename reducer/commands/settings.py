@@ -22,7 +22,7 @@ Tensors: TypeAlias = PathLike | Mapping[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The fields mean what the command's flags of the same names mean; see docs/usage.md."""
+    """The fields mean what the flags of the same names mean; see docs/reference/usage.md."""
 
     model: "PathLike | ModelProto"
     backend: BackendChoice | None = None

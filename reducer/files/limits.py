@@ -1,4 +1,4 @@
-"""How much a file may ask of us. Each limit lies well above real use; docs/inputs.md lists them."""
+"""How much a file may ask of us: well above real use. docs/reference/inputs.md lists it."""
 
 MIB = 1 << 20
 GIB = 1 << 30

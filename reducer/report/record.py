@@ -1,4 +1,4 @@
-"""result.json: the record of a run. docs/results.md describes every key."""
+"""result.json: the record of a run. docs/reference/results.md describes every key."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Which results show the same bug, for `--all` and triage. docs/results.md has the rules."""
+"""Which results show the same bug, for `--all` and triage. See docs/reference/results.md."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Which of the files beside a model are its inputs. docs/triage.md lists the layouts."""
+"""Which of the files beside a model are its inputs. docs/reference/triage.md lists the layouts."""
 
 import re
 from collections.abc import Collection, Iterator

@@ -1,4 +1,4 @@
-"""Groups outcomes into bugs, and makes the table: triage.json, described in docs/triage.md."""
+"""Groups outcomes into bugs, and makes the table: triage.json. See docs/reference/triage.md."""
 
 import json
 from collections import Counter

@@ -11,7 +11,7 @@ from reducer.graph.store import Value
 
 @dataclass(frozen=True)
 class Traits:
-    """What an adapter declares; see docs/adapters.md."""
+    """What an adapter declares; see docs/reference/adapters.md."""
 
     version: str = ""
     install: str = ""

@@ -1,4 +1,4 @@
-"""What docs/adapters.md promises, checked on every adapter."""
+"""What docs/reference/adapters.md promises, checked on every adapter."""
 
 import ast
 import sys

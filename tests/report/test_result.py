@@ -47,7 +47,7 @@ def test_every_key_is_documented(relu_clip):
             return {key for each in item for key in keys(each)}
         return {*item, *keys(list(item.values()))} if isinstance(item, dict) else set()
 
-    page = (Path(__file__).parents[2] / "docs/results.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/results.md").read_text(encoding="utf-8")
     record = {**relu_clip.record, "fingerprint": None}
     assert keys(record) - set(re.findall(r"`([\w-]+)`", page)) == set()
 
