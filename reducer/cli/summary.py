@@ -1,11 +1,11 @@
 """The final summary of a reduction, made from its record alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from reducer.cli.terminal import Line, Styled, columns, shell_line
 from reducer.commands.result import Result
-from reducer.report.spelling import BY_HAND, JUDGES, clipped, counted, in_bytes, sides_in
+from reducer.report.result import Fault, Node, Record, Reduced
+from reducer.report.spelling import BY_HAND, JUDGES, clipped, counted, in_bytes
 
 MOST_NODES = 20
 WIDEST_LINE = 80
@@ -13,21 +13,19 @@ MOST_OUTPUTS = 3
 MOST_MESSAGE_LINES = 5
 LONGEST_OTHER_FAILURE = 96  # result.json has the whole line
 
-Record = Mapping[str, Any]
-
 
 def describe(result: Result, command: Sequence[str] = ()) -> list[Line]:
     """Paragraphs with an empty line between them. `command` reproduces the failure."""
-    record = result.record
-    if result.status != "reduced":
+    record = result.typed
+    if not isinstance(record, Reduced):
         anyway = ["To reduce it anyway, add --reduce-rounding."] * (result.status == "rounding")
-        return [*_nothing_to_reduce(record), *record.get("notes", ()), *anyway]
+        return [*_nothing_to_reduce(record), *record.notes, *anyway]
     paragraphs = (
         _cause(record),
         _size(record),
         _failure(record),
         _remarks(record),
-        _files(result, command),
+        _files(result, record, command),
     )
     lines: list[Line] = []
     for paragraph in filter(None, map(list, paragraphs)):
@@ -36,104 +34,103 @@ def describe(result: Result, command: Sequence[str] = ()) -> list[Line]:
 
 
 def _nothing_to_reduce(record: Record) -> Iterator[Line]:
-    backend, reference = sides_in(record)
+    backend, reference = record.sides
     finding = {
         "agrees": f"{backend} agrees with {reference}",
         "rounding": f"{backend} differs from {reference} only by rounding",
-    }.get(record["status"], "the failure could not be confirmed")
-    if record["status"] == "agrees" and backend in JUDGES:
+    }.get(record.status, "the failure could not be confirmed")
+    if record.status == "agrees" and backend in JUDGES:
         finding = f"{backend} shows no failure"
     yield Styled(f"Nothing to reduce: {finding}.", "bold")
-    yield f"Inputs: {record['inputs']}."
+    yield f"Inputs: {record.inputs}."
 
 
-def _cause(record: Record) -> Iterator[Line]:
-    cause = record.get("cause") or {}
-    if cause.get("summary"):
-        yield Styled(cause["summary"], "bold")
-    if workaround := cause.get("workaround"):
-        yield from ["Workaround:", *_indented(workaround.splitlines())]
+def _cause(record: Reduced) -> Iterator[Line]:
+    cause = record.cause
+    if cause and cause.summary:
+        yield Styled(cause.summary, "bold")
+    if cause and cause.workaround:
+        yield from ["Workaround:", *_indented(cause.workaround.splitlines())]
 
 
-def _size(record: Record) -> Iterator[Line]:
+def _size(record: Reduced) -> Iterator[Line]:
     yield Styled(
-        f"Reduced {counted(record['nodes_before'], 'node')} to {record['nodes_after']:,} "
-        f"({in_bytes(record['bytes_before'])} to {in_bytes(record['bytes_after'])}) "
-        f"in {counted(record['checks'], 'check')}:",
+        f"Reduced {counted(record.nodes_before, 'node')} to {record.nodes_after:,} "
+        f"({in_bytes(record.bytes_before)} to {in_bytes(record.bytes_after)}) "
+        f"in {counted(record.checks, 'check')}:",
         "green",
     )
-    nodes = record["nodes"]
+    nodes = record.nodes
     shown = nodes[:MOST_NODES]
-    lines = columns([(node["name"], _formula(node)) for node in shown])
+    lines = columns([(node.name, _formula(node)) for node in shown])
     if any(len(line) > WIDEST_LINE for line in lines):  # exporters' tensor names drown the rest
-        lines = columns([(node["op_type"], node["name"]) for node in shown])
+        lines = columns([(node.op_type, node.name) for node in shown])
     yield from lines
     if nodes[MOST_NODES:]:
         yield f"  and {len(nodes) - MOST_NODES:,} more, which result.json lists"
 
 
-def _formula(node: Record) -> str:
-    return f"{', '.join(node['outputs'])} = {node['op_type']}({', '.join(node['inputs'])})"
+def _formula(node: Node) -> str:
+    return f"{', '.join(node.outputs)} = {node.op_type}({', '.join(node.inputs)})"
 
 
-def _failure(record: Record) -> Iterator[Line]:
-    (backend, reference), wrong = sides_in(record), record["wrong_outputs"]
-    if (fault := record["fault"]) and backend != BY_HAND:
+def _failure(record: Reduced) -> Iterator[Line]:
+    (backend, reference), wrong = record.sides, record.wrong_outputs
+    if (fault := record.fault) and backend != BY_HAND:
         yield from _fault(fault, backend)
     for output in wrong[:MOST_OUTPUTS]:
-        yield f"Output {output['name']} is wrong: {output['summary']}."
-        rows = [(row["index"], row["expected"], row["actual"]) for row in output["elements"]]
+        yield f"Output {output.name} is wrong: {output.summary}."
+        rows = [(row.index, row.expected, row.actual) for row in output.elements]
         heading = ("index", f"expected ({reference})", f"actual ({backend})")
         yield from columns([heading, *rows]) if rows else ()
     if wrong[MOST_OUTPUTS:]:
-        yield f"So are {', '.join(output['name'] for output in wrong[MOST_OUTPUTS:])}."
-    if flaky := record.get("flaky"):
+        yield f"So are {', '.join(output.name for output in wrong[MOST_OUTPUTS:])}."
+    if flaky := record.flaky:
         yield (
-            f"It changes between runs, and showed in {flaky['failing_runs']} of "
-            f"{counted(flaky['runs'], 'run')} ({flaky['failing_trials']} of {flaky['trials']} "
-            f"fresh processes). repro.py tries up to {counted(flaky['repeats'], 'time')}."
+            f"It changes between runs, and showed in {flaky.failing_runs} of "
+            f"{counted(flaky.runs, 'run')} ({flaky.failing_trials} of {flaky.trials} "
+            f"fresh processes). repro.py tries up to {counted(flaky.repeats, 'time')}."
         )
-    if record["kind"] != record["original_kind"]:
-        yield f"The kind of failure changed from {record['original_kind']} to {record['kind']}."
+    if record.kind != record.original_kind:
+        yield f"The kind of failure changed from {record.original_kind} to {record.kind}."
 
 
-def _fault(fault: Record, backend: str) -> Iterator[Line]:
-    said = fault["message"].expandtabs().strip().splitlines()
-    if fault["unsupported"]:
-        yield f"Unsupported operator on {backend}: {', '.join(fault['operators']) or 'see above'}."
+def _fault(fault: Fault, backend: str) -> Iterator[Line]:
+    said = fault.message.expandtabs().strip().splitlines()
+    if fault.unsupported:
+        yield f"Unsupported operator on {backend}: {', '.join(fault.operators) or 'see above'}."
         yield from _indented(said[:MOST_MESSAGE_LINES])
     else:
-        yield f"With {backend}: {fault['summary']}"
+        yield f"With {backend}: {fault.summary}"
         yield from _indented(said[1 : 1 + MOST_MESSAGE_LINES])
 
 
-def _remarks(record: Record) -> Iterator[Line]:
-    if (opinion := record.get("third_opinion")) and record["backend"] not in JUDGES:
-        yield opinion["summary"]
-    if anonymized := record.get("anonymized"):
-        yield anonymized["summary"]
-    yield from record["notes"]
-    if others := record["other_failures"]:
+def _remarks(record: Reduced) -> Iterator[Line]:
+    if (opinion := record.third_opinion) and record.backend not in JUDGES:
+        yield opinion.summary
+    if anonymized := record.anonymized:
+        yield anonymized.summary
+    yield from record.notes
+    if others := record.other_failures:
         yield "Other failures met on the way (--all reduces each distinct one in the model):"
-        yield from _indented([clipped(each["summary"], LONGEST_OTHER_FAILURE) for each in others])
-    if record["kind"] == "overflow":
+        yield from _indented([clipped(each.summary, LONGEST_OTHER_FAILURE) for each in others])
+    if record.kind == "overflow":
         yield "No report is drafted, since the backend's maintainers have nothing to fix."
-    elif record["minimal"]:
+    elif record.minimal:
         yield "The result is minimal: no single edit gives a smaller case that still fails."
     else:
-        yield Styled(f"The result may not be minimal, as {_reason(record['stopped'])}.", "yellow")
+        yield Styled(f"The result may not be minimal, as {_reason(record.stopped)}.", "yellow")
 
 
-def _reason(stopped: str) -> str:
+def _reason(stopped: str | None) -> str:
     return stopped if stopped == "no smaller case held up" else f"{stopped}; --resume goes on"
 
 
-def _files(result: Result, command: Sequence[str]) -> Iterator[Line]:
-    folder = result.folder
-    yield f"Written to {folder}"
-    if (bundle := result.zip_path) and not (result.record["cause"] or {}).get("by_design"):
+def _files(result: Result, record: Reduced, command: Sequence[str]) -> Iterator[Line]:
+    yield f"Written to {result.folder}"
+    if (bundle := result.zip_path) and not (record.cause and record.cause.by_design):
         yield f"To attach to a report: {bundle}"
-    if needed := result.record.get("reader_must_supply"):
+    if needed := record.reader_must_supply:
         yield needed
     if command:
         yield "To reproduce:"

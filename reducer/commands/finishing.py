@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from reducer.commands.anonymous import Anonymized, not_anonymized
 from reducer.commands.records import Ending, Registrar
 from reducer.explain.backend_view import backend_view
@@ -12,11 +14,13 @@ from reducer.explain.switches import Original
 from reducer.oracle.checker import Values
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.report.bundle import write_bundle
-from reducer.report.dossier import Dossier
+from reducer.report.contents import Contents
 from reducer.report.findings import describe_cause, write_backend_view, write_neighbour
+from reducer.report.folder import files_in
 from reducer.report.privacy import Privacy
 from reducer.report.record import Record, shareable, write_record
 from reducer.report.reproducer import Reproducer
+from reducer.report.result import Explained
 from reducer.search.events import Phase
 from reducer.search.state import State
 
@@ -65,8 +69,11 @@ class Finisher:
             return write_record(self.stage, record)
         tolerances = signature.failure.tolerances(session.setup.tolerances.for_outputs(case))
         expected, length = self.reproducer.expected, len(session.source.original_nodes)
-        dossier = Dossier(record, recording, expected, got, tolerances, length, dumps)
-        return write_bundle(self.stage, dossier, archive, self.privacy, self.warnings.append)
+        typed = msgspec.convert(record | {"files": files_in(self.stage)}, Explained)
+        contents = Contents(typed, recording, expected, got, tolerances, length, dumps)
+        return write_bundle(
+            self.stage, record, contents, archive, self.privacy, self.warnings.append
+        )
 
     def _investigate(self, got: Values) -> tuple[Record, dict[str, str]]:
         """Makes the experiments and writes their files. Returns their keys, and the dumps."""

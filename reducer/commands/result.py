@@ -5,12 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reducer.report.result import Record, parse_record
+
 
 @dataclass(frozen=True)
 class Result:
     folder: Path
     record: Mapping[str, Any] = field(repr=False)
     """All of the folder's result.json; see docs/reference/results.md."""
+
+    @property
+    def typed(self) -> Record:
+        return parse_record(self.record)
 
     @property
     def status(self) -> str:

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from reducer.report import archive
-from reducer.report.dossier import Dossier
-from reducer.report.folder import STAGED_ARCHIVE, files_in
+from reducer.report.contents import Contents
+from reducer.report.folder import STAGED_ARCHIVE
 from reducer.report.markdown import markdown
 from reducer.report.page import page
 from reducer.report.privacy import Privacy
@@ -18,16 +17,16 @@ NEUTRAL_TOP = "reproducer"
 
 def write_bundle(
     stage: Path,
-    dossier: Dossier,
+    record: Record,
+    contents: Contents,
     target: Path,
     privacy: Privacy,
     warn: Callable[[str], None],
 ) -> Record:
     """`target` is where the zip will go. Its own copy of the record lacks the warnings about it."""
-    dossier = replace(dossier, record={**dossier.record, "files": files_in(stage)})
     for name, render in (("report.md", markdown), ("report.html", page)):
-        (stage / name).write_bytes(render(dossier).encode(errors="backslashreplace"))
-    record = write_record(stage, dict(dossier.record))
+        (stage / name).write_bytes(render(contents).encode(errors="backslashreplace"))
+    record = write_record(stage, record)
     if warnings := _pack(stage, record, target, privacy):
         for text in warnings:
             warn(text)

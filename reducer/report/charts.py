@@ -7,8 +7,8 @@ import numpy as np
 
 from reducer.graph.store import Array
 from reducer.report.markup import Markup, tag
+from reducer.report.result import Explained
 from reducer.report.spelling import clipped, counted
-from reducer.report.wording import Record
 
 MOST_COLUMNS, MOST_ROWS = 48, 24
 WIDTH = 1000.0
@@ -51,25 +51,25 @@ def error_map(wrong: Array) -> Markup:
     return tag("figure", picture, tag("figcaption", caption))
 
 
-def origin_strip(record: Record, length: int) -> Markup | None:
+def origin_strip(record: Explained, length: int) -> Markup | None:
     """The original's nodes in a row, with those that remain marked."""
-    kept = [node for node in record["nodes"] if node["original_index"] is not None]
+    kept = {n.name: n.original_index for n in record.nodes if n.original_index is not None}
     if not kept:
         return None
-    step, culprit = WIDTH / length, record["cause"]["first_wrong_node"]
+    step, culprit = WIDTH / length, record.cause.first_wrong_node
     marks = (
         tag(
-            "rect.kept" + ".bad" * (node["name"] == culprit),
-            tag("title", f"{node['name']}: node {node['original_index']:,}"),
-            x=min(node["original_index"] * step, WIDTH - 3),
+            "rect.kept" + ".bad" * (name == culprit),
+            tag("title", f"{name}: node {index:,}"),
+            x=min(index * step, WIDTH - 3),
             y=0,
             width=max(3.0, step - 1),
             height=34,
             rx=1.5,
         )
-        for node in sorted(kept[:500], key=lambda node: node["name"] == culprit)
+        for name, index in sorted(list(kept.items())[:500], key=lambda node: node[0] == culprit)
     )
-    first, last = (pick(node["original_index"] for node in kept) for pick in (min, max))
+    first, last = min(kept.values()), max(kept.values())
     place = f"places {first:,} to {last:,}" if first < last else f"place {first:,}"
     picture = tag(
         "svg.chart",
@@ -85,12 +85,12 @@ def origin_strip(record: Record, length: int) -> Markup | None:
     return tag("figure", picture, tag("figcaption", caption))
 
 
-def progress_chart(record: Record) -> Markup:
+def progress_chart(record: Explained) -> Markup:
     """Nodes against checks, on a logarithmic scale."""
     left, right, top, bottom = 52.0, WIDTH - 12, 14.0, 164.0
-    steps = record["steps"]
-    most = max(record["nodes_before"], *(step["nodes"] for step in steps), 2)
-    checks = max(record["checks"], *(step["checks"] for step in steps), 1)
+    steps = record.steps
+    most = max(record.nodes_before, *(step.nodes for step in steps), 2)
+    checks = max(record.checks, *(step.checks for step in steps), 1)
 
     def x(done: int) -> float:
         return float(left + (right - left) * done / checks)
@@ -103,15 +103,15 @@ def progress_chart(record: Record) -> Markup:
             yield tag("line.grid", x1=left, x2=right, y1=y(level), y2=y(level))
             yield tag("text", f"{level:,}", x=left - 8, y=y(level) + 4, text_anchor="end")
 
-    line = f"M{left} {y(record['nodes_before']):.1f}"
-    line += "".join(f"H{x(step['checks']):.1f}V{y(step['nodes']):.1f}" for step in steps)
+    line = f"M{left} {y(record.nodes_before):.1f}"
+    line += "".join(f"H{x(step.checks):.1f}V{y(step.nodes):.1f}" for step in steps)
     line += f"H{right}"
     dots = (
         tag(
             "circle",
-            tag("title", clipped(f"{step['pass_name']}: {step['summary'] or ''}", 120)),
-            cx=x(step["checks"]),
-            cy=y(step["nodes"]),
+            tag("title", clipped(f"{step.pass_name}: {step.summary or ''}", 120)),
+            cx=x(step.checks),
+            cy=y(step.nodes),
             r=3.5,
         )
         for step in steps[-300:]

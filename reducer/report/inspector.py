@@ -6,8 +6,8 @@ from onnx import AttributeProto, NodeProto, helper
 
 from reducer.graph import walk
 from reducer.graph.store import Value
+from reducer.report.contents import Contents
 from reducer.report.diagram import Box
-from reducer.report.dossier import Dossier
 from reducer.report.markup import Markup, tag
 from reducer.report.spelling import clipped, counted
 from reducer.report.wording import type_text, value_text
@@ -19,27 +19,27 @@ _PLAIN = (
 )
 
 
-def panel(dossier: Dossier, box: Box, number: int) -> Markup:
+def panel(contents: Contents, box: Box, number: int) -> Markup:
     if box.kind == "node":
-        node = dossier.recording.flow.nodes[box.name]
-        heading, body = node.op_type, list(_node(dossier, node, box))
+        node = contents.recording.flow.nodes[box.name]
+        heading, body = node.op_type, list(_node(contents, node, box))
     else:
-        heading, body = box.kind.capitalize(), [_tensor(dossier, box.name)]
+        heading, body = box.kind.capitalize(), [_tensor(contents, box.name)]
     name = tag("code", box.name) if box.kind == "node" else None
     return tag("div.panel", tag("h3", heading, " ", name), body, id=f"box-{number}")
 
 
-def _node(dossier: Dossier, node: NodeProto, box: Box) -> Iterator[Markup]:
-    cause, flow = dossier.record["cause"], dossier.recording.flow
-    stale = cause["stale_read"]
-    if box.mark == "overwrites":
-        yield tag("p.remark.overwrites", f"Its result took the place of {stale['wanted']}.")
+def _node(contents: Contents, node: NodeProto, box: Box) -> Iterator[Markup]:
+    cause, flow = contents.record.cause, contents.recording.flow
+    stale = cause.stale_read
+    if stale and box.mark == "overwrites":
+        yield tag("p.remark.overwrites", f"Its result took the place of {stale.wanted}.")
     elif box.mark and stale:
-        yield tag("p.remark.wrong", f"It read {stale['found']} in place of {stale['wanted']}.")
+        yield tag("p.remark.wrong", f"It read {stale.found} in place of {stale.wanted}.")
     elif box.mark:
         company = {True: ", even alone", False: ", though not alone", None: ""}
-        yield tag("p.remark.wrong", f"The failure begins here{company[cause['wrong_alone']]}.")
-    if node.name in cause["bystanders"]:
+        yield tag("p.remark.wrong", f"The failure begins here{company[cause.wrong_alone]}.")
+    if node.name in cause.bystanders:
         yield tag("p.remark", "Another operator in its place keeps the failure.")
     if node.attribute:
         yield tag("h4", "Attributes")
@@ -47,7 +47,7 @@ def _node(dossier: Dossier, node: NodeProto, box: Box) -> Iterator[Markup]:
     for heading, tensors in (("Reads", flow.reads), ("Should give", flow.writes)):
         if names := list(dict.fromkeys(tensors[node.name]))[:MOST_TENSORS]:
             yield tag("h4", heading)
-            yield from (_tensor(dossier, name) for name in names)
+            yield from (_tensor(contents, name) for name in names)
 
 
 def _attribute(attribute: AttributeProto) -> str:
@@ -63,13 +63,13 @@ def _attribute(attribute: AttributeProto) -> str:
     return clipped(repr(value.decode(errors="replace") if type(value) is bytes else value), 200)
 
 
-def _tensor(dossier: Dossier, name: str) -> Markup:
-    if not dossier.known(name):
+def _tensor(contents: Contents, name: str) -> Markup:
+    if not contents.known(name):
         return tag("div.value", tag("div.label", tag("code", name), tag("span", "not recorded")))
-    value = dossier.expected.get(name, dossier.recording.value(name))
+    value = contents.expected.get(name, contents.recording.value(name))
     shown = [_value(tag("code", name), value)]
-    if name in dossier.got and any(name == o["name"] for o in dossier.record["wrong_outputs"]):
-        shown.append(_value("The backend gives", dossier.got[name], "bad"))
+    if name in contents.got and any(name == o.name for o in contents.record.wrong_outputs):
+        shown.append(_value("The backend gives", contents.got[name], "bad"))
     return tag("div", shown)
 
 

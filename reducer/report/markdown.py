@@ -4,29 +4,29 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from reducer.report import wording
+from reducer.report.contents import Contents
 from reducer.report.diagram import diagram_of
-from reducer.report.dossier import Dossier
 from reducer.report.mermaid import mermaid
-from reducer.report.spelling import clipped, counted, printable, sides_in
-from reducer.report.wording import Record, type_text, value_text
+from reducer.report.spelling import clipped, counted, printable
+from reducer.report.wording import type_text, value_text
 
 # With these, the text stays under the 65,536 characters of an issue.
 MOST_ROWS, LONGEST_MESSAGE, LONGEST_DUMP, LONGEST_PARAGRAPH = 10, 4000, 5000, 1000
 _ORDINARY = re.compile(r"(?!www\.|GH-)[^\W_]+(?:[-.,'/+][^\W_]+)*%?|[+=]", re.IGNORECASE)
 
 
-def markdown(dossier: Dossier) -> str:
-    record = dossier.record
+def markdown(contents: Contents) -> str:
+    record = contents.record
     blocks = [f"# {prose(wording.title(record))}"]
     if doubt := wording.doubt(record):
         blocks.append(f"> [!WARNING]\n> {prose(doubt)}")
-    blocks.append(f"{prose(wording.symptom(record))} **{prose(record['cause']['finding'])}**")
-    diagram = diagram_of(dossier)
+    blocks.append(f"{prose(wording.symptom(record))} **{prose(record.cause.finding)}**")
+    diagram = diagram_of(contents)
     blocks.append(fenced(mermaid(diagram), "mermaid"))
     if diagram.left_out:
         blocks.append(f"The graph leaves out {counted(diagram.left_out, 'node')}.")
     for section in (_model, _behaviour, _cause, _reproduce, _environment):
-        blocks += section(dossier)
+        blocks += section(contents)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -73,9 +73,9 @@ def _folded(summary: str, body: str) -> str:
     return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
 
 
-def _model(dossier: Dossier) -> Iterator[str]:
+def _model(contents: Contents) -> Iterator[str]:
     yield "## Model and inputs"
-    text, inputs = dossier.model_text(), list(dossier.inputs().items())
+    text, inputs = contents.model_text(), list(contents.inputs().items())
     yield fenced(text) if text else "The model cannot be printed here: see `model.onnx`."
     if inputs:
         rows = (
@@ -87,74 +87,69 @@ def _model(dossier: Dossier) -> Iterator[str]:
         yield f"`test_data_set_0` has all {len(inputs)} inputs."
 
 
-def _behaviour(dossier: Dossier) -> Iterator[str]:
-    record = dossier.record
-    backend, reference = sides_in(record)
+def _behaviour(contents: Contents) -> Iterator[str]:
+    record = contents.record
+    backend, reference = record.sides
     yield "## Expected and actual"
-    if fault := record["fault"]:
-        if dossier.expected:
+    if fault := record.fault:
+        if contents.expected:
             yield prose(f"Expected, as {reference} gives:")
-            outputs = list(dossier.expected.items())[:MOST_ROWS]
+            outputs = list(contents.expected.items())[:MOST_ROWS]
             rows = ((code(clipped(n, 200)), code(value_text(value))) for n, value in outputs)
             yield _table(("output", "value"), rows)
         else:
             yield "Expected: a result, or a clean refusal. No other runtime gave one to compare."
         yield "Actual:"
-        rest = fault["message"].splitlines()[1:]
-        yield fenced(clipped("\n".join([fault["summary"], *rest]), LONGEST_MESSAGE))
+        yield fenced(clipped(fault.text, LONGEST_MESSAGE))
     heading = ("index", f"expected ({code(reference)})", f"actual ({code(backend)})")
-    for output in record["wrong_outputs"][:MOST_ROWS]:
-        name = output["name"]
-        yield f"Output {code(clipped(name, 200))}: {prose(output['summary'])}."
-        cells = [(e["index"], e["expected"], e["actual"]) for e in output["elements"]]
-        if not cells and name in dossier.got:
-            cells = [("all", value_text(dossier.expected[name]), value_text(dossier.got[name]))]
-        if cells:
+    for output in record.wrong_outputs[:MOST_ROWS]:
+        yield f"Output {code(clipped(output.name, 200))}: {prose(output.summary)}."
+        if cells := contents.differences(output):
             yield _table(heading, ([code(clipped(each, 300)) for each in row] for row in cells))
-    if wording.doubt(record) != record["third_opinion"]["summary"]:
-        yield prose(record["third_opinion"]["summary"])
+    if wording.doubt(record) != record.third_opinion.summary:
+        yield prose(record.third_opinion.summary)
 
 
-def _cause(dossier: Dossier) -> Iterator[str]:
-    record, cause = dossier.record, dossier.record["cause"]
+def _cause(contents: Contents) -> Iterator[str]:
+    record, cause = contents.record, contents.record.cause
     yield "## Cause"
-    if cause["passes"] and cause["on_original"] == "cured":
-        yield prose(f"{cause['finding']} The same goes for the original model.")
+    if cause.passes and cause.on_original == "cured":
+        yield prose(f"{cause.finding} The same goes for the original model.")
     else:
-        yield prose(cause["finding"])
-    if (stale := cause["stale_read"]) and stale["instruction"]:
-        since = f", first after the pass {code(stale['pass'])}" if stale["pass"] else ""
-        yield f"This instruction overwrites the buffer of {code(stale['wanted'])}{since}:"
-        yield fenced(stale["instruction"])
-    if cause["workaround"]:
+        yield prose(cause.finding)
+    if (stale := cause.stale_read) and stale.instruction:
+        since = f", first after the pass {code(stale.after_pass)}" if stale.after_pass else ""
+        yield f"This instruction overwrites the buffer of {code(stale.wanted)}{since}:"
+        yield fenced(stale.instruction)
+    if cause.workaround:
         yield "Workaround:"
-        yield fenced(cause["workaround"])
-    elif not cause["passes"]:
+        yield fenced(cause.workaround)
+    elif not cause.passes:
         yield "A workaround was not found."
     yield prose(wording.good_sentence(record))
-    rows = ((prose(each["method"]), prose(each["outcome"])) for each in cause["experiments"])
+    rows = ((prose(each.method), prose(each.outcome)) for each in cause.experiments)
     yield _folded("The experiments behind this", _table(("experiment", "outcome"), rows))
-    if dossier.dumps:
-        name, text = list(dossier.dumps.items())[-1]
-        files = ", ".join(code(f"backend/{each}") for each in dossier.dumps)
-        said = f"The zip has {files}" + f". This is {code(name)}" * (len(dossier.dumps) > 1)
+    if contents.dumps:
+        name, text = list(contents.dumps.items())[-1]
+        files = ", ".join(code(f"backend/{each}") for each in contents.dumps)
+        said = f"The zip has {files}" + f". This is {code(name)}" * (len(contents.dumps) > 1)
         body = f"{said}:\n\n{fenced(clipped(text, LONGEST_DUMP))}"
         yield _folded("What the backend made of the model", body)
 
 
-def _reproduce(dossier: Dossier) -> Iterator[str]:
-    paragraph, command = wording.how_to_reproduce(dossier.record)
+def _reproduce(contents: Contents) -> Iterator[str]:
+    paragraph, command = wording.how_to_reproduce(contents.record)
     yield "## To reproduce"
     yield prose(paragraph)
     if command:
         yield fenced(command, "sh")
-    if commands := wording.own_commands(dossier.record):
+    if commands := wording.own_commands(contents.record):
         yield "Or with the backend's own tools, whose input files are in the folder `backend`:"
         yield fenced(f"cd backend\n{commands}", "sh")
 
 
-def _environment(dossier: Dossier) -> Iterator[str]:
-    record: Record = dossier.record
+def _environment(contents: Contents) -> Iterator[str]:
+    record = contents.record
     yield "## Environment"
     rows = wording.environment(record)
     yield _table(

@@ -8,41 +8,42 @@ from string import Template
 
 from reducer.oracle.compare import compare
 from reducer.report import charts, wording
+from reducer.report.contents import Contents
 from reducer.report.diagram import diagram_of
-from reducer.report.dossier import Dossier
 from reducer.report.drawing import drawing
 from reducer.report.inspector import panel
 from reducer.report.markup import Content, Markup, joined, table, tag
-from reducer.report.spelling import clipped, counted, in_bytes, sides_in
-from reducer.report.wording import Record, value_text
+from reducer.report.result import Explained
+from reducer.report.spelling import clipped, counted, in_bytes
+from reducer.report.wording import value_text
 
 ASSETS = Path(__file__).with_name("assets")
 MOST_OUTPUTS, MOST_STEPS, LONGEST_DUMP = 8, 300, 40_000
 
 
-def page(dossier: Dossier) -> str:
+def page(contents: Contents) -> str:
     template, style, script = (
         (ASSETS / f"report.{suffix}").read_text(encoding="utf-8")
         for suffix in ("html", "css", "js")
     )
     sections = {
-        "The model": _model(dossier),
-        "Expected and actual": _behaviour(dossier),
-        "The cause": _cause(dossier.record),
-        "What the backend made of it": _dumps(dossier),
-        "To reproduce": _reproduce(dossier.record),
-        "The reduction": _reduction(dossier),
-        "Environment": _environment(dossier.record),
+        "The model": _model(contents),
+        "Expected and actual": _behaviour(contents),
+        "The cause": _cause(contents.record),
+        "What the backend made of it": _dumps(contents),
+        "To reproduce": _reproduce(contents.record),
+        "The reduction": _reduction(contents),
+        "Environment": _environment(contents.record),
     }
     return Template(template).substitute(
-        title=joined(wording.title(dossier.record)),
+        title=joined(wording.title(contents.record)),
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        header=joined(_header(dossier.record)),
+        header=joined(_header(contents.record)),
         sections=joined(tag("section", tag("h2", name), body) for name, body in sections.items()),
-        footer=joined(wording.provenance(dossier.record)),
+        footer=joined(wording.provenance(contents.record)),
     )
 
 
@@ -50,33 +51,33 @@ def _hash(source: str) -> str:
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def _header(record: Record) -> Iterator[Markup]:
-    cause = record["cause"]
-    yield tag("p.kicker", tag("span.badge", record["kind"]), record["backend"])
+def _header(record: Explained) -> Iterator[Markup]:
+    cause = record.cause
+    yield tag("p.kicker", tag("span.badge", record.kind), record.backend)
     yield tag("h1", wording.title(record))
     if doubt := wording.doubt(record):
         yield tag("p.doubt", doubt)
-    yield tag("p.lede", tag("strong", cause["finding"]), " ", wording.symptom(record))
-    before, after = in_bytes(record["bytes_before"]), in_bytes(record["bytes_after"])
+    yield tag("p.lede", tag("strong", cause.finding), " ", wording.symptom(record))
+    before, after = in_bytes(record.bytes_before), in_bytes(record.bytes_after)
     figures = {
-        "Nodes": f"{record['nodes_before']:,} → {record['nodes_after']:,}",
+        "Nodes": f"{record.nodes_before:,} → {record.nodes_after:,}",
         "Model and inputs": f"{before} → {after}",
-        "Cured by": ", ".join(cause["passes"]) or "not found",
+        "Cured by": ", ".join(cause.passes) or "not found",
         "Third opinion": {
-            "reference": "runs the model" if record["fault"] else "backs the reference",
+            "reference": "runs the model" if record.fault else "backs the reference",
             "backend": "backs the backend",
             "neither": "backs neither",
             "unavailable": "none",
-        }[record["third_opinion"]["supports"]],
+        }[record.third_opinion.supports],
     }
     yield tag("dl.figures", (tag("div", tag("dt", k), tag("dd", v)) for k, v in figures.items()))
 
 
-def _model(dossier: Dossier) -> Iterator[Markup]:
-    diagram = diagram_of(dossier)
+def _model(contents: Contents) -> Iterator[Markup]:
+    diagram = diagram_of(contents)
     hint = "Select a box to see its values."
     hint += f" The graph leaves out {counted(diagram.left_out, 'node')}." * bool(diagram.left_out)
-    panels = (panel(dossier, box, at) for at, box in enumerate(diagram.boxes))
+    panels = (panel(contents, box, at) for at, box in enumerate(diagram.boxes))
     yield tag(
         "div.card.explorer",
         tag("div.canvas", tag("div.scroll", drawing(diagram)), tag("p.hint", hint)),
@@ -84,56 +85,53 @@ def _model(dossier: Dossier) -> Iterator[Markup]:
     )
 
 
-def _behaviour(dossier: Dossier) -> Iterator[Markup]:
-    record = dossier.record
-    backend, reference = sides_in(record)
-    if fault := record["fault"]:
-        said = "\n".join([fault["summary"], *fault["message"].splitlines()[1:]])
-        yield _listing(f"Actual, on {backend}", said, "bad")
-        outputs = list(dossier.expected.items())[:MOST_OUTPUTS]
+def _behaviour(contents: Contents) -> Iterator[Markup]:
+    record = contents.record
+    backend, reference = record.sides
+    if fault := record.fault:
+        yield _listing(f"Actual, on {backend}", fault.text, "bad")
+        outputs = list(contents.expected.items())[:MOST_OUTPUTS]
         if right := "\n".join(f"{name} = {value_text(value)}" for name, value in outputs):
             yield _listing(f"Expected, as on {reference}", right)
     heading = ("index", f"expected ({reference})", f"actual ({backend})")
-    for output in record["wrong_outputs"][:MOST_OUTPUTS]:
-        name, picture = output["name"], None
-        rows = [(each["index"], each["expected"], each["actual"]) for each in output["elements"]]
-        if name in dossier.got:
-            sides = dossier.expected[name], dossier.got[name]
-            rows = rows or [("all", value_text(sides[0]), value_text(sides[1]))]
-            difference = compare(*sides, dossier.tolerances[name])
+    for output in record.wrong_outputs[:MOST_OUTPUTS]:
+        name, rows, picture = output.name, contents.differences(output), None
+        if name in contents.got:
+            sides = contents.expected[name], contents.got[name]
+            difference = compare(*sides, contents.tolerances[name])
             if difference and difference.wrong is not None and difference.wrong.size > 1:
                 picture = charts.error_map(difference.wrong)
         yield tag(
             "div.card.padded",
-            tag("h3", tag("code", name), " ", tag("span.quiet", output["summary"])),
+            tag("h3", tag("code", name), " ", tag("span.quiet", output.summary)),
             tag("div.pair", table(heading, rows, "numbers") if rows else None, picture),
         )
-    yield tag("p.quiet", record["third_opinion"]["summary"])
+    yield tag("p.quiet", record.third_opinion.summary)
 
 
-def _cause(record: Record) -> Iterator[Markup]:
-    cause = record["cause"]
-    if (stale := cause["stale_read"]) and stale["instruction"]:
-        since = f", first after the pass {stale['pass']}" if stale["pass"] else ""
-        yield _listing(f"What overwrites {stale['wanted']}{since}", stale["instruction"], "warm")
-    if cause["workaround"]:
-        yield _listing("Workaround", cause["workaround"], "good")
+def _cause(record: Explained) -> Iterator[Markup]:
+    cause = record.cause
+    if (stale := cause.stale_read) and stale.instruction:
+        since = f", first after the pass {stale.after_pass}" if stale.after_pass else ""
+        yield _listing(f"What overwrites {stale.wanted}{since}", stale.instruction, "warm")
+    if cause.workaround:
+        yield _listing("Workaround", cause.workaround, "good")
     yield tag("p", wording.good_sentence(record))
     items = (
         tag(
-            "li.found" if each["found"] else "li",
-            tag("span.outcome", each["outcome"]),
-            tag("span.quiet", f"Experiment: {each['method']}."),
+            "li.found" if each.found else "li",
+            tag("span.outcome", each.outcome),
+            tag("span.quiet", f"Experiment: {each.method}."),
         )
-        for each in cause["experiments"]
+        for each in cause.experiments
     )
     yield tag("ul.card.experiments", items)
 
 
-def _dumps(dossier: Dossier) -> Iterator[Markup]:
+def _dumps(contents: Contents) -> Iterator[Markup]:
     """The model beside the backend's last stage, and the earlier stages folded."""
-    dumps = [(f"backend/{n}", clipped(text, LONGEST_DUMP)) for n, text in dossier.dumps.items()]
-    model = _listing("model.onnx", dossier.model_text() or "It cannot be printed here.")
+    dumps = [(f"backend/{n}", clipped(text, LONGEST_DUMP)) for n, text in contents.dumps.items()]
+    model = _listing("model.onnx", contents.model_text() or "It cannot be printed here.")
     if not dumps:
         yield tag("p.quiet", "The backend showed nothing of its work. This is what it was given.")
     yield tag("div.pair", model, [_listing(*last) for last in dumps[-1:]])
@@ -141,7 +139,7 @@ def _dumps(dossier: Dossier) -> Iterator[Markup]:
         yield _folded(name, tag("pre", text))
 
 
-def _reproduce(record: Record) -> Iterator[Markup]:
+def _reproduce(record: Explained) -> Iterator[Markup]:
     paragraph, command = wording.how_to_reproduce(record)
     yield tag("p", paragraph)
     if command:
@@ -150,22 +148,22 @@ def _reproduce(record: Record) -> Iterator[Markup]:
         yield _listing("With the backend's own tools", f"cd backend\n{commands}")
 
 
-def _reduction(dossier: Dossier) -> Iterator[Markup]:
-    record = dossier.record
-    strip = charts.origin_strip(record, dossier.original_length)
+def _reduction(contents: Contents) -> Iterator[Markup]:
+    record = contents.record
+    strip = charts.origin_strip(record, contents.original_length)
     yield tag("div.card.padded", strip, charts.progress_chart(record))
     rows = [
-        (f"{s['checks']:,}", s["pass_name"], s["summary"], f"{s['nodes']:,}", in_bytes(s["bytes"]))
-        for s in record["steps"][-MOST_STEPS:]
+        (f"{s.checks:,}", s.pass_name, s.summary, f"{s.nodes:,}", in_bytes(s.bytes))
+        for s in record.steps[-MOST_STEPS:]
     ]
     if rows:
         heading = ("check", "pass", "edit", "nodes", "size")
-        yield _folded(counted(len(record["steps"]), "edit"), table(heading, rows))
+        yield _folded(counted(len(record.steps), "edit"), table(heading, rows))
     if remarks := list(wording.caveats(record)):
         yield tag("ul.quiet", (tag("li", each) for each in remarks))
 
 
-def _environment(record: Record) -> Markup:
+def _environment(record: Explained) -> Markup:
     return tag("div.card", table((), wording.environment(record), "facts"))
 
 

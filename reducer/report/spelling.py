@@ -1,8 +1,5 @@
 """Counts, sizes and foreign text, for the reports and the terminal. It imports nothing heavy."""
 
-from collections.abc import Mapping
-from typing import Any
-
 BY_HAND = "a run by hand"
 JUDGES = ("the check command", BY_HAND)
 """How a record spells the backends that give a verdict and no values."""
@@ -15,11 +12,6 @@ def sides(backend: str, reference: str | None, versions: tuple[str, str] = ("", 
     if versions[0] != versions[1]:
         return [f"{backend} {version}".strip() for version in versions]
     return [backend, "the reference"]
-
-
-def sides_in(record: Mapping[str, Any]) -> list[str]:
-    versions = record["versions"]["backend"], record["versions"]["reference"]
-    return sides(record["backend"], record["reference"], versions)
 
 
 def counted(count: int, noun: str) -> str:

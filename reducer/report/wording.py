@@ -1,16 +1,16 @@
 """The words that both reports share, taken from the record."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from reducer.graph.store import Value
-from reducer.report.spelling import JUDGES, clipped, counted, sides_in
+from reducer.report.result import Explained
+from reducer.report.spelling import JUDGES, clipped, counted
 
-Record = Mapping[str, Any]
 SHOWN_ELEMENTS = 48
 
 
@@ -39,85 +39,85 @@ _PROJECTS = {
 }
 
 
-def project_name(record: Record) -> str:
-    name = record["backend"].partition(":")[0]
-    return _PROJECTS[name].name if name in _PROJECTS else str(name)
+def project_name(record: Explained) -> str:
+    name = record.backend.partition(":")[0]
+    return _PROJECTS[name].name if name in _PROJECTS else name
 
 
-def title(record: Record) -> str:
-    cause, fault = record["cause"], record["fault"]
-    needed = [node for node in record["nodes"] if node["name"] not in cause["bystanders"]]
-    operators = list(dict.fromkeys(node["op_type"] for node in needed))
+def title(record: Explained) -> str:
+    cause, fault = record.cause, record.fault
+    needed = [node for node in record.nodes if node.name not in cause.bystanders]
+    operators = list(dict.fromkeys(node.op_type for node in needed))
     subject = (
         " + ".join(operators)
         if 0 < len(operators) <= 4
         else f"a pattern of {counted(len(needed), 'node')}"
     )
-    if stale := cause["stale_read"]:
-        reader = next(node for node in record["nodes"] if node["name"] == stale["node"])
-        what = f"{reader['op_type']} reads a buffer that was overwritten"
-        what += f" after {stale['pass']}" if stale["pass"] else ""
-    elif cause["by_design"]:
+    if stale := cause.stale_read:
+        reader = next(node for node in record.nodes if node.name == stale.node)
+        what = f"{reader.op_type} reads a buffer that was overwritten"
+        what += f" after {stale.after_pass}" if stale.after_pass else ""
+    elif cause.by_design:
         what = f"lower precision by design for {subject}"
-    elif fault and fault["unsupported"]:
+    elif fault and fault.unsupported:
         what = f"{subject} is not supported"
     else:
         symptom = {
             "mismatch": "wrong result",
             "flaky": "result changes between runs",
             "check": "failure",
-        }.get(record["kind"], record["kind"])
+        }.get(record.kind, record.kind)
         what = f"{symptom} for {subject}"
-        switches = [name for name in cause["passes"] if not name.startswith("-")]
+        switches = [name for name in cause.passes if not name.startswith("-")]
         what += f" ({', '.join(switches)})" if switches else ""
-    judged = record["backend"] in JUDGES
+    judged = record.backend in JUDGES
     return what[0].upper() + what[1:] if judged else f"{project_name(record)}: {what}"
 
 
-def symptom(record: Record) -> str:
+def symptom(record: Explained) -> str:
     """The first of the finding's two sentences. The cause is the second."""
-    backend, reference = sides_in(record)
-    opening = f"On this model of {counted(record['nodes_after'], 'node')}, {backend}"
-    if fault := record["fault"]:
+    backend, reference = record.sides
+    opening = f"On this model of {counted(record.nodes_after, 'node')}, {backend}"
+    if fault := record.fault:
         what = {
-            "error": f"raises an error at {fault['stage']} time",
-            "crash": f"crashes at {fault['stage']} time",
-            "hang": f"gives {fault['message']}",
+            "error": f"raises an error at {fault.stage} time",
+            "crash": f"crashes at {fault.stage} time",
+            "hang": f"gives {fault.message}",
             "check": "shows the failure",
-        }[record["symptom"]]
-        what += f", while {reference} runs it" * record["has_expected_outputs"]
+        }[record.symptom]
+        what += f", while {reference} runs it" * record.has_expected_outputs
     else:
-        wrong = record["wrong_outputs"][0]
-        what = f"disagrees with {reference} on {wrong['name']} ({wrong['summary']})"
-    if any(name.startswith("test_data_set_1/") for name in record["files"]):
+        wrong = record.wrong_outputs[0]
+        what = f"disagrees with {reference} on {wrong.name} ({wrong.summary})"
+    if any(name.startswith("test_data_set_1/") for name in record.files):
         what += ", once the same compiled model has run on the inputs in test_data_set_1"
-    if flaky := record["flaky"]:
-        what += f", in {flaky['failing_runs']} of {counted(flaky['runs'], 'run')}"
+    if flaky := record.flaky:
+        what += f", in {flaky.failing_runs} of {counted(flaky.runs, 'run')}"
     return f"{opening} {what}."
 
 
-def doubt(record: Record) -> str | None:
+def doubt(record: Explained) -> str | None:
     """What a reader must know before anything else."""
-    if record["cause"]["by_design"]:
+    if record.cause.by_design:
         return "This is lower precision by design, not a bug. There is no need to report it."
-    opinion = record["third_opinion"]
-    return opinion["summary"] if opinion["supports"] == "backend" else None
+    opinion = record.third_opinion
+    return opinion.summary if opinion.supports == "backend" else None
 
 
-def good_sentence(record: Record) -> str:
-    good = record["cause"]["good"]
+def good_sentence(record: Explained) -> str:
+    good = record.cause.good
     if good is None:
         return "A working neighbour was not found."
-    data = "the same inputs" if good["same_inputs"] else "the inputs in good_inputs"
-    return f"{good['summary']} That model is good.onnx, which takes {data}."
+    data = "the same inputs" if good.same_inputs else "the inputs in good_inputs"
+    return f"{good.summary} That model is good.onnx, which takes {data}."
 
 
-def how_to_reproduce(record: Record) -> tuple[str, str | None]:
+def how_to_reproduce(record: Explained) -> tuple[str, str | None]:
     """A paragraph, and the command where there is one."""
-    needs = record["reader_must_supply"] or ""
-    if "adapter.py" not in record["files"]:
+    needs = record.reader_must_supply or ""
+    if "adapter.py" not in record.files:
         return f"Unpack the attached zip. {needs}", None
-    install = f": {record['install'].rstrip('.')}" if record["install"] else ""
+    install = f": {record.install.rstrip('.')}" if record.install else ""
     return (
         f"Unpack the attached zip. The script needs numpy, onnx and the backend{install}. It exits "
         f"with 1 while the bug is there, and with 0 once it is fixed. {needs}".strip(),
@@ -125,46 +125,46 @@ def how_to_reproduce(record: Record) -> tuple[str, str | None]:
     )
 
 
-def own_commands(record: Record) -> str:
-    return "\n".join(map(shlex.join, record["backend_files"]["commands"]))
+def own_commands(record: Explained) -> str:
+    return "\n".join(map(shlex.join, record.backend_files.commands))
 
 
-def caveats(record: Record) -> Iterator[str]:
-    if record["kind"] != record["original_kind"]:
-        yield f"In the original model, the failure showed as: {record['original_kind']}."
-    if not record["minimal"]:
-        yield f"The model may not be minimal, as {record['stopped']}."
-    if record["anonymized"]:
-        yield record["anonymized"]["summary"]
-    yield from record["warnings"]
-    yield from record["notes"]
+def caveats(record: Explained) -> Iterator[str]:
+    if record.kind != record.original_kind:
+        yield f"In the original model, the failure showed as: {record.original_kind}."
+    if not record.minimal:
+        yield f"The model may not be minimal, as {record.stopped}."
+    if record.anonymized:
+        yield record.anonymized.summary
+    yield from record.warnings
+    yield from record.notes
 
 
-def environment(record: Record) -> list[tuple[str, str]]:
-    versions, machine = record["versions"], record["platform"]
-    name, _, rest = record["backend"].partition(":")
-    rows = [("Backend", record["backend"]), ("Version", versions["backend"])]
+def environment(record: Explained) -> list[tuple[str, str]]:
+    versions, machine = record.versions, record.platform
+    name, _, rest = record.backend.partition(":")
+    rows = [("Backend", record.backend), ("Version", versions.backend)]
     if project := _PROJECTS.get(name):
         rows.append(("Used through", project.interface))
         if project.device:
             word, option, default = project.device
             given = dict(pair.partition("=")[::2] for pair in rest.split(","))
             rows.append((word, given.get(option, default)))
-    if record["reference"]:
-        rows.append(("Reference", f"{record['reference']} {versions['reference']}".strip()))
-    system = f"{machine['system']} {machine['release']}"
+    if record.reference:
+        rows.append(("Reference", f"{record.reference} {versions.reference}".strip()))
+    system = f"{machine.system} {machine.release}"
     rows += [
-        ("System", ", ".join(filter(None, [machine["distribution"], system]))),
-        ("Architecture", ", ".join(filter(None, [machine["machine"], machine["processor"]]))),
-        ("Python", f"{versions['python']}, onnx {versions['onnx']}, numpy {versions['numpy']}"),
+        ("System", ", ".join(filter(None, [machine.distribution, system]))),
+        ("Architecture", ", ".join(filter(None, [machine.machine, machine.processor]))),
+        ("Python", f"{versions.python}, onnx {versions.onnx}, numpy {versions.numpy}"),
     ]
     return [(key, value) for key, value in rows if value]
 
 
-def provenance(record: Record) -> str:
+def provenance(record: Explained) -> str:
     return (
-        f"Reduced from {counted(record['nodes_before'], 'node')} to {record['nodes_after']:,} in "
-        f"{counted(record['checks'], 'check')} by onnx-reduce {record['versions']['onnx-reduce']}."
+        f"Reduced from {counted(record.nodes_before, 'node')} to {record.nodes_after:,} in "
+        f"{counted(record.checks, 'check')} by onnx-reduce {record.versions.tool}."
     )
 
 

@@ -2,19 +2,10 @@
 
 from reducer.cli.summary import describe
 from reducer.commands.result import Result
+from tests.report.records import released_record
 
-RECORD = {
-    **dict.fromkeys(("nodes_before", "nodes_after", "bytes_before", "bytes_after", "checks"), 1),
-    **dict.fromkeys(("nodes", "wrong_outputs", "notes", "other_failures", "files"), ()),
-    **dict.fromkeys(("kind", "original_kind"), "error"),
-    "status": "reduced",
-    "backend": "ort",
-    "reference": "ort:opt=none",
-    "versions": {"backend": "1.2", "reference": "1.2"},
-    "fault": None,
-    "minimal": True,
-    "third_opinion": {"summary": "The third opinion."},
-}
+RECORD = released_record()
+OPINION = RECORD["third_opinion"]["summary"]
 
 
 def summary(folder, **keys):
@@ -22,16 +13,16 @@ def summary(folder, **keys):
 
 
 def test_other_failures_are_cut_short(tmp_path):
-    others = [{"summary": "error: " + "x" * 300}, {"summary": "error: brief"}]
+    others = [{"kind": "error", "summary": f"error: {text}"} for text in ("x" * 300, "brief")]
     long, brief = (line for line in summary(tmp_path, other_failures=others) if "error:" in line)
     assert len(long) <= 100 and long.endswith("x…")
     assert brief == "  error: brief"
 
 
 def test_a_verdict_gets_no_third_opinion(tmp_path):
-    assert "The third opinion." in summary(tmp_path)
+    assert OPINION in summary(tmp_path)
     for judge in ("the check command", "a run by hand"):
-        assert "The third opinion." not in summary(tmp_path, backend=judge)
+        assert OPINION not in summary(tmp_path, backend=judge)
 
 
 def test_two_sides_of_one_name_are_told_apart(tmp_path):
@@ -40,5 +31,5 @@ def test_two_sides_of_one_name_are_told_apart(tmp_path):
 
     assert finding().endswith("ort agrees with ort:opt=none.")
     assert finding(reference="ort").endswith("ort agrees with the reference.")
-    releases = {"backend": "1.1", "reference": "1.2"}
+    releases = RECORD["versions"] | {"backend": "1.1", "reference": "1.2"}
     assert finding(reference="ort", versions=releases).endswith("ort 1.1 agrees with ort 1.2.")

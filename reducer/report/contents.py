@@ -1,4 +1,4 @@
-"""All that the two reports are written from."""
+"""What both reports show: the record, and the values and dumps that it does not hold."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,15 +10,16 @@ from reducer.graph.recording import Recording
 from reducer.graph.save import whole_model
 from reducer.graph.store import Value
 from reducer.oracle.compare import Tolerance
+from reducer.report.result import Explained, WrongOutput
 from reducer.report.spelling import clipped
-from reducer.report.wording import Record
+from reducer.report.wording import value_text
 
 PRINTED_BYTES, PRINTED_CHARACTERS = 32 * 1024, 12_000
 
 
 @dataclass(frozen=True, repr=False)
-class Dossier:
-    record: Record
+class Contents:
+    record: Explained
     recording: Recording
     expected: Mapping[str, Value]
     got: Mapping[str, Value]
@@ -41,6 +42,12 @@ class Dossier:
     def inputs(self) -> dict[str, Value]:
         case = self.recording.case
         return {i.name: self.recording.value(i.name) for i in walk.fed_inputs(case.model.graph)}
+
+    def differences(self, output: WrongOutput) -> list[tuple[str, str, str]]:
+        """Rows of index, expected and actual. Where no element is to blame, the whole values."""
+        if output.elements or output.name not in self.got:
+            return [(each.index, each.expected, each.actual) for each in output.elements]
+        return [("all", value_text(self.expected[output.name]), value_text(self.got[output.name]))]
 
     def known(self, tensor: str) -> bool:
         """Whether the recording has the tensor's true value."""

@@ -1,0 +1,245 @@
+"""The types of result.json. docs/results.md describes every key. It imports nothing heavy.
+
+A key that is added to a format needs a default, so that what earlier releases wrote still opens.
+"""
+
+import json
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType, field
+
+from reducer.report.spelling import sides
+
+FORMAT, TOOL = 1, "onnx-reduce"
+Status = Literal["reduced", "agrees", "rounding", "unconfirmed"]
+
+
+class Versions(Struct):
+    tool: str = field(name=TOOL)
+    backend: str
+    reference: str | None
+    onnx: str
+    numpy: str
+    python: str
+
+
+class Platform(Struct):
+    system: str
+    release: str
+    distribution: str | None
+    machine: str
+    processor: str | None
+
+
+class Anonymity(Struct):
+    applied: bool
+    summary: str
+    original_values_left: list[str] | None = None
+
+
+class Rounding(Struct):
+    node: str
+    op_type: str
+    evidence: str
+
+
+class Overflow(Struct):
+    node: str
+    op_type: str
+    value: float | None
+    limit: float
+
+
+class Fault(Struct):
+    stage: str
+    signal: str | None
+    unsupported: bool
+    operators: list[str]
+    summary: str
+    message: str
+    pattern: str
+
+    @property
+    def text(self) -> str:
+        """The summary holds the message's first line."""
+        return "\n".join([self.summary, *self.message.splitlines()[1:]])
+
+
+class Element(Struct):
+    index: str
+    expected: str
+    actual: str
+
+
+class WrongOutput(Struct):
+    name: str
+    category: str
+    summary: str
+    fails_allclose: bool
+    elements: list[Element]
+
+
+class Flaky(Struct):
+    trials: int
+    failing_trials: int
+    odd_trials: int
+    runs: int
+    failing_runs: int
+    repeats: int
+    confidence: float
+
+
+class Node(Struct):
+    name: str
+    op_type: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: list[str]
+    input_types: list[str | None]
+    original_name: str | None
+    original_index: int | None
+
+
+class OtherFailure(Struct):
+    kind: str
+    summary: str
+
+
+class Step(Struct):
+    pass_name: str
+    summary: str
+    nodes: int
+    bytes: int
+    checks: int
+
+
+class Opinion(Struct):
+    supports: str
+    precision: str | None
+    summary: str
+
+
+class Experiment(Struct):
+    claim: str
+    method: str
+    found: bool
+    outcome: str
+
+
+class StaleRead(Struct):
+    summary: str
+    node: str
+    wanted: str
+    found: str
+    instruction: str | None
+    after_pass: str | None = field(name="pass")
+
+
+class Good(Struct):
+    summary: str
+    same_inputs: bool
+
+
+class Cause(Struct, kw_only=True):
+    summary: str = ""
+    finding: str = ""
+    first_wrong_node: str | None = None
+    first_wrong_inside: str | None = None
+    first_wrong_tensor: str | None = None
+    wrong_alone: bool | None = None
+    bystanders: list[str] = []
+    passes: list[str] = []
+    passes_for_original: list[str] = []
+    on_original: str | None = None
+    workaround: str | None = None
+    by_design: str | None = None
+    stale_read: StaleRead | None = None
+    good: Good | None = None
+    experiments: list[Experiment] = []
+
+
+class BackendFiles(Struct):
+    dumps: list[str]
+    commands: list[list[str]]
+    inputs: list[str]
+
+
+class Record(Struct, kw_only=True):
+    """What every result has. A key that is UNSET is not written."""
+
+    format: int = FORMAT
+    tool: str = TOOL
+    status: Status
+    kind: str | None = None
+    original_kind: str | None = None
+    complete: bool
+    stopped: str | None = None
+    model: str
+    inputs: str
+    backend: str
+    reference: str | None
+    left_out: dict[str, Any] | UnsetType = UNSET
+    nodes_before: int
+    nodes_after: int
+    bytes_before: int
+    bytes_after: int
+    checks: int
+    nodes_checked: int
+    notes: list[str]
+    warnings: list[str]
+    options: dict[str, Any]
+    """As the user gave them."""
+    versions: Versions
+    platform: Platform
+    fingerprint: dict[str, str]
+    anonymized: Anonymity | None
+    rounding: Rounding | UnsetType | None = UNSET
+    files: list[str]
+
+    @property
+    def sides(self) -> list[str]:
+        """What to call the backend and the reference."""
+        versions = self.versions.backend, self.versions.reference or ""
+        return sides(self.backend, self.reference, versions)
+
+    def to_json(self) -> str:
+        """msgspec's own encoder refuses the surrogates that stand for a name's odd bytes."""
+        plain = msgspec.to_builtins(self, enc_hook=lambda numpy_scalar: numpy_scalar.item())
+        return json.dumps(plain, indent=2, allow_nan=False) + "\n"
+
+
+class Reduced(Record, kw_only=True):
+    """A result with a reproducer."""
+
+    symptom: str
+    verified: bool
+    minimal: bool
+    fault: Fault | None = None
+    wrong_outputs: list[WrongOutput] = []
+    overflow: Overflow | UnsetType = UNSET
+    flaky: Flaky | None = None
+    cause: Cause | None = None
+    third_opinion: Opinion | None = None
+    backend_files: BackendFiles | None = None
+    has_expected_outputs: bool = False
+    install: str | None = None
+    reader_must_supply: str | None = None
+    nodes: list[Node]
+    other_failures: list[OtherFailure] = []
+    steps: list[Step] = []
+
+
+class Explained(Reduced, kw_only=True):
+    """One that is no checkpoint, and has all that a report needs."""
+
+    kind: str
+    cause: Cause
+    third_opinion: Opinion
+    backend_files: BackendFiles
+
+
+def parse_record(data: Any) -> Record:
+    """Raises ValueError, which names the key that is missing or wrong."""
+    record = msgspec.convert(data, Record)
+    return msgspec.convert(data, Reduced) if record.status == "reduced" else record

@@ -1,0 +1,12 @@
+"""Records as the first release wrote them, to be varied by tests."""
+
+import json
+import zipfile
+from pathlib import Path
+
+RELEASED = Path(__file__).parents[1] / "commands" / "released"
+
+
+def released_record(**keys):
+    with zipfile.ZipFile(RELEASED / "format-1.zip") as archive:
+        return json.loads(archive.read("format-1/result.json")) | keys
