@@ -131,32 +131,6 @@ def attempt(options: dict[str, str]) -> None:
             log(differences=describe_differences(expected, result))
 
 
-def start(options: dict[str, str], env: dict[str, str], folder: Path, out: int, apart: bool) -> Any:
-    """Begins an attempt in `folder`. Returns its pid, and a function that awaits its exit code."""
-    with open(out, "wb") as log:
-        if not (CASE["forks"] and sys.platform == "linux"):
-            command = [sys.executable, str(HERE / "repro.py"), "--child", json.dumps(options)]
-            child = subprocess.Popen(
-                command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=apart
-            )
-            return child.pid, child.wait
-        if pid := os.fork():  # no variable has to be set before the interpreter starts
-            return pid, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        try:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
-            os.chdir(folder)
-            os.environ.update(env)
-            if apart:
-                os.setsid()
-            attempt(options)
-            os._exit(0)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
-
-
 def keep_the_end(pipe: int, kept: bytearray) -> None:
     while chunk := os.read(pipe, KEPT_BYTES):
         kept[:] = (kept + chunk)[-KEPT_BYTES:]
@@ -173,15 +147,19 @@ def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
         # A session's leader is ended with its children by whoever started it.
         apart = sys.platform != "win32" and os.getsid(0) != os.getpid()
         (pipe, out), printed = os.pipe(), bytearray()
-        pid, wait = start(options, env, folder, out, apart)
+        command = [sys.executable, str(HERE / "repro.py"), "--child", json.dumps(options)]
+        with open(out, "wb") as log:
+            child = subprocess.Popen(
+                command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=apart
+            )
         reader = threading.Thread(target=keep_the_end, args=(pipe, printed), daemon=True)
         reader.start()
         try:
-            code = wait()
+            code = child.wait()
         finally:
             if sys.platform != "win32" and apart:
                 with contextlib.suppress(OSError):
-                    os.killpg(pid, signal.SIGKILL)
+                    os.killpg(child.pid, signal.SIGKILL)
         reader.join(1)  # a program that the backend started may still hold the pipe
         said = printed.decode(errors="replace")
         events = []

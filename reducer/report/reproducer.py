@@ -219,6 +219,5 @@ def _settings(
         "limits": {stage: round(seconds, 1) or seconds for stage, seconds in limits.items()},
         "trials": reproducer.plan.trials,
         "runs": 1 if traits.compiles_in_run else reproducer.plan.runs,
-        "forks": bool(spec and spec.built_in and not spec.env and not failure.flaky),
         "heap_fills": [*FILL_BYTES, 0] if failure.flaky else [0],
     }
