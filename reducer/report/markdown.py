@@ -31,7 +31,8 @@ def markdown(contents: Contents) -> str:
 
 
 def code(text: str) -> str:
-    text = printable(text)
+    if not (text := printable(text)):
+        return ""
     ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     space = " " * (text[:1] in "` " or text[-1:] in "` ")
     return f"{ticks}{space}{text}{space}{ticks}"
@@ -60,10 +61,10 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{printable(text, lines=True).rstrip()}\n{fence}"
 
 
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(cells: Sequence[str]) -> str:
-        # A backslash before the bar would undo its escape, so it gets a space.
-        safe = (cell.replace("\\|", "\\ |").replace("|", "\\|") for cell in cells)
+        # A cell ends at a bar even within a code span, and a backslash would undo its escape.
+        safe = (cell.replace("\\|", "\\x5c|").replace("|", "\\|") for cell in cells)
         return f"| {' | '.join(safe)} |"
 
     return "\n".join([line(heading), "|---" * len(heading) + "|", *map(line, rows)])
@@ -82,7 +83,7 @@ def _model(contents: Contents) -> Iterator[str]:
             (code(clipped(name, 200)), code(type_text(value)), code(value_text(value)))
             for name, value in inputs[:MOST_ROWS]
         )
-        yield _table(("input", "type", "value"), rows)
+        yield table(("input", "type", "value"), rows)
     if inputs[MOST_ROWS:]:
         yield f"`test_data_set_0` has all {len(inputs)} inputs."
 
@@ -96,7 +97,7 @@ def _behaviour(contents: Contents) -> Iterator[str]:
             yield prose(f"Expected, as {reference} gives:")
             outputs = list(contents.expected.items())[:MOST_ROWS]
             rows = ((code(clipped(n, 200)), code(value_text(value))) for n, value in outputs)
-            yield _table(("output", "value"), rows)
+            yield table(("output", "value"), rows)
         else:
             yield "Expected: a result, or a clean refusal. No other runtime gave one to compare."
         yield "Actual:"
@@ -105,7 +106,7 @@ def _behaviour(contents: Contents) -> Iterator[str]:
     for output in record.wrong_outputs[:MOST_ROWS]:
         yield f"Output {code(clipped(output.name, 200))}: {prose(output.summary)}."
         if cells := contents.differences(output):
-            yield _table(heading, ([code(clipped(each, 300)) for each in row] for row in cells))
+            yield table(heading, ([code(clipped(each, 300)) for each in row] for row in cells))
     if wording.doubt(record) != record.third_opinion.summary:
         yield prose(record.third_opinion.summary)
 
@@ -128,7 +129,7 @@ def _cause(contents: Contents) -> Iterator[str]:
         yield "A workaround was not found."
     yield prose(wording.good_sentence(record))
     rows = ((prose(each.method), prose(each.outcome)) for each in cause.experiments)
-    yield _folded("The experiments behind this", _table(("experiment", "outcome"), rows))
+    yield _folded("The experiments behind this", table(("experiment", "outcome"), rows))
     if contents.dumps:
         name, text = list(contents.dumps.items())[-1]
         files = ", ".join(code(f"backend/{each}") for each in contents.dumps)
@@ -152,7 +153,7 @@ def _environment(contents: Contents) -> Iterator[str]:
     record = contents.record
     yield "## Environment"
     rows = wording.environment(record)
-    yield _table(
+    yield table(
         ("", ""), ((key, text if prose(text) == text else code(text)) for key, text in rows)
     )
     if remarks := list(wording.caveats(record))[:MOST_ROWS]:
