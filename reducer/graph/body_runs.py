@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import TypeAlias
 
+import networkx as nx
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import add_initializer, cut, drop_unused_functions, empty_like
+from reducer.graph.dataflow import reachable
 from reducer.graph.inline import carried_count, inline_call, is_repeating, scan_axes
 from reducer.graph.loops import Evaluate
 from reducer.graph.recording import Recording
@@ -24,16 +26,9 @@ _NODES_PER_RUN, _BYTES_PER_RUN = 100, 1 << 21  # so many cost as much as startin
 
 def holders(model: ModelProto, matters: Callable[[NodeProto], bool]) -> Callable[[NodeProto], bool]:
     """Tells whether a node is, holds or calls one that matters."""
-    callers: dict[str, list[str]] = {}
-    pending = []
-    for function in model.functions:
-        for node in walk.nested_nodes(function.node):
-            callers.setdefault(node.op_type, []).append(function.name)
-            pending += [function.name] * matters(node)
-    functions: set[str] = set()
-    while pending:
-        functions.add(name := pending.pop())
-        pending += callers.pop(name, [])
+    inside = [(n, each.name) for each in model.functions for n in walk.nested_nodes(each.node)]
+    callers: nx.DiGraph[str] = nx.DiGraph([(node.op_type, name) for node, name in inside])
+    functions = reachable(callers, (name for node, name in inside if matters(node)))
     return lambda node: any(
         matters(inner) or inner.op_type in functions for inner in walk.nested_nodes([node])
     )

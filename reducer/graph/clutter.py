@@ -1,16 +1,16 @@
 """Removes, in place, the parts of a model that do not change what it computes."""
 
-from collections.abc import Callable, Collection, Iterator, MutableSequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import onnx
 from google.protobuf.message import Message
-from onnx import AttributeProto, ModelProto, NodeProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from reducer.graph import walk
 from reducer.graph.cut import drop_unused_functions
+from reducer.graph.scopes import MAIN, Scope
 from reducer.graph.sources import constant_tensor
-from reducer.graph.surgery import used_names
 
 _NOTES = frozenset(
     {"denotation", "doc_string", "metadata_props", "quantization_annotation", "training_info"}
@@ -57,7 +57,7 @@ def drop_private_notes(model: ModelProto, is_private: Callable[[str], bool]) -> 
             if tells(getattr(message, name, "")):
                 message.ClearField(name)
         if entries := getattr(message, "metadata_props", None):
-            _remove(entries, [is_private(each.key) or tells(each.value) for each in entries])
+            walk.remove(entries, lambda each: is_private(each.key) or tells(each.value))
     if tells(model.graph.name):
         model.graph.name = "model"
 
@@ -71,28 +71,33 @@ def drop_value_info(model: ModelProto) -> None:
 
 def drop_unused_opsets(model: ModelProto) -> None:
     drop_unused_functions(model)
-    users: list[tuple[Any, Iterator[NodeProto]]] = [(model, walk.all_nodes(model))]
-    users += [(function, walk.nested_nodes(function.node)) for function in model.functions]
-    for owner, nodes in users:
-        used = {node.domain for node in nodes}.union(walk.STANDARD_DOMAINS)
-        _remove(owner.opset_import, [each.domain not in used for each in owner.opset_import])
+    _keep_opsets(model, walk.all_nodes(model))
+    for function in model.functions:
+        _keep_opsets(function, walk.nested_nodes(function.node))
+
+
+def _keep_opsets(owner: ModelProto | FunctionProto, nodes: Iterator[NodeProto]) -> None:
+    used = {node.domain for node in nodes}.union(walk.STANDARD_DOMAINS)
+    walk.remove(owner.opset_import, lambda opset: opset.domain not in used)
 
 
 def drop_unused_sources(model: ModelProto) -> None:
+    read = Scope(model.graph, MAIN).used
+    walk.remove(model.graph.input, lambda info: info.name not in read)
     for graph in walk.all_graphs(model):
-        used = used_names(graph)
-        if graph is model.graph:
-            _remove(graph.input, [info.name not in used for info in graph.input])
-        used.update(info.name for info in graph.input)
-        _remove(graph.initializer, [tensor.name not in used for tensor in graph.initializer])
-        sparse = graph.sparse_initializer
-        _remove(sparse, [tensor.values.name not in used for tensor in sparse])
+        _drop_unused_initializers(graph)
+
+
+def _drop_unused_initializers(graph: GraphProto) -> None:
+    used = Scope(graph, MAIN).used.union(info.name for info in graph.input)
+    walk.remove(graph.initializer, lambda tensor: tensor.name not in used)
+    walk.remove(graph.sparse_initializer, lambda tensor: tensor.values.name not in used)
 
 
 def drop_initializer_inputs(model: ModelProto) -> None:
     if model.ir_version >= 4:  # until then, every initializer had to be an input too
         held = walk.initializer_names(model.graph)
-        _remove(model.graph.input, [info.name in held for info in model.graph.input])
+        walk.remove(model.graph.input, lambda info: info.name in held)
 
 
 def movable_constants(model: ModelProto) -> list[str]:
@@ -114,7 +119,7 @@ def constants_to_initializers(names: Collection[str], model: ModelProto) -> None
             if node.name in names and (tensor := constant_tensor(node)) is not None:
                 graph.initializer.append(tensor)
                 graph.initializer[-1].name = node.output[0]
-        _remove(graph.node, [node.name in names for node in graph.node])
+        walk.remove(graph.node, lambda node: node.name in names)
 
 
 def optional_attributes(model: ModelProto) -> Iterator[tuple[str, str, bool]]:
@@ -135,7 +140,8 @@ def optional_attributes(model: ModelProto) -> Iterator[tuple[str, str, bool]]:
 
 def drop_attributes(doomed: Collection[tuple[str, str]], model: ModelProto) -> None:
     for node in walk.all_nodes(model):
-        _remove(node.attribute, [(node.name, each.name) in doomed for each in node.attribute])
+        for each in [each for each in node.attribute if (node.name, each.name) in doomed]:
+            node.attribute.remove(each)
 
 
 def _is_default(attribute: AttributeProto, default: AttributeProto) -> bool:
@@ -146,9 +152,3 @@ def _is_default(attribute: AttributeProto, default: AttributeProto) -> bool:
     # These defaults depend on the rank, so the schemas state them only in prose.
     neutral = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}.get(attribute.name)
     return set(attribute.ints) == {neutral}
-
-
-def _remove(items: MutableSequence[Any], doomed: list[bool]) -> None:
-    for at in reversed(range(len(doomed))):
-        if doomed[at]:
-            del items[at]

@@ -100,9 +100,7 @@ def sever(recording: Recording, tensors: Collection[str], *, constant: bool = Fa
         else:
             model.graph.input.add(name=renames[name], type=_type_at_cut(recording, name))
             inputs[renames[name]] = store.put_value(value)
-    for node in model.graph.node:
-        node.input[:] = [renames.get(name, name) for name in node.input]
-        walk.rename_captures(node, renames)
+    walk.redirect(model.graph.node, renames)
     return exposed.with_model(model, inputs)
 
 

@@ -1,25 +1,25 @@
-"""The top-level graph: who feeds whom, ancestors and distances.
-
-networkx takes longer to import than most searches take to find their few nodes. So the walks
-straight upstream need only the tables here, and it is loaded for the rest when they are asked for.
-"""
+"""A graph's dataflow in networkx: who feeds whom, ancestors, distances and order."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import chain
 
-from onnx import GraphProto, NodeProto
+import networkx as nx
+from onnx import FunctionProto, GraphProto, NodeProto
 
 from reducer.graph import walk
 
-if TYPE_CHECKING:
-    import networkx as nx
+
+def reachable(digraph: "nx.DiGraph[str]", start: Iterable[str]) -> set[str]:
+    """`start`, and all that the edges lead to from there."""
+    found = set(start)
+    return found.union(*nx.bfs_layers(digraph, [name for name in found if name in digraph]))
 
 
 class Dataflow:
     """Nodes go by name. A tensor that a body captures is an edge like any other."""
 
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, graph: GraphProto | FunctionProto) -> None:
         self.nodes: dict[str, NodeProto] = {node.name: node for node in graph.node}
         self.position = {name: index for index, name in enumerate(self.nodes)}
         self.reads = {name: walk.reads(node) for name, node in self.nodes.items()}
@@ -42,8 +42,6 @@ class Dataflow:
     @cached_property
     def digraph(self) -> "nx.DiGraph[str]":
         """The operations, with an edge from each producer to its consumers."""
-        import networkx as nx
-
         digraph: nx.DiGraph[str] = nx.DiGraph()
         digraph.add_nodes_from(self.operations)
         digraph.add_edges_from(
@@ -52,10 +50,20 @@ class Dataflow:
         return digraph
 
     @cached_property
+    def upstream(self) -> "nx.DiGraph[str]":
+        """All nodes, with an edge from each to its producers that lists the `tensors` it reads."""
+        passed: dict[tuple[str, str], list[str]] = {}
+        for name, tensors in self.reads.items():
+            for tensor in filter(self.producer.__contains__, tensors):
+                passed.setdefault((name, self.producer[tensor]), []).append(tensor)
+        upstream: nx.DiGraph[str] = nx.DiGraph()
+        upstream.add_nodes_from(self.nodes)
+        upstream.add_edges_from((*edge, {"tensors": each}) for edge, each in passed.items())
+        return upstream
+
+    @cached_property
     def clustered(self) -> list[str]:
         """The operations in an order that keeps each branch together, however they were listed."""
-        import networkx as nx
-
         upstream = self.digraph.reverse()
         sinks = [name for name, readers in self.digraph.out_degree if not readers]
         upstream.add_edges_from(("", name) for name in sinks)  # no node has the empty name
@@ -63,51 +71,49 @@ class Dataflow:
 
     def latest_order(self, names: Iterable[str]) -> list[str]:
         """These nodes, each as late as its consumers among them allow: next to its use."""
-        depth = dict.fromkeys(self.in_order(names), 0)
-        for name in reversed(depth):
-            for source in depth.keys() & self.feeders(name):
-                depth[source] = max(depth[source], depth[name] + 1)
-        return sorted(depth, key=lambda name: -depth[name])
+        listed = self.in_order(set(names))
+        layers = nx.topological_generations(self.digraph.subgraph(listed).reverse(copy=False))
+        depth = {name: at for at, layer in enumerate(layers) for name in layer}
+        return sorted(listed, key=lambda name: -depth.get(name, 0))
 
     def feeders(self, name: str) -> list[str]:
         """The operations whose results a node reads."""
         sources = (self.producer.get(tensor) for tensor in self.reads[name])
-        return [each for each in sources if each and not walk.is_constant(self.nodes[each])]
+        return [each for each in sources if each and not self._is_constant(each)]
 
     def in_order(self, names: Iterable[str]) -> list[str]:
         return sorted(names, key=self.position.__getitem__)
 
     def cone(
-        self, tensors: Iterable[str], stop_at: Callable[[str], bool] = lambda tensor: False
+        self, tensors: Iterable[str], stop_at: Callable[[str], bool] | None = None
     ) -> set[str]:
         """The nodes that compute these tensors, not looking behind an operand to `stop_at`."""
-        found: set[str] = set()
-        pending = list(tensors)
-        while pending:
-            name = self.producer.get(pending.pop())
-            if name is not None and name not in found:
-                found.add(name)
-                pending += [tensor for tensor in self.reads[name] if not stop_at(tensor)]
-        return found
+        view = whole = self.upstream
+        if stop_at:
+            view = nx.subgraph_view(
+                whole, filter_edge=lambda *edge: not all(map(stop_at, whole.edges[edge]["tensors"]))
+            )
+        return reachable(view, (self.producer[name] for name in tensors if name in self.producer))
+
+    def needed_for(self, tensors: list[str]) -> set[str]:
+        """These tensors, and all that they are computed from."""
+        return {*tensors, *chain.from_iterable(self.reads[name] for name in self.cone(tensors))}
 
     def generations(self, start: Iterable[str]) -> Iterator[list[str]]:
         """These nodes, then the operations that feed them, then those that feed those..."""
-        layer, seen = set(start), set[str]()
-        while layer:
-            yield self.in_order(layer)
-            seen |= layer
-            layer = {source for name in layer for source in self.feeders(name)} - seen
+        for depth, layer in enumerate(nx.bfs_layers(self.upstream, list(start))):
+            if kept := [name for name in layer if not depth or not self._is_constant(name)]:
+                yield self.in_order(kept)
 
     def by_distance(self, start: Iterable[str]) -> Iterator[list[str]]:
         """Layers of operations ever further from `start`, in any direction."""
-        import networkx as nx
-
         view = self.digraph.to_undirected(as_view=True)
         for layer in nx.bfs_layers(view, [name for name in start if name in view]):
             yield self.in_order(layer)
 
     def components(self) -> list[list[str]]:
         """The unconnected parts, each in graph order."""
-        import networkx as nx
-
         return [self.in_order(part) for part in nx.weakly_connected_components(self.digraph)]
+
+    def _is_constant(self, name: str) -> bool:
+        return walk.is_constant(self.nodes[name])

@@ -110,9 +110,7 @@ def inline_trip(
             if not recording.has(tensor):
                 return None
             feed(tensor, recording.value(tensor))
-    for at in reversed(range(len(graph.output))):
-        if graph.output[at].name in stacked:
-            del graph.output[at]
+    walk.remove(graph.output, lambda info: info.name in stacked)
     results = [""] * skipped + list(node.output[:carried])
     made = _splice(model, Scope(graph, MAIN), name, Scope(body, (name, 0)), operands, results)
     for info, tensor in zip(body.output, made, strict=True):
@@ -133,20 +131,17 @@ def inline_nested_trip(case: Case, name: str, seen: Mapping[str, Array]) -> Mode
     node, body = scope.node(name), GraphProto()
     body.CopyFrom(walk.bodies(node)[0])
     is_loop, carried = node.op_type == "Loop", carried_count(node)
-    used = {tensor for each in scope.nodes for tensor in walk.reads(each)}.union(scope.outputs)
-    if used.intersection(node.output[carried:]):
+    if scope.used.intersection(node.output[carried:]):
         return None
     inner = Scope(body, (name, 0))
     fixed = inner.inputs[:2] if is_loop else inner.inputs[carried:]
     if is_loop:
         seen = dict(zip(fixed, (np.array(0, np.int64), np.array(True)), strict=True))
-    read = {tensor for each in body.node for tensor in walk.reads(each)}.union(inner.outputs)
+    read = inner.used
     if not all(tensor in seen for tensor in read.intersection(fixed)):
         return None
     body.initializer.extend(case.store.put(seen[t], t) for t in fixed if t in read)
-    for at in reversed(range(len(body.input))):
-        if body.input[at].name in fixed:
-            del body.input[at]
+    walk.remove(body.input, lambda info: info.name in fixed)
     operands = node.input[2:] if is_loop else node.input[:carried]
     _splice(model, scope, name, inner, operands, [""] * is_loop + node.output[:carried])
     return model
@@ -266,7 +261,7 @@ def _splice(
         if new in scope.outputs and scope.key != MAIN
     ]
     scope.replace(name, nodes)
-    scope.redirect(aliases)
+    walk.redirect(scope.nodes, aliases)
     if scope.key == MAIN:
         for at, tensor in enumerate(scope.outputs):
             scope.set_output(at, aliases.get(tensor, tensor))

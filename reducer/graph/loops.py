@@ -8,6 +8,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.dataflow import Dataflow
 from reducer.graph.sources import sources_of
 from reducer.graph.store import Array, Value
 
@@ -93,7 +94,4 @@ def _never_decides(loop: NodeProto) -> bool:
         for before, after in zip(body.input[2:], body.output[1:], strict=False)
         if before.name != after.name
     }
-    for node in body.node:
-        if varying.intersection(walk.reads(node)):
-            varying.update(node.output)
-    return body.output[0].name not in varying
+    return varying.isdisjoint(Dataflow(body).needed_for([body.output[0].name]))

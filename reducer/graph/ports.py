@@ -30,7 +30,7 @@ def drop_result(model: ModelProto, node: NodeProto, at: int) -> None:
             position, inner = at + 2 * is_loop, Scope(body, (node.name, 0))
             name, first = body.input[position].name, node.input[position]
             del body.input[position], node.input[position]
-            inner.redirect({name: first})
+            walk.redirect(body.node, {name: first})
             if name in inner.outputs:  # a body cannot return a tensor from outside
                 copy = walk.fresh_name(name, {each.name for each in walk.all_nodes(model)})
                 body.node.append(helper.make_node("Identity", [first], [name], copy))

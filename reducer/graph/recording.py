@@ -8,7 +8,7 @@ from onnx import TypeProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
-from reducer.graph.dataflow import Dataflow
+from reducer.graph.dataflow import Dataflow, reachable
 from reducer.graph.store import Value
 from reducer.graph.types import infer_types, is_dynamic
 
@@ -63,9 +63,12 @@ class Recording:
     @cached_property
     def constants(self) -> frozenset[str]:
         """The tensors that depend on no fed input."""
-        constant = walk.initializer_names(self.case.model.graph)
-        for name, tensors in self.flow.reads.items():
-            random = self.flow.nodes[name].op_type in RANDOM_OPERATORS
-            if constant.issuperset(tensors) and not random:
-                constant.update(self.flow.writes[name])
-        return frozenset(constant)
+        flow, held = self.flow, walk.initializer_names(self.case.model.graph)
+        sources = [
+            name
+            for name, node in flow.nodes.items()
+            if node.op_type in RANDOM_OPERATORS
+            or not all(tensor in held or tensor in flow.producer for tensor in flow.reads[name])
+        ]
+        constant = flow.nodes.keys() - reachable(flow.digraph, sources)
+        return frozenset(held.union(*(flow.writes[name] for name in constant)))

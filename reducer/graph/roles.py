@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import product
 
+import networkx as nx
 from onnx import ModelProto, NodeProto
 
 from reducer.graph import walk
+from reducer.graph.dataflow import reachable
 from reducer.graph.operands import structural_operands
 
 _AXES_OPERAND = {
@@ -57,27 +60,18 @@ class Roles:
 
     def __init__(self, model: ModelProto) -> None:
         self.nodes = list(walk.all_nodes(model))
-        self._made_from: dict[str, list[str]] = {}
+        self._made_from: nx.DiGraph[str] = nx.DiGraph()
         functions = {(each.domain, each.name): each for each in model.functions}
         for node in self.nodes:
             if function := functions.get((node.domain, node.op_type)):
-                for formal, actual in zip(function.input, node.input, strict=False):
-                    self._made_from.setdefault(formal, []).append(actual)
+                self._made_from.add_edges_from(zip(function.input, node.input, strict=False))
             elif node.op_type in _PASS_FIRST | _PASS_ALL:
                 operands = node.input[:1] if node.op_type in _PASS_FIRST else node.input
-                for name in node.output:
-                    self._made_from.setdefault(name, []).extend(operands)
+                self._made_from.add_edges_from(product(walk.writes(node), operands))
 
     def behind(self, names: Iterable[str]) -> set[str]:
         """These tensors, and those whose elements flow into them."""
-        found: set[str] = set()
-        pending = list(names)
-        while pending:
-            name = pending.pop()
-            if name and name not in found:
-                found.add(name)
-                pending += self._made_from.get(name, ())
-        return found
+        return reachable(self._made_from, filter(None, names)) - {""}
 
     @cached_property
     def structural(self) -> set[str]:

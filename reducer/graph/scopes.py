@@ -1,6 +1,6 @@
 """The lists of nodes in a model (main graph, bodies, local functions), edited the same way."""
 
-from collections.abc import Collection, Iterator, Mapping, MutableSequence, Sequence
+from collections.abc import Iterator, MutableSequence, Sequence
 from dataclasses import dataclass
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -29,6 +29,11 @@ class Scope:
     def outputs(self) -> list[str]:
         return [each if isinstance(each, str) else each.name for each in self.proto.output]
 
+    @property
+    def used(self) -> set[str]:
+        """The tensors that it reads or returns."""
+        return {name for node in self.nodes for name in walk.reads(node)}.union(self.outputs)
+
     def node(self, name: str) -> NodeProto:
         return next(node for node in self.nodes if node.name == name)
 
@@ -44,36 +49,6 @@ class Scope:
         del self.nodes[at]
         for offset, node in enumerate(nodes):
             self.nodes.insert(at + offset, node)
-
-    def redirect(self, renames: Mapping[str, str]) -> None:
-        """Make the nodes read other tensors. The scope's outputs are not touched."""
-        for node in self.nodes:
-            node.input[:] = [renames.get(name, name) for name in node.input]
-            walk.rename_captures(node, renames)
-
-    def dead_nodes(self, keep: Collection[str] = ()) -> set[str]:
-        """The nodes that neither an output nor a node in `keep` needs."""
-        needed, dead = set(self.outputs), set()
-        for node in reversed(self.nodes):
-            if needed.intersection(walk.writes(node)) or node.name in keep:
-                needed.update(walk.reads(node))
-            else:
-                dead.add(node.name)
-        return dead
-
-    def prune(self, keep: Collection[str] = ()) -> None:
-        """Delete dead nodes and unused initializers."""
-        dead = self.dead_nodes(keep)
-        for at in reversed(range(len(self.nodes))):
-            if self.nodes[at].name in dead:
-                del self.nodes[at]
-        del self.proto.value_info[:]
-        if isinstance(self.proto, GraphProto):
-            used = {name for node in self.nodes for name in walk.reads(node)}
-            used.update(self.inputs, self.outputs)
-            for at in reversed(range(len(self.proto.initializer))):
-                if self.proto.initializer[at].name not in used:
-                    del self.proto.initializer[at]
 
 
 MAIN = ("", -1)

@@ -1,92 +1,114 @@
-"""Rewires a small graph with onnx-graphsurgeon and clears away what that leaves unused.
+"""Rewrites a graph with onnx-graphsurgeon, and clears away what that leaves unused.
 
-The library is shown the wiring alone, and the nodes are then rebuilt from their own protos. A
-full round trip would lose sequence types, metadata and initializers that are also inputs, raise
-on empty-list attributes and change float8 types.
+Each of the library's nodes keeps the protobuf that it came from, and takes its new wiring back
+there. The library's own importer and exporter would lose sequence types, metadata and initializers
+that are also inputs, raise on empty-list attributes and change float8 types.
 """
 
-from collections.abc import Iterable, Mapping, MutableSequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import onnx_graphsurgeon as gs
-from onnx import GraphProto, ModelProto
+from onnx import GraphProto, NodeProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import drop_unused_functions
-from reducer.graph.store import Handle, Value
+from reducer.graph.scopes import MAIN, Scope
+from reducer.graph.store import Value
 from reducer.graph.types import retype
 
 
-def rewire(graph: GraphProto, renames: Mapping[str, str] | None = None) -> None:
-    """Make the consumers of each key read its value, then delete dead nodes and initializers.
+class _Tensors(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        """Each omitted operand or result is a tensor of its own."""
+        return self.setdefault(name, gs.Variable(name)) if name else gs.Variable.empty()
 
-    Works in place, on the main graph or a body. The graph's inputs and outputs are not touched.
-    """
-    tensors: dict[str, Any] = {}
-
-    def wires(names: Iterable[str]) -> list[Any]:
-        return [tensors.get(name) or tensors.setdefault(name, gs.Variable(name)) for name in names]
-
-    nodes = [
-        gs.Node(node.op_type, str(at), None, wires(walk.reads(node)), wires(walk.writes(node)))
-        for at, node in enumerate(graph.node)
-    ]
-    renames = renames or {}
-    for old, new in zip(wires(renames), wires(renames.values()), strict=True):
-        for consumer in list(old.outputs):
-            consumer.inputs = [new if wire is old else wire for wire in consumer.inputs]
-    outputs = wires(info.name for info in graph.output)
-    sources = [wire for wire in tensors.values() if not wire.inputs]
-    wiring = gs.Graph(nodes, sources, outputs).cleanup(remove_unused_graph_inputs=False)
-    alive = {int(node.name) for node in wiring.nodes}
-    for at in reversed(range(len(graph.node))):
-        node = graph.node[at]
-        if at not in alive:
-            del graph.node[at]
-        elif renames:
-            node.input[:] = [renames.get(name, name) for name in node.input]
-            walk.rename_captures(node, renames)
-    used = used_names(graph)
-    _keep_named(graph.initializer, used)
-    _keep_named(graph.value_info, used)
+    def all(self, names: Iterable[str]) -> list[Any]:
+        return [self[name] for name in names]
 
 
-def finish(
-    source: Case,
-    model: ModelProto,
-    renames: Mapping[str, str] | None = None,
-    inputs: Mapping[str, Handle] | None = None,
+class _Node(gs.Node):  # type: ignore[misc]
+    __eq__ = object.__eq__  # the library compares field by field, to take a node off a list
+
+    def __init__(self, proto: NodeProto, tensors: _Tensors) -> None:
+        inputs, outputs = tensors.all(proto.input[:]), tensors.all(proto.output[:])
+        super().__init__(proto.op_type, proto.name, {}, inputs, outputs, proto.domain)
+        self.proto, self.captured = proto, walk.captures(proto)
+        if self.captured:  # one node that reads the same tensors stands for all that the bodies do
+            self.attrs["bodies"] = gs.Graph([gs.Node("Body", inputs=tensors.all(self.captured))])
+
+    def export(self) -> None:
+        self.proto.input[:] = [tensor.name for tensor in self.inputs]
+        for bodies in self.subgraphs():
+            names = (tensor.name for tensor in bodies.nodes[0].inputs)
+            walk.rename_captures(self.proto, dict(zip(self.captured, names, strict=True)))
+
+
+class Graph(gs.Graph):  # type: ignore[misc]
+    """A main graph, body or function whose nodes can be rewired and removed."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.named = scope, _Tensors()
+        # Without its inputs, for each of which `cleanup` would search a list of all tensors.
+        nodes = [_Node(proto, self.named) for proto in scope.nodes]
+        super().__init__(nodes, outputs=self.named.all(scope.outputs))
+
+    def redirect(self, renames: Mapping[str, str]) -> None:
+        """Put each value in the place of its key, for all its readers and among the outputs."""
+        readers = {id(node): node for old in renames for node in self.named[old].outputs}
+        for reader in readers.values():
+            for at, tensor in enumerate(reader.inputs):
+                if tensor.name in renames:
+                    reader.inputs[at] = self.named[renames[tensor.name]]
+        for at, name in enumerate(self.scope.outputs):
+            if name in renames:
+                self.scope.set_output(at, renames[name])
+        self.outputs: list[Any] = self.named.all(self.scope.outputs)
+
+    def prune(self, keep: Collection[str] = ()) -> "Graph":
+        """Remove the nodes that neither an output nor a node in `keep` needs."""
+        anchor = gs.Variable.empty()
+        anchor.inputs = [node for node in self.nodes if node.name in keep]
+        self.outputs.append(anchor)
+        self.cleanup(recurse_subgraphs=False)
+        self.outputs.pop()
+        return self
+
+    def export(self) -> None:
+        """Bring the scope's protobuf up to date. Initializers that nothing uses are left out."""
+        proto, alive = self.scope.proto, {id(node.proto) for node in self.nodes}
+        walk.remove(proto.node, lambda node: id(node) not in alive)
+        for node in self.nodes:
+            node.export()
+        del proto.value_info[:]
+        if isinstance(proto, GraphProto):
+            used = self.scope.used.union(self.scope.inputs)
+            walk.remove(proto.initializer, lambda tensor: tensor.name not in used)
+
+
+def rewrite(
+    case: Case,
+    edit: Callable[[Graph], object] = lambda graph: None,
     known: Mapping[str, Value] | None = None,
 ) -> Case | None:
-    """Turn an edited copy of `source.model` into a clean, typed case; None if it is invalid.
+    """The case after an edit of its main graph, cleaned and typed anew; None if it is invalid.
 
-    `renames` redirects consumers and outputs, `inputs` feeds new or changed inputs, and `known`
-    has values for outputs whose type cannot be inferred.
+    `known` has values for outputs whose type cannot be inferred.
     """
-    graph, renames = model.graph, renames or {}
-    produced = {name for node in graph.node for name in walk.writes(node)}
-    for info in graph.output:
-        info.name = renames.get(info.name, info.name)
-    names = [info.name for info in graph.output]
-    for at in reversed(range(len(names))):
-        if names[at] not in produced or names[at] in names[:at]:
-            del graph.output[at]
-    if not graph.output:
+    model = case.copy_model()
+    graph = Graph(Scope(model.graph, MAIN))
+    edit(graph)
+    computed = {tensor.name: tensor for tensor in graph.outputs if tensor.inputs}
+    if not computed:
         return None
-    rewire(graph, renames)
-    _keep_named(graph.input, used_names(graph))
+    graph.outputs = list(computed.values())
+    declared = {info.name: info for info in reversed(model.graph.output)}
+    del model.graph.output[:]
+    model.graph.output.extend(declared[name] for name in computed)
+    graph.prune().export()
+    used = graph.scope.used
+    for sources in (model.graph.input, model.graph.initializer):
+        walk.remove(sources, lambda each: each.name not in used)
     drop_unused_functions(model)
-    return source.with_model(model, inputs) if retype(model, known) else None
-
-
-def used_names(graph: GraphProto) -> set[str]:
-    return {name for node in graph.node for name in walk.reads(node)} | {
-        info.name for info in graph.output
-    }
-
-
-def _keep_named(items: MutableSequence[Any], names: set[str]) -> None:
-    for at in reversed(range(len(items))):
-        if items[at].name not in names:
-            del items[at]
+    return case.with_model(model) if retype(model, known) else None

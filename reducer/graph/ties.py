@@ -8,7 +8,9 @@ fitting, and change the sizes that reach that node until they fit again.
 import heapq
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
+
+import networkx as nx
 
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.sizes import Outcome, Plan, Sizes, Slot
@@ -124,14 +126,10 @@ class Ties:
     def _slots_near(self, node: str) -> list[Slot]:
         """The slots of a node and its operands, then those ever further upstream."""
         found: list[Slot] = []
-        pending, seen = [node], {node}
-        for name in pending:
+        for name in chain.from_iterable(nx.bfs_layers(self.flow.upstream, node)):
             found += self._slots_of.get((name,), ())
             for tensor in self.flow.reads[name]:
                 found += self._slots_of.get(tensor, ())
-                if (producer := self.flow.producer.get(tensor)) and producer not in seen:
-                    seen.add(producer)
-                    pending.append(producer)
             if len(found) >= _NEARBY:
                 break
         return list(dict.fromkeys(found))

@@ -3,7 +3,8 @@
 Short repeated fields are sliced, as iterating over one ends in an exception, which takes longer.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from typing import Any
 
 from onnx import (
     AttributeProto,
@@ -138,11 +139,23 @@ def rename_captures(node: NodeProto, renames: Mapping[str, str]) -> None:
     for body in bodies(node):
         local = _defined_in(body)
         visible = {old: new for old, new in renames.items() if old not in local}
-        for inner in body.node:
-            inner.input[:] = [visible.get(name, name) for name in inner.input]
-            rename_captures(inner, visible)
+        redirect(body.node, visible)
         for info in body.output:
             info.name = visible.get(info.name, info.name)
+
+
+def redirect(nodes: Iterable[NodeProto], renames: Mapping[str, str]) -> None:
+    """Make nodes read other tensors, in place."""
+    for node in nodes:
+        node.input[:] = [renames.get(name, name) for name in node.input]
+        rename_captures(node, renames)
+
+
+def remove(items: MutableSequence[Any], doomed: Callable[[Any], bool]) -> None:
+    """Delete from a repeated field, in place."""
+    for at in reversed(range(len(items))):
+        if doomed(items[at]):
+            del items[at]
 
 
 def tensor_names(model: ModelProto) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Sequence
 
+import networkx as nx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from reducer.files import limits
@@ -97,8 +98,6 @@ def _dangling(user: str, name: str) -> Refusal:
 
 def _ranks(names: Sequence[str], edges: Iterable[tuple[int, int]], what: str) -> dict[str, int]:
     """Each name's place in the topological order that is nearest to the given order."""
-    import networkx as nx
-
     digraph: nx.DiGraph[int] = nx.DiGraph(edges)
     digraph.add_nodes_from(range(len(names)))
     try:

@@ -9,17 +9,13 @@ from onnx import GraphProto, NodeProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.dataflow import Dataflow
 from reducer.graph.inline import carried_count, is_repeating
 from reducer.graph.loops import constant_node
 from reducer.graph.ports import add_result, drop_operand, drop_result
-from reducer.graph.scopes import (
-    MAIN,
-    Scope,
-    only_calls,
-    scope_at,
-    scopes_of,
-)
+from reducer.graph.scopes import MAIN, Scope, only_calls, scope_at, scopes_of
 from reducer.graph.store import Array, Handle
+from reducer.graph.surgery import Graph
 from reducer.graph.types import type_of
 from reducer.search.passes.body_values import values_in
 from reducer.search.passes.unwrapping import settle_bodies
@@ -67,7 +63,7 @@ def _deleted(scene: Scene, key: _Key, names: Collection[str], filler: _Filler) -
     model = case.copy_model()
     scope = scope_at(model, key)
     tensors, node_names = walk.tensor_names(model), set(case.node_names)
-    needed = {t for node in scope.nodes for t in walk.reads(node)}.union(scope.outputs)
+    needed = scope.used
     local = {t for node in scope.nodes for t in node.output}
     # ONNX Runtime leaves a Scan's state unwritten where the body returns its own input.
     scans = (node for node in walk.all_nodes(model) if walk.is_standard(node, "Scan"))
@@ -101,7 +97,9 @@ def _deleted(scene: Scene, key: _Key, names: Collection[str], filler: _Filler) -
                 constants.append(constant_node(tensor, case.store.put(values[tensor]), node_names))
         else:
             scope.replace(node.name, constants)
-    scope.redirect(renames)
+    graph = Graph(scope)
+    graph.redirect(renames)
+    graph.export()
     return settle_bodies(scene, model, inputs)
 
 
@@ -170,7 +168,7 @@ def _unread_operands(node: NodeProto, function: Scope | None) -> list[int]:
         body, first = Scope(walk.bodies(node)[0], MAIN), carried_count(node)
     else:
         return []
-    read = {t for inner in body.nodes for t in walk.reads(inner)}.union(body.outputs)
+    read = body.used
     return [at for at in range(first, len(node.input)) if body.inputs[at] not in read]
 
 
@@ -195,23 +193,16 @@ def _ended_at(scene: Scene, wrapper: str, key: _Key, tensor: str) -> Case | None
     node, body = scope_at(model, MAIN).node(wrapper), scope_at(model, key)
     del model.graph.output[:]
     add_result(model, node, body, tensor, value, scene.case.store.put)
-    scope_at(model, MAIN).prune()
+    Graph(scope_at(model, MAIN)).prune().export()
     first = carried_count(node) if is_repeating(scene.case, node) else 0
     for at in reversed(range(first, len(node.output) - 1)):
         drop_result(model, node, at)
     for at in reversed(range(first)):  # a carried value goes only if the tensor does not need it
         others = [t for t in body.outputs if t != body.outputs[at + (node.op_type == "Loop")]]
-        if body.inputs[at + 2 * (node.op_type == "Loop")] not in _needed_for(body, others):
+        needed = Dataflow(body.proto).needed_for(others)
+        if body.inputs[at + 2 * (node.op_type == "Loop")] not in needed:
             drop_result(model, node, at)
     return settle_bodies(scene, model)
-
-
-def _needed_for(scope: Scope, tensors: list[str]) -> set[str]:
-    needed = set(tensors)
-    for node in reversed(scope.nodes):
-        if needed.intersection(node.output):
-            needed.update(walk.reads(node))
-    return needed
 
 
 reduce_bodies = each_of(_edits)

@@ -11,6 +11,7 @@ from reducer.graph.recording import Recording
 from reducer.graph.scopes import MAIN, Scope, calls_of, scope_around, scope_at
 from reducer.graph.sizes import static_shape
 from reducer.graph.store import Array
+from reducer.graph.surgery import Graph
 from reducer.graph.types import INFERENCE_ERRORS
 from reducer.run_cache import run_cache
 from reducer.search.proposal import Scene
@@ -77,7 +78,7 @@ def _lifted(scene: Scene, scope: Scope) -> Recording | None:
     graph.output.extend(
         helper.make_empty_tensor_value_info(t) for each in ends[-1:] for t in walk.writes(each)
     )
-    Scope(graph, MAIN).prune(keep=wanted)
+    Graph(Scope(graph, MAIN)).prune(wanted).export()
     drop_unused_functions(model)
     lifted = case.with_model(model, inputs)
     values = scene.evaluate(lifted) if ends else None

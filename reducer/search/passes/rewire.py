@@ -6,13 +6,14 @@ from itertools import permutations
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon as gs
 from onnx import NodeProto
 from onnx.defs import OpSchema
 
 from reducer.graph.case import Case
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
-from reducer.graph.surgery import finish
+from reducer.graph.surgery import Graph, rewrite
 from reducer.run_cache import run_cache
 from reducer.search.chunks import listed, sweep_chunks
 from reducer.search.passes.delete import removable
@@ -26,8 +27,7 @@ _Option = OpSchema.FormalParameterOption
 
 def redirected(recording: Recording, renames: Mapping[str, str]) -> Case | None:
     """The case with the readers of each key reading its value."""
-    case = recording.case
-    return finish(case, case.copy_model(), renames, known=recording.computed)
+    return rewrite(recording.case, lambda graph: graph.redirect(renames), recording.computed)
 
 
 def bypassed(recording: Recording, pairs: Iterable[tuple[str, str]]) -> Case | None:
@@ -74,28 +74,29 @@ bypass = each_of(bypasses)
 
 
 def drop_outputs(scene: Scene, cursor: Cursor) -> Proposal | None:
-    def without(names: Sequence[str]) -> Case | None:
-        model = scene.case.copy_model()
-        for at in sorted(map(scene.case.output_names.index, names), reverse=True):
-            del model.graph.output[at]
-        return finish(scene.case, model, known=scene.recording.computed)
+    def drop(names: set[str], graph: Graph) -> None:
+        graph.outputs = [tensor for tensor in graph.outputs if tensor.name not in names]
 
     def remove(names: Sequence[str]) -> Edit:
         what = f"the output {names[0]}" if len(names) == 1 else f"{len(names)} outputs"
-        return Edit(f"drop {what}", partial(without, names), exact=True)
+        build = partial(rewrite, scene.case, partial(drop, set(names)), scene.recording.computed)
+        return Edit(f"drop {what}", build, exact=True)
 
     return sweep_chunks(list(dict.fromkeys(scene.case.output_names)), cursor, remove)
 
 
 @each_of
 def drop_operands(scene: Scene) -> Iterator[Edit]:
+    def drop(name: str, position: int, variadic: bool, graph: Graph) -> None:
+        operands = graph.nodes[scene.recording.flow.position[name]].inputs
+        del operands[position]
+        if not variadic:
+            operands.insert(position, gs.Variable.empty())
+        while operands and operands[-1].is_empty():
+            operands.pop()
+
     def without(name: str, position: int, variadic: bool) -> Case | None:
-        model = scene.case.copy_model()
-        operands = model.graph.node[scene.recording.flow.position[name]].input
-        operands[position : position + 1] = [] if variadic else [""]
-        while operands and not operands[-1]:
-            del operands[-1]
-        candidate = finish(scene.case, model)
+        candidate = rewrite(scene.case, partial(drop, name, position, variadic))
         return candidate if candidate and still_ends(scene, candidate) else None
 
     for name, node in scene.recording.flow.nodes.items():

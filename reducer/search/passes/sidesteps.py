@@ -10,7 +10,7 @@ from reducer.graph.case import Case
 from reducer.graph.cut import add_initializer, expose
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
-from reducer.graph.surgery import finish
+from reducer.graph.surgery import Graph, rewrite
 from reducer.graph.types import type_of
 from reducer.search.proposal import Edit, Scene
 
@@ -70,9 +70,11 @@ def _ordered(case: Case, order: Sequence[str]) -> Case:
 
 
 def _swapped(recording: Recording, name: str) -> Case | None:
-    model = recording.case.copy_model()
-    model.graph.node[recording.flow.position[name]].input.reverse()
-    return finish(recording.case, model)
+    def swap(graph: Graph) -> None:
+        node = graph.nodes[recording.flow.position[name]]
+        node.inputs = node.inputs[::-1]
+
+    return rewrite(recording.case, swap)
 
 
 def _as_constant(recording: Recording, name: str) -> Case | None:

@@ -50,7 +50,7 @@ def _tidied(case: Case, *steps: Callable[[ModelProto], None]) -> Case | None:
 def _without_attribute(scene: Scene, node: str, name: str) -> Case | None:
     model = scene.case.copy_model()
     clutter.drop_attributes({(node, name)}, model)
-    return settle(scene, model)
+    return settle(scene, scene.case.with_model(model))
 
 
 tidy = each_of(_edits)

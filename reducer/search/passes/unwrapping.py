@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto
 from reducer.graph import walk
 from reducer.graph.body_runs import branch_taken
 from reducer.graph.case import Case
+from reducer.graph.dataflow import Dataflow
 from reducer.graph.inline import (
     inline_branch,
     inline_call,
@@ -22,6 +23,7 @@ from reducer.graph.scopes import MAIN, only_calls, scopes_of
 from reducer.graph.sizes import Slot
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Handle
+from reducer.graph.surgery import Graph
 from reducer.run_cache import run_cache
 from reducer.search.passes.body_values import values_in
 from reducer.search.passes.shapes import apply_plan, ties_of
@@ -95,15 +97,16 @@ def settle_bodies(
 ) -> Case | None:
     """`settle`, after deleting the nodes in bodies and functions that the edit has left unused."""
     for scope in reversed(list(scopes_of(model))[1:]):
-        scope.prune(keep=_spared(scene))
-    return settle(scene, model, inputs=inputs)
+        Graph(scope).prune(_spared(scene)).export()
+    return settle(scene, scene.case.with_model(model, inputs))
 
 
 @run_cache(1)
 def _spared(scene: Scene) -> frozenset[str]:
     """A node that was unused all along may be the one that a compiler stumbles over."""
     inner = list(scopes_of(scene.case.model))[1:]
-    unused = {name for scope in inner for name in scope.dead_nodes()}
+    unused = {node.name for scope in inner for node in scope.nodes}
+    unused -= {name for scope in inner for name in Dataflow(scope.proto).cone(scope.outputs)}
     constants = {node.name for node in walk.all_nodes(scene.case.model) if walk.is_constant(node)}
     return scene.pinned | (unused - constants)
 
@@ -134,8 +137,7 @@ def _fewer(trips: int) -> list[int]:
 
 def _shorter_loop(scene: Scene, index: int, trips: int) -> Case | None:
     old = scene.case.store.get(sources_of(scene.case)[index].tensor)
-    draft = with_arrays(scene.case, {index: np.full_like(old, trips)})
-    return settle(scene, draft.model, inputs=draft.inputs)
+    return settle(scene, with_arrays(scene.case, {index: np.full_like(old, trips)}))
 
 
 def _shorter_scan(scene: Scene, node: NodeProto, slot: Slot, trips: int) -> Case | None:

@@ -146,7 +146,7 @@ def _simplified(scene: Scene, sources: Sequence[Source], form: Form) -> Case | N
         return None
     draft = with_arrays(scene.case, arrays)
     if any(node.op_type in _SHAPED_BY_VALUES for node in walk.all_nodes(draft.model)):
-        return settle(scene, draft.model, inputs=draft.inputs)
+        return settle(scene, draft)
     return draft
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
-from onnx import ModelProto
 
 from reducer.graph.case import Case
 from reducer.graph.loops import endless_loops
-from reducer.graph.store import Handle, Value
-from reducer.graph.surgery import finish
+from reducer.graph.store import Value
+from reducer.graph.surgery import rewrite
 from reducer.graph.types import is_dynamic, retype
 from reducer.run_cache import run_cache
 from reducer.search.proposal import Scene
@@ -49,14 +48,9 @@ def _is_empty(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.size == 0
 
 
-def settle(
-    scene: Scene,
-    model: ModelProto,
-    renames: Mapping[str, str] | None = None,
-    inputs: Mapping[str, Handle] | None = None,
-) -> Case | None:
-    """`finish` an edit whose outputs may have changed shape; None if it is not worth a compile."""
-    candidate = finish(scene.case, model, renames, inputs)
+def settle(scene: Scene, draft: Case) -> Case | None:
+    """Clean up an edit whose outputs may have changed shape; None if it is not worth a compile."""
+    candidate = rewrite(draft)
     if candidate is None or not scene.pinned & scene.case.node_names <= candidate.node_names:
         return None
     values = values_of(scene, candidate)
