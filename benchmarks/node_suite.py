@@ -26,9 +26,9 @@ from reducer.api import run_check
 from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.graph.walk import fed_inputs
-from reducer.workers.pool import WorkerPool
 from reducer.workers.process import Host
 from reducer.workers.scratch import Scratch
+from reducer.workers.workers import Workers
 
 
 def node_tests() -> dict[str, TestCase]:
@@ -62,7 +62,7 @@ def runs_on_onnxruntime(test: TestCase) -> bool:
     return True
 
 
-def outcome(test: TestCase, backend: str, reference: str, pool: WorkerPool) -> tuple[str, str]:
+def outcome(test: TestCase, backend: str, reference: str, workers: Workers) -> tuple[str, str]:
     """A word for how the check ended, and the details."""
     assert test.model is not None
     settings = Settings(
@@ -71,7 +71,7 @@ def outcome(test: TestCase, backend: str, reference: str, pool: WorkerPool) -> t
         backend=backend,
         reference=reference,
         repeat=1,
-        pool=pool,
+        workers=workers,
     )
     try:
         found = run_check(settings, lambda event: None)
@@ -93,9 +93,9 @@ def main() -> int:
     print_header("test", "outcome", "details")
     counts: Counter[str] = Counter()
     with contextlib.closing(Scratch()) as scratch:
-        pool = WorkerPool(Host(scratch, None))
+        workers = Workers(Host(scratch, None))
         for name in runnable:
-            word, details = outcome(tests[name], options.backend, options.reference, pool)
+            word, details = outcome(tests[name], options.backend, options.reference, workers)
             counts[word] += 1
             if word != "agrees":
                 print_row(name, word, details)

@@ -7,7 +7,7 @@ from reducer.graph.case import Case
 from reducer.graph.store import Store
 from reducer.oracle import amplifiers
 from reducer.oracle.distance import relative_distance
-from reducer.oracle.rig import Rig
+from reducer.workers.workers import Workers
 from tests.graphs import parse
 from tests.oracle.test_rounding import STEP, diagnosed, last_bit_off
 from tests.search.in_process import simulated
@@ -28,20 +28,19 @@ def test_a_sum_of_durations_is_exact(tmp_path):
 
 def test_large_tensors_are_watched_in_fewer_draws(tmp_path, monkeypatch):
     """Ten draws of every tensor of a speech model took 11 GB."""
-    watched, run_helper = [], Rig.run_helper
+    watched, submit = [], Workers.submit
 
-    def counting(self, backend, case, runs=1, **how):
+    def counting(self, backend, case, *how):
         nudged = any(node.op_type == "RandomUniformLike" for node in case.model.graph.node)
-        if nudged and len(case.output_names) > 1:
-            watched.append(runs)
-        return run_helper(self, backend, case, runs, **how)
+        watched.extend([case] * (nudged and len(case.output_names) > 1))
+        return submit(self, backend, case, *how)
 
-    monkeypatch.setattr(Rig, "run_helper", counting)
+    monkeypatch.setattr(Workers, "submit", counting)
     monkeypatch.setattr(amplifiers, "BATCH_BYTES", 1000)
     feeds = {"x": np.ones(100, "f")}
     found = diagnosed(STEP.replace("[4]", "[100]"), last_bit_off("Mul_a"), feeds, tmp_path)
     assert (found.status, found.amplifier.node) == ("rounding", "Floor_b")
-    assert watched == [1]
+    assert len(watched) == 1
 
 
 @pytest.mark.parametrize(

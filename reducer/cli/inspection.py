@@ -25,7 +25,7 @@ def status(driver: Driver) -> Iterator[Line]:
     rows = [
         ("case", size_of(state.case)),
         ("failure", f"{state.signature.failure.kind}: {state.signature.failure}"),
-        ("checks", f"{driver.checker.setup.ledger.checks:,}"),
+        ("checks", f"{driver.checker.budget.checks:,}"),
         ("pass", state.pass_name or "none"),
         ("kept", listed(sorted(state.pinned)) or "none"),
     ]
@@ -66,7 +66,7 @@ def find(driver: Driver, pattern: str) -> Iterator[Line]:
 def show(driver: Driver, tensor: str) -> Iterator[Line]:
     recording, checker = driver.scene.recording, driver.checker
     given = tensor not in recording.flow.producer
-    if given or checker.rig.traits.judges:
+    if given or checker.traits.judges:
         if not recording.has(tensor) or (recording.made_up and not given):
             yield f"{tensor} has no recorded value."
             return

@@ -180,7 +180,7 @@ class Shell:
             self._reduction.save()
             self._announced = None
             self._out.say("", f"Interrupted at {size_of(self._driver.state.case)}.")
-        self._driver.checker.rig.rest()
+        self._driver.checker.workers.rest()
 
     def _announce(self) -> Attempt | None:
         """Say what the next step will try, unless that has just been said."""

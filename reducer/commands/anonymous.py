@@ -14,7 +14,6 @@ from reducer.oracle.flakiness import changing_part
 from reducer.oracle.history import with_earlier_inputs
 from reducer.report.record import Record
 from reducer.search.state import State
-from reducer.workers.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,7 @@ class Anonymized:
     nodes: dict[str, str]
     """The new name of each node; likewise of each tensor."""
     tensors: dict[str, str]
+    checker: Checker
 
     def conceal(self, record: Record, original: Case, stopped: bool) -> Record:
         """What was said of the old names goes. All else in `record` is of the new case."""
@@ -60,20 +60,20 @@ def not_anonymized(reason: str) -> Record:
 def disguise(checker: Checker, state: State) -> Anonymized | None:
     """None if the case does not fail in the same way under its new names."""
     case, nodes, tensors = anonymize(state.case)
-    if earlier := checker.setup.earlier:  # its values are the user's too, and its shapes will do
+    if earlier := checker.sides.earlier:  # its values are the user's too, and its shapes will do
         feeds = with_earlier_inputs(state.case, earlier).feeds().items()
         numbers = {n: x for n, x in feeds if isinstance(x, np.ndarray) and not is_string(x.dtype)}
         plain = {tensors[n]: np.full_like(x, 2 * is_float(x.dtype)) for n, x in numbers.items()}
-        checker.run_after(Recording(case, plain))
+        checker = checker.with_sides(earlier=Recording(case, plain))
     failure: Failure | None = state.signature.failure
     # A hang has no words to rename, and verifying the files will wait it out.
-    if state.signature.failure.symptom != "hang" or not isinstance(checker.setup.backend, Spec):
-        seen = checker.observe(case, state.signature.plan).failure
+    if state.signature.failure.symptom != "hang" or not checker.sides.backend.spec:
+        seen = checker.check(case, state.signature.plan).failure
         failure = seen and _same_part(state.signature.failure, seen, tensors)
     if failure is None:
         return None
     signature = replace(state.signature, failure=failure, suspects=())
-    return Anonymized(replace(state, case=case, signature=signature), nodes, tensors)
+    return Anonymized(replace(state, case=case, signature=signature), nodes, tensors, checker)
 
 
 def _same_part(kept: Failure, seen: Failure, tensors: dict[str, str]) -> Failure | None:

@@ -11,16 +11,16 @@ from reducer.explain.layers import Layer, layer_errors
 from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
 from reducer.graph.recording import Recording
 from reducer.oracle.by_design import by_design
-from reducer.oracle.checker import Checker, Run
+from reducer.oracle.checker import Checker
 from reducer.oracle.distance import largest_error
 from reducer.oracle.finding import Finding
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
+from reducer.oracle.runs import Run
 from reducer.oracle.signature import Signature
 from reducer.oracle.within import wrong_within
 from reducer.report.wording import type_text
 from reducer.search.events import Listener, Phase
-from reducer.workers.backend import label
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,9 @@ class Comparison:
 
 def compare_backends(settings: Settings, listener: Listener) -> Comparison:
     with open_session(settings, listener) as session:
-        checker, finding = session.checker, session.diagnose()
-        signature, setup = finding.signature, session.setup
+        finding = session.find_failure()
+        checker = finding.checker
+        signature, setup = finding.signature, session.sides
         outputs = _compare_outputs(session, finding)
         recording = checker.recorder.record(finding.case)
         kind, failure, node, notes = None, None, None, [*finding.notes]
@@ -82,9 +83,9 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
             failure,
             outputs,
             node,
-            label(setup.backend),
-            label(setup.reference) if setup.reference else None,
-            finding.trial.origin,
+            setup.backend.label,
+            setup.reference.label if setup.reference else None,
+            finding.example.origin,
             (*notes, *remarks_on(session, finding)),
             layer_errors(checker, recording) if settings.layers else (),
         )
@@ -104,7 +105,7 @@ def _on_mismatch(
 
 def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparison, ...]:
     checker, signature, case = session.checker, finding.signature, finding.case
-    if checker.rig.traits.judges or (signature and signature.failure.fault) or finding.all_random:
+    if checker.traits.judges or (signature and signature.failure.fault) or finding.all_random:
         return ()
     run: Run | None = None
     for run in checker.runs(case, signature.plan if signature else ONCE):
@@ -112,7 +113,7 @@ def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparis
             break
     assert run is not None
     real = signature.failure.outputs if signature else ()
-    shown = session.settings.only_outputs or finding.trial.case.output_names
+    shown = session.settings.only_outputs or finding.example.case.output_names
     overflow = finding.overflow
     overflowing = overflow.effects if overflow and not overflow.hidden else {}
     rows = []

@@ -10,9 +10,9 @@ NO_ONNXRUNTIME = (
 )
 
 
-def fetch_releases(*sides: object, say: Callable[[str], None]) -> None:
+def fetch_releases(*specs: Spec | None, say: Callable[[str], None]) -> None:
     """Nothing is said, and the network is not used, where all is at hand."""
-    releases = dict.fromkeys(side.release for side in sides if isinstance(side, Spec))
+    releases = dict.fromkeys(spec.release for spec in specs if spec)
     missing = [each for each in releases if each and not each.is_fetched]
     if any(not each.version for each in missing):
         say(NO_ONNXRUNTIME)

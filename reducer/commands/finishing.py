@@ -67,7 +67,7 @@ class Finisher:
         record = shareable(record | {"warnings": record["warnings"] + self.warnings}, self.privacy)
         if exposed:
             return write_record(self.stage, record)
-        tolerances = signature.failure.tolerances(session.setup.tolerances.for_outputs(case))
+        tolerances = signature.failure.tolerances(session.sides.tolerances.for_outputs(case))
         expected, length = self.reproducer.expected, len(session.source.original_nodes)
         typed = msgspec.convert(record | {"files": files_in(self.stage)}, Explained)
         contents = Contents(typed, recording, expected, got, tolerances, length, dumps)

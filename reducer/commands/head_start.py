@@ -26,7 +26,7 @@ def head_start(
         yield settings
         return
     with contextlib.closing(Scratch()) as scratch, contextlib.closing(ForkServer(scratch)) as made:
-        backend, reference = _named_specs(settings) if not settings.pool else (None, None)
+        backend, reference = _named_specs(settings) if not settings.workers else (None, None)
         specs = list(filter(None, (backend, reference)))
         for spec in specs:
             if not (own_process and runs_like_us(spec)):

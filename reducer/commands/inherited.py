@@ -11,7 +11,7 @@ from reducer.oracle.flakiness import RATE_TO_CATCH
 from reducer.oracle.repeats import MOST_TRIALS, trials_needed
 from reducer.report.spelling import printable
 from reducer.workers.backend import Backend
-from reducer.workers.spec import BUILT_IN, Spec
+from reducer.workers.spec import BUILT_IN
 
 INERT_OPTIONS = frozenset(
     {"opt", "opt_level", "model_type", "use_gpu", "disable", "threads", "provider"}
@@ -25,9 +25,9 @@ def left_out(backend: Backend, reference: Backend | None, settings: Settings) ->
     """For a record: what the run was given, and the record's SPECs and options do not show."""
 
     def names(side: Backend | None) -> list[str]:
-        if not isinstance(side, Spec):
+        if not (spec := side and side.spec):
             return []
-        return [*["python"] * bool(side.named_python), *(f"env.{name}" for name in side.env)]
+        return [*["python"] * bool(spec.named_python), *(f"env.{name}" for name in spec.env)]
 
     sides = {"backend": names(backend), "reference": names(reference)}
     return {**sides, "memory_limit": settings.memory_limit}

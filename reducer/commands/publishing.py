@@ -37,7 +37,6 @@ from reducer.report.reproducer import (
 from reducer.search.events import Note, Phase
 from reducer.search.state import State
 from reducer.workers.backend import Backend
-from reducer.workers.spec import Spec
 
 CHECKPOINT_SECONDS = 2.0  # writing one takes longer than a quick backend takes for its next gain
 
@@ -58,7 +57,7 @@ class Publisher:
         self._try_the_script()
 
     def nothing_to_reduce(self, status: str, **details: Any) -> Result:
-        record = self._registrar.about(status, self.finding.trial.case, Ending())
+        record = self._registrar.about(status, self.finding.example.case, Ending())
         record |= {"kind": None, "original_kind": None, "complete": True, **details}
         self.debounce.cancel()
         with self.folder.staging() as stage:
@@ -76,17 +75,17 @@ class Publisher:
 
     def final(self, state: State, ending: Ending) -> Result | str:
         """The verified result; or why the files did not show the failure, with nothing changed."""
-        session, ledger = self.session, self.session.setup.ledger
+        session, ledger = self.session, self.session.checker.budget
         session.listener(Phase("verify"))
         # What follows is no part of the search.
         counts = {"checks": ledger.checks, "nodes_checked": ledger.nodes_checked}
-        earlier = session.setup.earlier
-        if session.settings.anonymize and (disguised := disguise(session.checker, state)):
+        checker = session.checker
+        if session.settings.anonymize and (disguised := disguise(checker, state)):
+            session.checker = disguised.checker
             outcome = self._verified(disguised.state, ending, counts, disguised)
+            session.checker = checker
             if isinstance(outcome, Result):
                 return outcome
-        if session.setup.earlier is not earlier:
-            session.checker.run_after(earlier)
         case = without_private_notes(state.case, self._registrar.privacy)
         return self._verified(replace(state, case=case), ending, counts, None)
 
@@ -99,7 +98,6 @@ class Publisher:
         if disguised:
             privacy = self._without_secrets(registrar.privacy_for(case))
         plan, tally = self._fresh_plan(state)
-        self._begin_for_the_finisher(state, ending)
         reproducer = Reproducer(case, failure, plan, checker.expected(case))
         known = counts | self._setup_keys() | {"verified": True, "complete": ending.stopped is None}
         if tally:
@@ -136,12 +134,12 @@ class Publisher:
     def _try_the_script(self) -> None:
         """A user's adapter may not work as a copy. They should hear of that before the search."""
         session, signature = self.session, self.finding.signature
-        setup, spec = session.setup, session.setup.backend
-        if not (signature and isinstance(spec, Spec)) or spec.built_in or setup.pool:
+        setup, spec = session.sides, session.sides.backend.spec
+        if not (signature and spec) or spec.built_in or setup.in_bulk:
             return
-        (folder := setup.host.scratch.new_path("script")).mkdir()
+        (folder := session.checker.workers.host.scratch.new_path("script")).mkdir()
         reproducer = Reproducer(self.finding.case, signature.failure, ONCE, {})
-        traits = session.checker.rig.traits
+        traits = session.checker.traits
         write_script(folder, reproducer, setup, traits, self._registrar.privacy)
         if reason := why_script_cannot_start(session.checker, folder):
             session.warn(
@@ -151,32 +149,20 @@ class Publisher:
 
     def _without_secrets(self, privacy: Privacy) -> Privacy:
         for side in self._sides:
-            if isinstance(side, Spec):
-                privacy.hide(side.secrets)
+            if side and side.spec:
+                privacy.hide(side.spec.secrets)
         return privacy
 
     @property
     def _sides(self) -> tuple[Backend, Backend | None]:
-        return self.session.setup.backend, self.session.setup.reference
+        return self.session.sides.backend, self.session.sides.reference
 
     def _setup_keys(self) -> Record:
         """What a reader needs in order to set the backend up as it was here."""
         keys: Record = {"left_out": left_out(*self._sides, self.session.settings)}
-        if isinstance(spec := self.session.setup.backend, Spec) and spec.release and spec.version:
+        if (spec := self.session.sides.backend.spec) and spec.release and spec.version:
             keys["install"] = shlex.join(["pip", "install", *spec.release.requirements])
         return keys
-
-    def _begin_for_the_finisher(self, state: State, ending: Ending) -> None:
-        """Its first run and its longest go on during its imports."""
-        checker, signature, original = self.session.checker, state.signature, self.finding
-        if (
-            signature.failure.wrong and signature.plan == ONCE
-        ):  # the report shows the backend's values
-            checker.begin_runs(state.case)
-        if signature.cure and ending.stopped is None:
-            if original.expected:
-                checker.rig.take_as_expected(original.case, original.expected)
-            checker.begin(original.case, signature.plan, signature.cure)
 
     def _fresh_plan(self, state: State) -> tuple[Plan, Tally | None]:
         """A reader has no warm workers, so a flaky case's rate is measured again without them."""
@@ -184,11 +170,11 @@ class Publisher:
             return Plan(processes="fresh"), None
         tally = measure(self.session.checker, state.case, fresh=True).tally
         trials = trials_needed(cautious_rate(tally.failing_trials, tally.trials))
-        return Plan(self.session.setup.repeat or trials, RUNS_PER_TRIAL, "fresh"), tally
+        return Plan(self.session.sides.repeat or trials, RUNS_PER_TRIAL, "fresh"), tally
 
     def _write_reproducer(self, stage: Path, reproducer: Reproducer, privacy: Privacy) -> None:
-        traits = self.session.checker.rig.traits
-        write_reproducer(stage, reproducer, self.session.setup, traits, privacy)
+        traits = self.session.checker.traits
+        write_reproducer(stage, reproducer, self.session.sides, traits, privacy)
 
     def _commit(self, stage: Path, record: Record) -> Result:
         written = write_record(stage, record | self._setup_keys())

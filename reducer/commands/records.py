@@ -18,8 +18,6 @@ from reducer.report.privacy import Privacy
 from reducer.report.record import Record, describe_failure, describe_nodes, environment
 from reducer.report.reproducer import Reproducer, reader_must_supply, shareable_pattern
 from reducer.search.state import State
-from reducer.workers.backend import label
-from reducer.workers.spec import Spec
 
 _OPTIONS = (
     *("seed", "rtol", "atol", "only_outputs", "reduce_rounding", "timeout", "repeat"),
@@ -50,10 +48,10 @@ class Registrar:
         return self.privacy_for(self.finding.case)
 
     def privacy_for(self, case: Case) -> Privacy:
-        setup = self.session.setup
+        setup = self.session.sides
         files = [*self._given_paths(), self.session.settings.folder / "model.onnx"]
-        for side in (setup.backend, setup.reference):
-            if isinstance(side, Spec):
+        for side in (setup.backend.spec, setup.reference and setup.reference.spec):
+            if side:
                 named = (*side.options.values(), *side.env.values(), side.python or "")
                 files += [side.adapter, *(Path(each) for each in named if os.path.isabs(each))]
         names = case.node_names | walk.tensor_names(case.model)
@@ -62,28 +60,28 @@ class Registrar:
 
     def about(self, status: str, case: Case, ending: Ending) -> Record:
         """The keys that every record has."""
-        session, settings, setup = self.session, self.session.settings, self.session.setup
-        rig, original, reference = session.checker.rig, self.finding.trial.case, setup.reference
+        session, settings, setup = self.session, self.session.settings, self.session.sides
+        checker, original, reference = session.checker, self.finding.example.case, setup.reference
         reason = "only a final, verified reproducer is"
         return {
             "status": status,
             "stopped": ending.stopped,
             "model": settings.model_name,
-            "inputs": self._without_folders(self.finding.trial.origin),
-            "backend": label(setup.backend),
-            "reference": reference and label(reference),
+            "inputs": self._without_folders(self.finding.example.origin),
+            "backend": setup.backend.label,
+            "reference": reference and reference.label,
             "nodes_before": original.nodes,
             "nodes_after": case.nodes,
             "bytes_before": original.bytes,
             "bytes_after": case.bytes,
-            "checks": setup.ledger.checks,
-            "nodes_checked": setup.ledger.nodes_checked,
+            "checks": checker.budget.checks,
+            "nodes_checked": checker.budget.nodes_checked,
             "notes": list(map(self._without_folders, (*self.finding.notes, *self.notes))),
             "warnings": list(map(self._without_folders, session.warnings)),
             "options": {name: getattr(settings, name) for name in _OPTIONS},
             **environment(
-                rig.traits.version,
-                rig.runners.helper(reference).traits.version if reference else None,
+                checker.traits.version,
+                checker.workers.traits(reference).version if reference else None,
             ),
             "fingerprint": self.fingerprint,
             "anonymized": not_anonymized(reason) if settings.anonymize else None,
@@ -98,10 +96,10 @@ class Registrar:
         renamed: Mapping[str, str] | None = None,
     ) -> Record:
         """As a checkpoint has it. `renamed` gives the nodes' new names, if they have any."""
-        session, case, traits = self.session, reproducer.case, self.session.checker.rig.traits
+        session, case, traits = self.session, reproducer.case, self.session.checker.traits
         assert self.finding.signature is not None
         tolerances, origins = (
-            session.setup.tolerances.for_outputs(case),
+            session.sides.tolerances.for_outputs(case),
             session.source.original_nodes,
         )
         pattern = shareable_pattern(reproducer, self.privacy)
@@ -120,7 +118,7 @@ class Registrar:
             "backend_files": None,
             "has_expected_outputs": bool(reproducer.expected),
             "install": traits.install or None,
-            "reader_must_supply": reader_must_supply(session.setup, traits) or None,
+            "reader_must_supply": reader_must_supply(session.sides, traits) or None,
             "nodes": describe_nodes(case, origins),
             "other_failures": [
                 {"kind": each.kind, "summary": str(each)} for each in ending.other_failures

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from reducer.commands.publishing import Publisher
@@ -16,8 +15,10 @@ from reducer.commands.session import Session, open_session
 from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.graph.cut import cut
+from reducer.oracle.budget import Budget
+from reducer.oracle.cache import Cache
+from reducer.oracle.find_failure import find_next_failure
 from reducer.oracle.finding import Finding
-from reducer.oracle.ledger import Ledger
 from reducer.report.folder import ResultFolder
 from reducer.report.sameness import bug_identity
 from reducer.search.events import Listener, Note
@@ -36,9 +37,11 @@ def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = Non
         identity, journal = fingerprint(session), Journal(folder.private)
         if finished := _finished_earlier(folder, session, identity):
             return finished
-        journal.begin(identity, session.setup.ledger, resume=settings.resume)
+        journal.begin(
+            identity, session.checker.cache, session.checker.budget, resume=settings.resume
+        )
         with _discarded_on_refusal(journal):
-            finding = session.diagnose()
+            finding = session.find_failure()
             publisher = _publisher(session, folder, finding, identity)
             if finding.signature is None:
                 journal.discard()
@@ -62,9 +65,11 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
         if finished := _each_finished_earlier(session, identity, checks):
             return finished
         # A resumed run goes the same way again, but with every verdict already known.
-        checks.begin(identity, session.setup.ledger, resume=settings.resume)
+        checks.begin(
+            identity, session.checker.cache, session.checker.budget, resume=settings.resume
+        )
         with _discarded_on_refusal(checks):
-            finding = session.diagnose()
+            finding = session.find_failure()
         if finding.signature is None:
             checks.discard()
             return [_without_search(_publisher(session, top, finding, identity))]
@@ -73,7 +78,7 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
             path = settings.folder / f"failure-{len(results) + 1}"
             with _claimed(path, settings, listener) as folder:
                 journal = Journal(folder.private)
-                journal.begin(identity, Ledger(), resume=False)
+                journal.begin(identity, Cache(), Budget(), resume=False)
                 reduction = SearchLoop(
                     _publisher(session, folder, finding, identity), journal, started
                 )
@@ -122,7 +127,8 @@ def _after(session: Session, finding: Finding, reduction: SearchLoop) -> Finding
     rest = cut(recording, operations - culprits)
     if rest is None:
         return None
-    found = session.doctor.diagnose_rest(replace(finding, case=rest))
+    found = find_next_failure(finding, rest)
+    session.checker = found.checker
     return found if found.signature else None
 
 

@@ -16,12 +16,11 @@ from reducer.oracle.distance import largest_error
 from reducer.oracle.finding import Finding
 from reducer.oracle.precision import describe
 from reducer.report.spelling import counted
-from reducer.workers.backend import label
 
 
 def remarks_on(session: Session, finding: Finding) -> list[str]:
     checker, signature = session.checker, finding.signature
-    gives_values = not (checker.rig.traits.judges or finding.all_random)
+    gives_values = not (checker.traits.judges or finding.all_random)
     found = [_which_side(session, finding)] if session.settings.expected is not None else []
     if finding.status != "fails" and gives_values:
         found += _on_values(session, finding)
@@ -32,7 +31,7 @@ def remarks_on(session: Session, finding: Finding) -> list[str]:
         )
     elif overflow and signature:
         found.append(f"The model also overflows, which is its own fault: {overflow}.")
-    if gives_values and not (signature and signature.failure.fault) and not session.setup.pool:
+    if gives_values and not (signature and signature.failure.fault) and not session.sides.in_bulk:
         found += _on_precision(session, finding)
     return [*found, *_what_was_tried(finding)]
 
@@ -40,7 +39,7 @@ def remarks_on(session: Session, finding: Finding) -> list[str]:
 def _on_values(session: Session, finding: Finding) -> Iterator[str]:
     checker, case = session.checker, finding.case
     expected, got = checker.expected(case), next(checker.runs(case)).values
-    names = session.settings.only_outputs or finding.trial.case.output_names
+    names = session.settings.only_outputs or finding.example.case.output_names
     pairs = {name: flattened(expected[name], got[name]) for name in names if name in got}
     errors = {name: largest_error(*pair) for name, pair in pairs.items()}
     worst = max(errors, key=lambda name: errors[name] or 0.0, default=None)
@@ -57,7 +56,7 @@ def _on_values(session: Session, finding: Finding) -> Iterator[str]:
             finding.amplifier
             or "The reference's own outputs change as much when only its rounding changes."
         )
-    elif any(errors.values()) and not session.setup.pool:
+    elif any(errors.values()) and not session.sides.in_bulk:
         yield from map(str, filter(None, [find_faint(checker, case, tuple(names))]))
     yield from filter(None, [_shared_nan(session, finding)])
 
@@ -67,11 +66,11 @@ def _on_precision(session: Session, finding: Finding) -> Iterator[str]:
     if not (lower := checker.precision.of_backend(checker.recorder.record(case))):
         return
     yield (
-        f"Probes show that {label(session.setup.backend)} {' and '.join(describe(lower))}. "
+        f"Probes show that {session.sides.backend.label} {' and '.join(describe(lower))}. "
         "That is by design, and what it explains counts as rounding."
     )
     for setting in precision_settings(checker, case) if finding.status == "rounding" else ():
-        if not checker.observe(case, off=(setting,), filtered=False).failure:
+        if not checker.check(case, off=(setting,), filtered=False).failure:
             yield f"With the option {setting}, the model was run again, and agrees."
             break
 
@@ -93,7 +92,7 @@ def _shared_nan(session: Session, finding: Finding) -> str | None:
     recording = session.checker.recorder.record(finding.case)
     outputs = session.checker.expected(finding.case)
     with_nan = [name for name, value in outputs.items() if _has_nan(value)]
-    if not with_nan or session.checker.rig.traits.judges:
+    if not with_nan or session.checker.traits.judges:
         return None
     flow, said = recording.flow, f"Both sides give NaN in {with_nan[0]}, so they agree."
 
@@ -122,7 +121,7 @@ def _range(value: Value) -> str:
 
 
 def _which_side(session: Session, finding: Finding) -> str:
-    checker, setup, trial = session.checker, session.setup, finding.trial
+    checker, setup, trial = session.checker, session.sides, finding.example
     assert session.settings.expected is not None
     wanted = read_expected(session.source, session.settings.expected, session.store, trial.position)
     tolerances = setup.tolerances.for_outputs(trial.case)
@@ -135,9 +134,9 @@ def _which_side(session: Session, finding: Finding) -> str:
 
     sides = []
     if setup.reference and matches(checker.expected(trial.case)):
-        sides.append(f"the reference ({label(setup.reference)})")
-    if not checker.rig.traits.judges and matches(next(checker.runs(trial.case)).values):
-        sides.append(f"the backend ({label(setup.backend)})")
+        sides.append(f"the reference ({setup.reference.label})")
+    if not checker.traits.judges and matches(next(checker.runs(trial.case)).values):
+        sides.append(f"the backend ({setup.backend.label})")
     if not sides:
         session.warn("Your expected outputs match neither side: do they belong to these inputs?")
     return f"Your expected outputs match {' and '.join(sides) or 'neither side'}."

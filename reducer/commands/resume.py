@@ -11,23 +11,22 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from onnx import ModelProto, TensorProto
 
 from reducer.commands.session import Session
-from reducer.commands.user_code import code_of
+from reducer.commands.user_code import code_of, identity_of
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.store import Handle, is_stored, tensors_in
+from reducer.oracle.budget import Budget
+from reducer.oracle.cache import Cache
 from reducer.oracle.failure import Observation
-from reducer.oracle.ledger import Ledger
 from reducer.oracle.signature import Signature
 from reducer.report.folder import write_atomically
 from reducer.run_cache import run_cache
 from reducer.search.state import State, Step
-from reducer.workers.backend import Backend, label
-from reducer.workers.check_command import CheckCommand
-from reducer.workers.spec import Spec
 
 FORMAT = 1
 PASSES_VERSION = 3
@@ -41,16 +40,14 @@ Fingerprint = dict[str, str]
 
 def fingerprint(session: Session) -> Fingerprint:
     """A hash of each thing that verdicts depend on, under the name that an error gives it."""
-    settings, setup, rig = session.settings, session.setup, session.checker.rig
-    case = session.first_trial.case
-    assert setup.reference is not None
+    settings, sides, traits = session.settings, session.sides, session.checker.workers.traits
+    case = session.first_example.case
+    assert sides.reference is not None
     parts: dict[str, object] = {
         "the model": Case(session.source.model, {}, case.store).digest,
         "the inputs": Case(ModelProto(), case.inputs, case.store).digest,
-        "the backend": _identity(setup.backend, rig.traits.version),
-        "the reference": _identity(
-            setup.reference, rig.runners.helper(setup.reference).traits.version
-        ),
+        "the backend": identity_of(sides.backend, traits(sides.backend).version),
+        "the reference": identity_of(sides.reference, traits(sides.reference).version),
         "--rtol or --atol": (settings.rtol, settings.atol),
         "--only-output": sorted(settings.only_outputs),
         "--reduce-rounding": settings.reduce_rounding,
@@ -59,7 +56,7 @@ def fingerprint(session: Session) -> Fingerprint:
         "--keep": sorted(settings.keep),
         "--passes or --skip": (sorted(settings.passes), sorted(settings.skip)),
     }
-    if code := [*code_of(setup.backend), *code_of(setup.reference)]:
+    if code := [*code_of(sides.backend), *code_of(sides.reference)]:
         parts[CODE] = code
     return {
         name: hashlib.sha256(repr(part).encode()).hexdigest()[:16] for name, part in parts.items()
@@ -92,8 +89,8 @@ class Journal:
     def has_progress(self) -> bool:
         return self._state.exists()
 
-    def begin(self, identity: Fingerprint, ledger: Ledger, *, resume: bool) -> None:
-        """From here on, all that the ledger learns is saved."""
+    def begin(self, identity: Fingerprint, cache: Cache, budget: Budget, *, resume: bool) -> None:
+        """From here on, all that the cache learns is saved."""
         if resume and self.exists:
             with self._reading():
                 header = json.loads(self._header.read_bytes())
@@ -103,7 +100,7 @@ class Journal:
                         "read. Upgrade onnx-reduce, or start again with --overwrite."
                     )
                 require_same(header["fingerprint"], identity, self._root.parent.parent)
-            self._replay(ledger)
+            self._replay(cache, budget)
         else:
             self.discard()
             self._tensors.mkdir(parents=True)
@@ -111,11 +108,11 @@ class Journal:
             write_atomically(self._header, json.dumps(header).encode())
 
         def append(key: str, observation: Observation | None) -> None:
-            line = [key, ledger.checks, ledger.nodes_checked, observation]
+            line = [key, budget.checks, budget.nodes_checked, observation]
             with open(self._checks, "ab", buffering=1 << 12) as file:
                 file.write(json.dumps(line, default=vars).encode() + b"\n")
 
-        ledger.on_remember = append
+        cache.on_change = append
 
     def save(self, state: State, original: Case) -> None:
         """The original's weights are not copied: a resumed run has read them again."""
@@ -160,7 +157,7 @@ class Journal:
             inputs = {name: _decode(each) for name, each in saved["case"]["inputs"].items()}
             state = State(
                 Case(model, inputs, original.store),
-                Signature.from_json(saved["target"]),
+                msgspec.convert(saved["target"], Signature),
                 frozenset(saved["pinned"]),
                 None if saved["focus"] is None else tuple(saved["focus"]),
                 saved["pass_name"],
@@ -176,7 +173,7 @@ class Journal:
         self._header.unlink(missing_ok=True)  # first, so that half a journal is never resumed
         shutil.rmtree(self._root, ignore_errors=True)
 
-    def _replay(self, ledger: Ledger) -> None:
+    def _replay(self, cache: Cache, budget: Budget) -> None:
         """A torn last line is cut off, so that the next one starts cleanly."""
         sound = 0
         with self._checks.open("a+b") as file:
@@ -187,15 +184,15 @@ class Journal:
                         line if line[-1:] == b"\n" else b""
                     )
                     if observation is None:
-                        ledger.observations.pop(key, None)
+                        cache.observations.pop(key, None)
                     else:
-                        ledger.observations[key] = Observation.from_json(observation)
+                        cache.observations[key] = msgspec.convert(observation, Observation)
                 except (ValueError, KeyError, TypeError):
                     break
-                ledger.checks, ledger.nodes_checked = checks, nodes
+                budget.checks, budget.nodes_checked = checks, nodes
                 sound += len(line)
             file.truncate(sound)
-        ledger.resumed_checks = ledger.checks
+        budget.resumed_checks = budget.checks
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -206,12 +203,6 @@ class Journal:
                 f"{self._root} is damaged ({error}). Start again with --overwrite, or reduce the "
                 "result folder itself, which holds the best case so far."
             ) from None
-
-
-def _identity(backend: Backend, version: str) -> tuple[object, ...]:
-    if isinstance(backend, Spec):
-        return str(backend), version, b"" if backend.built_in else backend.adapter.read_bytes()
-    return (backend if isinstance(backend, CheckCommand) else label(backend),)
 
 
 @run_cache(2)

@@ -14,15 +14,16 @@ from reducer.errors import InputError
 from reducer.explain.opinion import start_evaluator
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
+from reducer.oracle.budget import BudgetSpent
 from reducer.oracle.checker import Values
 from reducer.oracle.flakiness import flaky_signature, measure, varies
-from reducer.oracle.ledger import BudgetSpent
 from reducer.search.driver import Driver
 from reducer.search.events import Confirmed, Event, Note, Phase, Tried
 from reducer.search.passes.table import choose_passes
 from reducer.search.state import State
 from reducer.workers.limits import HANG_SEARCH_SHARE
 from reducer.workers.spec import suggestion
+from reducer.workers.workers import HEAPS
 
 QUICK_CHECKPOINT_BYTES = 8 * 1024 * 1024
 EARLIER_STATES_TRIED = 3
@@ -34,7 +35,7 @@ Steer = Callable[["SearchLoop"], None]
 
 @dataclass(frozen=True)
 class Bookmark:
-    """A moment of the search, with how much of its history and of the ledger there was."""
+    """A moment of the search, with how much of its history and of the cache there was."""
 
     state: State
     depth: int
@@ -50,7 +51,7 @@ class SearchLoop:
             publisher.finding,
         )
         assert finding.signature is not None
-        self._original, self._started = finding.trial.case, started
+        self._original, self._started = finding.example.case, started
         state = journal.load(self._original)
         if state:
             self.session.listener(Note(f"Resuming from {state.case.nodes} nodes."))
@@ -58,8 +59,8 @@ class SearchLoop:
             pinned = matching_nodes(finding.case, settings.keep)
             state = State(finding.case, finding.signature, frozenset(pinned))
         # Every hang that is seen beside other runs has to be waited for again, alone.
-        checker.setup.jobs = 1 if state.signature.failure.symptom == "hang" else self.session.jobs
-        passes = choose_passes(checker.rig.traits, settings.passes, settings.skip)
+        checker.workers.jobs = 1 if state.signature.failure.symptom == "hang" else self.session.jobs
+        passes = choose_passes(checker.traits, settings.passes, settings.skip)
         self.driver = Driver(checker, state, passes, self._hear)
         self._stopped: str | None = "the user stopped it"
         self._published: Case | None = None
@@ -73,7 +74,8 @@ class SearchLoop:
         self._steered = steer is not None
         try:
             session.listener(Confirmed(state.case, state.signature.failure))
-            session.checker.rig.runners.warm_up()
+            for heap in range(1, HEAPS):  # these confirm a success, and should be ready for it
+                session.checker.workers.start(session.sides.backend, heap)
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
                 self._save_soon()
             session.listener(Phase("reduce"))
@@ -124,12 +126,12 @@ class SearchLoop:
             self._published, self._published_as = state.case, stopped
 
     def bookmark(self) -> Bookmark:
-        known = len(self.session.setup.ledger.observations)
+        known = len(self.session.checker.cache.observations)
         return Bookmark(self.driver.state, len(self.driver.history), known)
 
     def rewind(self, bookmark: Bookmark) -> None:
         """Go back, and forget what was seen since: an answer may have been a mistake."""
-        self.session.checker.forget_after(bookmark.observations)
+        self.session.checker.cache.forget_after(bookmark.observations)
         self.driver.rewind(bookmark.state, bookmark.depth)
         self.save()
 
@@ -144,19 +146,21 @@ class SearchLoop:
     @contextlib.contextmanager
     def _searching(self) -> Iterator[None]:
         """The user's limits, and a hang's shortened wait, hold for the search alone."""
-        settings, setup = self.session.settings, self.session.setup
-        ledger, limits = setup.ledger, setup.limits
-        ledger.max_checks = settings.max_checks and ledger.resumed_checks + settings.max_checks
-        ledger.deadline = settings.time_limit and self._started + settings.time_limit
+        settings, checker = self.session.settings, self.session.checker
+        most = settings.max_checks and checker.budget.resumed_checks + settings.max_checks
         if self.driver.state.signature.failure.symptom == "hang":
-            setup.limits = replace(limits, share=HANG_SEARCH_SHARE)
+            limits = replace(checker.sides.limits, share=HANG_SEARCH_SHARE)
+            self.driver.checker = checker.with_sides(limits=limits)
         try:
-            yield
+            with checker.budget.limited(
+                most, settings.time_limit and self._started + settings.time_limit
+            ):
+                yield
         except BudgetSpent as spent:
             self._stopped = str(spent)
         finally:
-            ledger.max_checks, ledger.deadline, setup.limits = None, None, limits
-            self.session.checker.rig.rest()
+            self.driver.checker = checker
+            checker.workers.rest()
 
     def _finish(self) -> Result:
         driver, checker = self.driver, self.session.checker

@@ -22,20 +22,23 @@ from reducer.graph.case import Case
 from reducer.graph.store import Store, tensors_in
 from reducer.inputs.sets import InputSet, input_sets
 from reducer.oracle.checker import Checker
-from reducer.oracle.finding import Doctor, Finding, Trial
-from reducer.oracle.recorder import plain_onnxruntime
+from reducer.oracle.faithful import as_reference, plain_onnxruntime
+from reducer.oracle.find_failure import find_failure
+from reducer.oracle.finding import Example, Finding
 from reducer.oracle.setup_faults import require_sound_setup
-from reducer.oracle.sides import Setup
+from reducer.oracle.sides import Sides
 from reducer.oracle.tolerance import Tolerances
 from reducer.run_cache import clear_run_caches
 from reducer.search.events import BackendOutput, Listener, Note, Phase
-from reducer.workers.backend import Backend, Person, label
+from reducer.workers.backend import Backend, Runtime
 from reducer.workers.check_command import CheckCommand
+from reducer.workers.in_process import Function, Person
 from reducer.workers.limits import Limits
-from reducer.workers.model_file import model_file
 from reducer.workers.process import Host
 from reducer.workers.runner import Fault
-from reducer.workers.spec import DEFAULT_BACKEND, Spec, parse_spec, suggestion
+from reducer.workers.spec import DEFAULT_BACKEND, default_reference, parse_spec, suggestion
+from reducer.workers.worker import Adapter
+from reducer.workers.workers import Workers
 
 MOST_JOBS = 8
 
@@ -53,8 +56,8 @@ class Session:
     """The model is an earlier result, and the user has named no reference or inputs."""
 
     @property
-    def setup(self) -> Setup:
-        return self.checker.setup
+    def sides(self) -> Sides:
+        return self.checker.sides
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -63,34 +66,38 @@ class Session:
 
     @cached_property
     def jobs(self) -> int:
-        """Checks made ahead would count against a limit, and a check command has one file name."""
-        if self.settings.max_checks or not isinstance(self.setup.backend, Spec):
+        """A check command has one file name, and a function or a person has one process."""
+        if not self.sides.backend.spec:
             return 1
-        lane_bytes = 2**30 + 6 * self.first_trial.case.bytes  # two workers, with a few copies each
+        lane_bytes = (
+            2**30 + 6 * self.first_example.case.bytes
+        )  # two workers, with a few copies each
         return self.settings.jobs or min(jobs_that_fit(lane_bytes), MOST_JOBS)
 
     @cached_property
-    def first_trial(self) -> Trial:
-        return next(self._trials)
+    def first_example(self) -> Example:
+        return next(self._examples)
 
-    def diagnose(self) -> Finding:
+    def find_failure(self) -> Finding:
+        """From here on, `checker` has the sides under which it was found."""
         self.listener(Phase("confirm"))
-        self.setup.jobs = self.jobs
-        trials = chain([self.first_trial], self._trials)
-        self._warn_of_caveats(self.first_trial.case)
+        self.checker.workers.jobs = self.jobs
+        examples = chain([self.first_example], self._examples)
+        self._warn_of_caveats(self.first_example.case)
         of_the_result = self._meet_the_result()
-        found = self.doctor.diagnose(trials, self._generated_trials())
-        for note in (*found.trial.notes, *found.notes):
+        self._require_known_outputs()
+        spare = self._generated_examples()
+        found = find_failure(self.checker, examples, self.warn, spare, to_reduce=self.to_reduce)
+        self.checker = found.checker
+        for note in (*found.example.notes, *found.notes):
             self.listener(Note(note))
         if not (self.to_reduce and found.signature):
             found = replace(found, notes=(*found.notes, *of_the_result))
         if found.signature:
             require_sound_setup(self.checker, found.case, found.signature.failure)
-        expected = self.checker.rig.expected(found.case) if found.signature else None
-        return replace(found, expected=expected)
+        return found
 
-    @cached_property
-    def doctor(self) -> Doctor:
+    def _require_known_outputs(self) -> None:
         outputs = [info.name for info in self.source.model.graph.output]
         for name in self.settings.only_outputs:
             if name not in outputs:
@@ -98,21 +105,20 @@ class Session:
                     f"--only-output: {self.settings.model_name} has no output {name!r}."
                     f"{suggestion(name, outputs)} Its outputs: {', '.join(outputs[:20])}."
                 )
-        return Doctor(self.checker, self.settings.only_outputs, self.warn, to_reduce=self.to_reduce)
 
     @cached_property
-    def _trials(self) -> Iterator[Trial]:
-        given, asked = self.settings, list[tuple[InputSet, Trial]]()
+    def _examples(self) -> Iterator[Example]:
+        given, asked = self.settings, list[tuple[InputSet, Example]]()
 
-        def trial_of(inputs: InputSet) -> Trial:
+        def example_of(inputs: InputSet) -> Example:
             """The same object twice, as that is what the reference's answer is kept for."""
             if not asked or asked[0][0] != inputs:
-                asked[:] = [(inputs, self._trial(inputs))]
+                asked[:] = [(inputs, self._example(inputs))]
             return asked[0][1]
 
         def runs(inputs: InputSet) -> bool:
             """Other sizes cannot help a reference that does not even load the model."""
-            answer = self.checker.rig.expected(trial_of(inputs).case)
+            answer = self.checker.reference_outcome(example_of(inputs).case)
             return not (isinstance(answer, Fault) and answer.stage == "run")
 
         sets = input_sets(
@@ -124,17 +130,17 @@ class Session:
             seed=given.seed,
             runs=runs,
         )
-        return map(trial_of, sets)
+        return map(example_of, sets)
 
-    def _generated_trials(self) -> Iterator[Trial]:
+    def _generated_examples(self) -> Iterator[Example]:
         """Beside the user's inputs. Where none can be made, the user's are all there is."""
-        if not self.first_trial.generated:
+        if not self.first_example.generated:
             with contextlib.suppress(InputError):
                 bare, seed = replace(self.source, data_sets=()), self.settings.seed
                 sets = input_sets(bare, self.store, inputs=(), shapes={}, ranges={}, seed=seed)
-                yield from map(self._trial, sets)
+                yield from map(self._example, sets)
 
-    def _trial(self, inputs: InputSet) -> Trial:
+    def _example(self, inputs: InputSet) -> Example:
         case = Case(self.source.model, inputs.values, self.store)
         if inputs.overrides:  # they take the place of the defaults that they override
             model = case.copy_model()
@@ -145,33 +151,29 @@ class Session:
                     tensor.name = name
             case = case.with_model(model)
         about = inputs.origin, inputs.generated, inputs.notes, inputs.position
-        return Trial(case, *about, inputs.description, inputs.extreme)
+        return Example(
+            case, *about, inputs.description, inputs.extreme, tuple(self.settings.only_outputs)
+        )
 
     def _meet_the_result(self) -> list[str]:
         """Where the model is an earlier result: says how this run stands to that one."""
         result, checker = self.source.result, self.checker
         if not result or result.get("status") != "reduced":
             return []
-        ran = with_version(label(self.setup.backend), checker.rig.traits.version)
+        ran = with_version(self.sides.backend.label, checker.traits.version)
         notes = [f"This ran {ran}. The result's failure was on {reported_on(result)}."]
-        if self.held_to_stored_outputs and not checker.rig.traits.judges:
-            case = self.first_trial.case
-            note = hold_to_stored_outputs(checker, self.source, case, to_reduce=self.to_reduce)
-            notes += filter(None, [note])
+        if self.held_to_stored_outputs and not checker.traits.judges:
+            case = self.first_example.case
+            self.checker, more = hold_to_stored_outputs(
+                checker, self.source, case, to_reduce=self.to_reduce
+            )
+            notes += more
         return notes
 
     def _warn_of_caveats(self, case: Case) -> None:
-        rig, setup = self.checker.rig, self.setup
-        assert setup.reference is not None
-        sides = (
-            (setup.backend, rig.runners.warm(0)),
-            (setup.reference, rig.runners.helper(setup.reference)),
-        )
-        for backend, runner in sides:
-            if isinstance(backend, Spec) and "caveats" in runner.traits.hooks:
-                with model_file(case) as path:
-                    for caveat in runner.call("caveats", str(path), dict(backend.options)) or ():
-                        self.warn(str(caveat))
+        for side in filter(None, (self.sides.backend, self.sides.reference)):
+            for caveat in self.checker.workers.call(side, "caveats", case, side.options) or ():
+                self.warn(str(caveat))
 
 
 @contextlib.contextmanager
@@ -189,8 +191,6 @@ def open_session(
         path = _model_path(settings, scratch.folder)
         # A plain model file cannot name a backend, so the workers can start while it is read.
         checker = _start(settings, listener, stack) if path.suffix == ".onnx" else None
-        if checker and to_reduce and settings.jobs != 1:
-            _prepare_to_verify(checker)
         source = open_source(path, store, scratch.folder)
         held = False
         if source.result:
@@ -201,13 +201,6 @@ def open_session(
         for note in source.notes:
             session.warn(note)
         yield session
-
-
-def _prepare_to_verify(checker: Checker) -> None:
-    """Starts the imports that a short search would otherwise have to wait for."""
-    backend = checker.setup.backend
-    if isinstance(backend, Spec) and backend.built_in:
-        checker.rig.runners.standby.prepare()
 
 
 def _model_path(settings: Settings, scratch: Path) -> Path:
@@ -221,43 +214,38 @@ def _model_path(settings: Settings, scratch: Path) -> Path:
 
 
 def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) -> Checker:
-    assert settings.fork_server is not None
-    fork_server, limit = (
-        settings.fork_server,
-        settings.memory_limit and settings.memory_limit * 2**20,
-    )
-    host = Host(fork_server.scratch, limit, lambda text: listener(BackendOutput(text)), fork_server)
-    backend = _backend_under_test(settings)
-    reference = _resolved(settings.reference) if settings.reference else plain_onnxruntime(backend)
-    recorder = plain_onnxruntime(reference, backend)
-    fetch_releases(
-        backend, reference, recorder, say=lambda text: listener(Note(text, warning=True))
-    )
-    setup = Setup(
+    backend = Backend(_runtime_under_test(settings))
+    reference = plain_onnxruntime(backend)
+    if settings.reference:
+        reference = as_reference(Backend(_runtime(settings.reference)))
+    specs = backend.spec, reference.spec, default_reference(reference.spec, backend.spec)
+    fetch_releases(*specs, say=lambda text: listener(Note(text, warning=True)))
+    if (workers := settings.workers) is None:
+        server = settings.fork_server
+        assert server is not None
+        limit = settings.memory_limit and settings.memory_limit * 2**20
+        host = Host(server.scratch, limit, lambda text: listener(BackendOutput(text)), server)
+        workers = stack.enter_context(contextlib.closing(Workers(host)))
+    for side in (backend, reference):
+        workers.start(side)
+    sides = Sides(
         backend,
         reference,
-        host,
         Tolerances(settings.rtol, settings.atol),
         settings.repeat,
         settings.reduce_rounding,
-        settings.pool,
+        in_bulk=settings.workers is not None,
+        limits=Limits(settings.timeout),
     )
-    setup.limits = Limits(settings.timeout)
-    checker = Checker(setup)
-    stack.callback(checker.rig.close)
-    checker.rig.runners.warm(0)
-    checker.rig.runners.helper(reference)
-    return checker
+    return Checker(sides, workers)
 
 
-def _backend_under_test(settings: Settings) -> Backend:
+def _runtime_under_test(settings: Settings) -> Runtime:
     if settings.check_command:
         rules = tuple(settings.fail_codes), tuple(settings.fail_patterns)
         return CheckCommand(tuple(map(os.fspath, settings.check_command)), *rules)
-    if settings.ask:
-        return Person(settings.ask)
-    return _resolved(settings.backend or DEFAULT_BACKEND)
+    return Person(settings.ask) if settings.ask else _runtime(settings.backend or DEFAULT_BACKEND)
 
 
-def _resolved(choice: BackendChoice) -> Backend:
-    return choice if callable(choice) else parse_spec(choice)
+def _runtime(choice: BackendChoice) -> Runtime:
+    return Function(choice) if callable(choice) else Adapter(parse_spec(choice))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from reducer.workers.fork_server import ForkServer
-    from reducer.workers.pool import WorkerPool
+    from reducer.workers.workers import Workers
 
 PathLike: TypeAlias = str | os.PathLike[str]
 BackendChoice: TypeAlias = PathLike | Callable[["ModelProto", dict[str, Any]], Any]
@@ -59,7 +59,7 @@ class Settings:
     max_checks: int | None = None
     time_limit: float | None = None
     jobs: int | None = None
-    pool: "WorkerPool | None" = None
+    workers: "Workers | None" = None
     """For triage: workers that stay warm from one model to the next."""
     fork_server: "ForkServer | None" = None
     """Set by `head_start`."""

@@ -17,24 +17,25 @@ from reducer.inputs.sets import read_data_set
 from reducer.oracle.checker import Checker
 from reducer.oracle.compare import compare
 from reducer.report.reproducer import DATA_SET
-from reducer.workers.backend import label
+from reducer.workers.backend import Backend
+from reducer.workers.in_process import Function
 from reducer.workers.runner import Outputs
 
 
 def hold_to_stored_outputs(
     checker: Checker, source: Source, case: Case, *, to_reduce: bool
-) -> str | None:
-    """Where the reference does not give them, they take its place. Returns a note if they do."""
-    setup, store = checker.setup, case.store
+) -> tuple[Checker, list[str]]:
+    """Where the reference does not give them, they take its place, and there is a note."""
+    sides, store = checker.sides, case.store
     handles = read_data_set(source.path.parent / DATA_SET, case.model.graph.output, "output", store)
     stored = {name: store.get_value(handle) for name, handle in handles.items()}
-    today, tolerances = checker.rig.expected(case), setup.tolerances.for_outputs(case)
+    today, tolerances = checker.reference_outcome(case), sides.tolerances.for_outputs(case)
     if isinstance(today, Outputs) and not any(
         compare(value, today.runs[0][name], tolerances[name]) for name, value in stored.items()
     ):
-        return None
-    assert setup.reference is not None
-    finding = f"The reference {label(setup.reference)} does not give the result's stored outputs"
+        return checker, []
+    assert sides.reference is not None
+    finding = f"The reference {sides.reference.label} does not give the result's stored outputs"
     if to_reduce:
         raise InputError(
             f"{finding}, so it cannot judge smaller models. Name the one that made the result, "
@@ -47,6 +48,5 @@ def hold_to_stored_outputs(
         return stored
 
     # They answer for these inputs alone, so they cannot show how rounding spreads.
-    setup.reference, setup.accept_rounding = stored_outputs, True
-    checker.rig.forget_expected()
-    return f"{finding}, so the backend is compared with those."
+    checker = checker.with_sides(reference=Backend(Function(stored_outputs)), accept_rounding=True)
+    return checker, [f"{finding}, so the backend is compared with those."]

@@ -12,27 +12,37 @@ from pathlib import Path
 
 from reducer.workers.backend import Backend
 from reducer.workers.check_command import CheckCommand
-from reducer.workers.spec import BINARY_VARIABLES, PATH_OPTIONS, Spec
+from reducer.workers.in_process import Function
+from reducer.workers.spec import BINARY_VARIABLES, PATH_OPTIONS
+from reducer.workers.worker import Adapter
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".ps1", ".bat", ".js", ".mjs", ".pl", ".rb", ".jar")
 LARGEST_READ = 1 << 20  # a larger file is a build, which is known by its size and time
 
 
+def identity_of(backend: Backend, version: str) -> tuple[object, ...]:
+    """How it was named, with the text of a user's adapter."""
+    if spec := backend.spec:
+        return str(spec), version, b"" if spec.built_in else spec.adapter.read_bytes()
+    return (backend.runtime if isinstance(backend.runtime, CheckCommand) else backend.label,)
+
+
 def code_of(backend: Backend | None) -> list[object]:
     """What changes when it is edited or rebuilt. An adapter's own text is not among it."""
     files: dict[Path, object] = {}
-    if isinstance(backend, CheckCommand):
-        for path in _programs_named(backend):
-            _add(path, files)
-    elif isinstance(backend, Spec):
-        named = [backend.options.get(key) for key in PATH_OPTIONS]
-        if "bin" not in backend.options and (variable := BINARY_VARIABLES.get(backend.name)):
-            named.append(backend.env.get(variable) or os.environ.get(variable))
-        for name in filter(None, named):
-            _add(Path(shutil.which(name) or name), files)
-    elif callable(backend):
-        with contextlib.suppress(OSError, TypeError):  # not every callable has a source
-            return [inspect.getsource(backend)]
+    match backend and backend.runtime:
+        case CheckCommand() as command:
+            for path in _programs_named(command):
+                _add(path, files)
+        case Adapter(spec):
+            named = [spec.options.get(key) for key in PATH_OPTIONS]
+            if "bin" not in spec.options and (variable := BINARY_VARIABLES.get(spec.name)):
+                named.append(spec.env.get(variable) or os.environ.get(variable))
+            for name in filter(None, named):
+                _add(Path(shutil.which(name) or name), files)
+        case Function(function):
+            with contextlib.suppress(OSError, TypeError):  # not every callable has a source
+                return [inspect.getsource(function)]
     return list(files.values())
 
 

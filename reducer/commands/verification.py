@@ -1,6 +1,7 @@
 """Checks the files that were written, in a fresh process, as their reader will."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 from reducer.files.source import open_source
@@ -8,27 +9,26 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.inputs.sets import read_data_set
+from reducer.oracle.cache import Cache
 from reducer.oracle.checker import Checker
 from reducer.oracle.signature import Signature, same_failure
 from reducer.report.repro_script import FIXED, PRESENT
 from reducer.report.reproducer import DATA_SET, Reproducer, script_arguments
 from reducer.workers.process import Child, Overrun
-from reducer.workers.spec import Spec
-from reducer.workers.standby import Standby
+from reducer.workers.script import start_script
 
 START_SECONDS = 120  # for each of the script's processes, beyond the limits that it enforces itself
 
 
 def why_script_cannot_start(checker: Checker, folder: Path) -> str:
     """Has the `repro.py` in `folder` load the backend. Empty if that works."""
-    spec = checker.setup.backend
-    assert isinstance(spec, Spec)
-    with contextlib.closing(Standby(spec, checker.setup.host)) as standby:
-        standby.begin([str(folder / "repro.py"), "--version", *script_arguments(spec)])
-        script = standby.under_way()
-        with contextlib.suppress(Overrun):  # a slow import is no fault
-            if script.wait(START_SECONDS):
-                return _gist(script.output)
+    spec = checker.sides.backend.spec
+    assert spec is not None
+    argv = [str(folder / "repro.py"), "--version", *script_arguments(spec)]
+    script = start_script(spec, checker.workers.host, argv)
+    with contextlib.suppress(Overrun):  # a slow import is no fault
+        if script.wait(START_SECONDS):
+            return _gist(script.output)
     return ""
 
 
@@ -37,24 +37,22 @@ class Verification:
 
     def __init__(self, checker: Checker, folder: Path, reproducer: Reproducer) -> None:
         self._checker, self._folder, self._reproducer = checker, folder, reproducer
-        self._standby: Standby | None = None
+        self._script: Child | None = None
         self.script_trouble = ""
         """After `objection`: why `repro.py` could not tell, if the files were judged without it."""
-        if isinstance(spec := checker.setup.backend, Spec):
-            self._standby = checker.rig.runners.standby
-            self._standby.begin([str(folder.absolute() / "repro.py"), *script_arguments(spec)])
+        if spec := checker.sides.backend.spec:
+            argv = [str(folder.absolute() / "repro.py"), *script_arguments(spec)]
+            self._script = start_script(spec, checker.workers.host, argv)
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""
-        if self._standby is None:
-            return self._read_back()
-        return self._scripts_objection(self._standby.under_way())
+        return self._scripts_objection(self._script) if self._script else self._read_back()
 
     def _scripts_objection(self, script: Child) -> str:
         case, plan, limits = (
             self._reproducer.case,
             self._reproducer.plan,
-            self._checker.setup.limits,
+            self._checker.sides.limits,
         )
         each = START_SECONDS + limits.compile(case) + plan.runs * limits.run(case, compiles=True)
         try:
@@ -71,23 +69,23 @@ class Verification:
         return self._read_back()
 
     def cancel(self) -> None:
-        if self._standby:
-            self._standby.close()
+        if self._script:
+            self._script.end()
 
     def _read_back(self) -> str:
         """With no script that can tell, the files are loaded again and judged as in the search."""
         checker, written = self._checker, self._reproducer
-        if checker.rig.traits.asks:
+        if checker.traits.asks:
             return ""
         store = written.case.store
         model = open_source(
-            self._folder / "model.onnx", store, checker.setup.host.scratch.folder
+            self._folder / "model.onnx", store, checker.workers.host.scratch.folder
         ).model
         inputs = read_data_set(
             self._folder / DATA_SET, walk.fed_inputs(model.graph), "input", store
         )
         case = Case(model, inputs, store)
-        seen = checker.look(case, written.plan).failure
+        seen = replace(checker, cache=Cache()).check(case, written.plan).failure
         signature = Signature(written.failure)
         if seen and same_failure(signature, Dataflow(model.graph), case, seen, exact=False):
             return ""

@@ -13,8 +13,7 @@ from reducer.graph.case import Case
 from reducer.graph.types import INFERENCE_ERRORS
 from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
-from reducer.workers.model_file import INLINE_MODEL_BYTES, model_file
-from reducer.workers.spec import Spec
+from reducer.workers.model_file import INLINE_MODEL_BYTES
 from reducer.workers.worker import Arrays
 
 MOST_NODES = 60
@@ -32,19 +31,17 @@ class BackendView:
 
 def backend_view(checker: Checker, case: Case, failure: Failure, *, brief: bool) -> BackendView:
     """Empty as far as the adapter has no such hooks, or they fail."""
-    backend, rig = checker.setup.backend, checker.rig
-    if not isinstance(backend, Spec) or case.nodes > MOST_NODES or case.bytes > INLINE_MODEL_BYTES:
+    if case.nodes > MOST_NODES or case.bytes > INLINE_MODEL_BYTES:
         return BackendView()
-    fault, options = failure.fault, dict(backend.options)
+    fault, options = failure.fault, checker.sides.backend.options
     # A dump is a compile, and a compile that hangs would be waited for in vain.
-    in_compile = fault and (fault.stage == "compile" or rig.traits.compiles_in_run)
+    in_compile = fault and (fault.stage == "compile" or checker.traits.compiles_in_run)
     stalls = in_compile and failure.symptom == "hang"
-    dear = stalls or (brief and rig.traits.slow_compile)
+    dear = stalls or (brief and checker.traits.slow_compile)
     expected = checker.expected(case)
-    with model_file(case) as path:
-        dumps = None if dear else rig.call("inspect", str(path), options)
-        data = Arrays(case.feeds()), Arrays(expected) if expected else None
-        own = rig.call("command_line", str(path), *data, options)
+    dumps = None if dear else checker.call("inspect", case, options)
+    data = Arrays(case.feeds()), Arrays(expected) if expected else None
+    own = checker.call("command_line", case, *data, options)
     own = own if isinstance(own, dict) else {}
     return BackendView(
         dict(_texts(_named_files(dumps))),

@@ -152,7 +152,8 @@ def _with_passes(experiments: Experiments, cause: Cause, original: Original | No
         partial(confirm_passes, experiments, passes, original),
     )
     fares, more = confirmed or (None, ())
-    workaround = experiments.hook("workaround", [*passes, *more])
+    checker = experiments.checker
+    workaround = checker.call("workaround", checker.sides.backend.options, [*passes, *more])
     return replace(
         cause,
         passes=(*passes, *more),

@@ -1,21 +1,20 @@
 """Where experiments are made: each within an allowance of runs, and each written down."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
+from reducer.oracle.budget import BudgetSpent
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Observation
-from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.signature import Signature
 from reducer.workers.limits import HANG_SEARCH_SHARE
 from reducer.workers.runner import Traits
-from reducer.workers.spec import Spec
 
 Finding = TypeVar("Finding")
 
@@ -51,7 +50,7 @@ class Experiments:
 
     @property
     def traits(self) -> Traits:
-        return self.checker.rig.traits
+        return self.checker.traits
 
     @property
     def hangs(self) -> bool:
@@ -63,24 +62,11 @@ class Experiments:
         runs = self.checker.runs(self.case, self.signature.plan)
         return next((run.values for run in runs if run.wrong), {})
 
-    def observe(self, case: Case, off: tuple[str, ...] = ()) -> Observation:
+    def check(self, case: Case, off: tuple[str, ...] = ()) -> Observation:
         """With the repeats that the failure needs. What hangs is not waited for to the end."""
-        setup = self.checker.setup
-        limits = setup.limits
-        if self.hangs:
-            setup.limits = replace(limits, share=HANG_SEARCH_SHARE)
-        try:
-            return self.checker.observe(case, self.signature.plan, off)
-        finally:
-            setup.limits = limits
-
-    def hook(self, name: str, *arguments: Any, model: object = None) -> Any:
-        """An adapter's function, which takes the model if any, the options, and `arguments`."""
-        backend = self.checker.setup.backend
-        if not isinstance(backend, Spec):
-            return None
-        first = () if model is None else (str(model),)
-        return self.checker.rig.call(name, *first, dict(backend.options), *arguments)
+        limits = replace(self.checker.sides.limits, share=HANG_SEARCH_SHARE)
+        checker = self.checker.with_sides(limits=limits) if self.hangs else self.checker
+        return checker.check(case, self.signature.plan, off)
 
     def attempt(
         self, claim: str, method: str, runs: int, work: Callable[[], tuple[Finding, str]]
@@ -103,15 +89,7 @@ class Experiments:
         self.log.append(Experiment(claim, method, False, f"not found: {reason}"))
         return None
 
-    @contextmanager
-    def _allowance(self, runs: int) -> Iterator[None]:
-        ledger = self.checker.setup.ledger
-        outer = ledger.max_checks, ledger.deadline
-        runs = (
-            min(runs, FEW_RUNS) if self.brief or self.hangs else runs * self.signature.plan.trials
-        )
-        ledger.max_checks, ledger.deadline = ledger.checks + runs, None
-        try:
-            yield
-        finally:
-            ledger.max_checks, ledger.deadline = outer
+    def _allowance(self, runs: int) -> AbstractContextManager[None]:
+        few = self.brief or self.hangs
+        runs = min(runs, FEW_RUNS) if few else runs * self.signature.plan.trials
+        return self.checker.budget.limited(self.checker.budget.checks + runs)

@@ -27,20 +27,16 @@ class Faint:
 
 def find_faint(checker: Checker, case: Case, outputs: tuple[str, ...]) -> Faint | None:
     """For a case that agrees."""
-    setup = checker.setup
-    if setup.tolerances.are_given:
+    rules = checker.sides.tolerances
+    if rules.are_given:
         return None
-    usual = setup.tolerances, setup.closely
-    setup.tolerances, setup.closely = replace(setup.tolerances, share=0.0), True
-    try:
-        failure = checker.observe(case).failure
-        wrong = tuple(each for each in (failure.wrong if failure else ()) if each.name in outputs)
-        if not (failure and wrong):
-            return None
-        recording = checker.recorder.record(case)
-        location = first_wrong(checker, recording, Signature(replace(failure, wrong=wrong)))
-        node = location.node if location else None
-        operator = recording.flow.nodes[node].op_type if node else None
-        return Faint(wrong[0].name, wrong[0].summary, node, operator)
-    finally:
-        setup.tolerances, setup.closely = usual
+    checker = checker.with_sides(tolerances=replace(rules, share=0.0), closely=True)
+    failure = checker.check(case).failure
+    wrong = tuple(each for each in (failure.wrong if failure else ()) if each.name in outputs)
+    if not (failure and wrong):
+        return None
+    recording = checker.recorder.record(case)
+    location = first_wrong(checker, recording, Signature(replace(failure, wrong=wrong)))
+    node = location.node if location else None
+    operator = recording.flow.nodes[node].op_type if node else None
+    return Faint(wrong[0].name, wrong[0].summary, node, operator)

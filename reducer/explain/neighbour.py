@@ -64,7 +64,7 @@ def _is_sound(experiments: Experiments, neighbour: Neighbour) -> bool:
         experiments.traits.own_inputs and not neighbour.same_inputs
     ):
         return False
-    if checker.setup.checker_accepts and checker_complaint(case):
+    if checker.sides.checker_accepts and checker_complaint(case):
         return False
     if neighbour.same_outputs or experiments.recording.made_up:
         return True
@@ -75,7 +75,7 @@ def _is_sound(experiments: Experiments, neighbour: Neighbour) -> bool:
 
 
 def _works(experiments: Experiments, neighbour: Neighbour) -> bool:
-    seen = experiments.observe(neighbour.case)
+    seen = experiments.check(neighbour.case)
     if seen.failure or seen.obstacle or seen.rounding:
         return False
     if (
@@ -86,9 +86,7 @@ def _works(experiments: Experiments, neighbour: Neighbour) -> bool:
         return True
     # Zeros and ones can make a wrong kernel look right.
     draws = islice(fresh_draws(neighbour.case), 2, 3)
-    return not any(
-        (failure := experiments.observe(case).failure) and failure.wrong for case in draws
-    )
+    return not any((failure := experiments.check(case).failure) and failure.wrong for case in draws)
 
 
 def _exposed(recording: Recording, culprit: str | None) -> Edits:

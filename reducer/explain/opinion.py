@@ -16,11 +16,9 @@ from reducer.graph.store import Value
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.compare import compare
 from reducer.oracle.failure import Failure
-from reducer.workers.backend import label
+from reducer.oracle.faithful import ONNX_REFERENCE
 from reducer.workers.runner import Fault, Outputs
-from reducer.workers.spec import Spec, parse_spec
 
-EVALUATOR = parse_spec("onnx-reference")
 MOST_NODES, MOST_BYTES = 200, 8 << 20  # it computes in Python
 _NARROWER = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 
@@ -35,7 +33,7 @@ class Opinion:
 def start_evaluator(checker: Checker) -> None:
     """Its import takes longer than its work, so it is started while the search goes on."""
     if not _objection(checker):
-        checker.rig.runners.helper(EVALUATOR)
+        checker.workers.start(ONNX_REFERENCE)
 
 
 def third_opinion(checker: Checker, case: Case, failure: Failure, got: Values) -> Opinion:
@@ -55,7 +53,7 @@ def third_opinion(checker: Checker, case: Case, failure: Failure, got: Values) -
 
 def _on_fault(checker: Checker, case: Case) -> Opinion:
     """The backend gave no values, so all there is to ask is whether the model can be run."""
-    outcome = checker.rig.run_helper(EVALUATOR, case)
+    outcome = checker.run(ONNX_REFERENCE, case)
     if isinstance(outcome, Outputs):
         return Opinion("reference", "native", "onnx.reference runs the model.")
     return _cannot_run(outcome)
@@ -64,7 +62,7 @@ def _on_fault(checker: Checker, case: Case) -> Opinion:
 def _on_values(
     checker: Checker, case: Case, failure: Failure, expected: Values, got: Values
 ) -> Opinion:
-    tolerances = failure.tolerances(checker.setup.tolerances.for_outputs(case))
+    tolerances = failure.tolerances(checker.sides.tolerances.for_outputs(case))
     judged = failure.outputs or case.output_names
 
     def matches(values: Values, side: Values) -> bool:
@@ -79,7 +77,7 @@ def _on_values(
     for precision, twin in twins.items():
         if twin is None:
             continue
-        outcome = checker.rig.run_helper(EVALUATOR, twin)
+        outcome = checker.run(ONNX_REFERENCE, twin)
         if isinstance(outcome, Outputs):
             sides = matches(outcome.runs[0], expected), matches(outcome.runs[0], got)
             opinion = _verdict(precision, *sides, compared=bool(got))
@@ -119,17 +117,13 @@ def in_float64(case: Case) -> Case | None:
 
 
 def _objection(checker: Checker) -> str:
-    setup = checker.setup
-    # A Spec never judges, and asking for its traits would wait for its worker to start.
-    if not isinstance(setup.backend, Spec) and checker.rig.traits.judges:
-        return f"{label(setup.backend)} gives no values to compare"
-    for role, side in (
-        ("the backend under test", setup.backend),
-        ("the reference", setup.reference),
-    ):
-        if isinstance(side, Spec) and side.name == EVALUATOR.name:
+    backend, reference = checker.sides.backend, checker.sides.reference
+    if checker.traits.judges:
+        return f"{backend.label} gives no values to compare"
+    for role, side in (("the backend under test", backend), ("the reference", reference)):
+        if side and side.name == ONNX_REFERENCE.name:
             return f"onnx.reference is itself {role}"
-    return "" if setup.reference else "nothing but the backend runs the model"
+    return "" if reference else "nothing but the backend runs the model"
 
 
 def _verdict(

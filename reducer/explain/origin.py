@@ -56,7 +56,7 @@ def fails_alone(experiments: Experiments, node: str) -> tuple[bool, str]:
     alone = cut(experiments.recording, [node])
     if alone is None:
         raise NotFound(f"the operands of {node} could not be recorded")
-    seen = experiments.observe(alone)
+    seen = experiments.check(alone)
     if seen.obstacle:
         raise NotFound(seen.obstacle)
     if seen.failure is None:
@@ -81,10 +81,7 @@ def find_bystanders(experiments: Experiments) -> tuple[tuple[str, ...], str]:
             swaps[name] = experiments.case.with_model(model)
     found = []
     for name, swapped in swaps.items():
-        experiments.checker.begin_in_turn(
-            swapped, (each for each in swaps.values() if each != swapped)
-        )
-        seen = experiments.observe(swapped).failure
+        seen = experiments.check(swapped).failure
         if seen and same_failure(experiments.signature, flow, swapped, seen, exact=False):
             found.append(name)
     if not found:

@@ -18,7 +18,6 @@ from reducer.graph.operands import structural_operands
 from reducer.graph.store import Value, arrays_in
 from reducer.oracle.checker import Values
 from reducer.oracle.compare import compare, widened
-from reducer.workers.model_file import model_file
 from reducer.workers.runner import Outputs
 
 MOST_NODES, MOST_BYTES = 16, 1 << 20  # the work grows with the cube of the nodes
@@ -140,16 +139,16 @@ def _consistent(
     explains: bool = True,
 ) -> dict[_Misreading, set[str]]:
     """The misreadings under which the reference gives `got`, each with the outputs it reaches."""
-    reference = experiments.checker.setup.reference
+    reference = experiments.checker.sides.reference
     assert reference is not None
     twin, names = _with_variants(experiments, case, suspects)
-    outcome = experiments.checker.rig.run_helper(reference, twin)
+    outcome = experiments.checker.run(reference, twin)
     if not isinstance(outcome, Outputs):  # one invalid variant spoils all that are run with it
         half = len(suspects) // 2
         parts = (suspects[:half], suspects[half:]) if half else ()
         found = (_consistent(experiments, case, part, got, explains=explains) for part in parts)
         return {each: outputs for part in found for each, outputs in part.items()}
-    values, tolerances = outcome.runs[0], experiments.checker.setup.tolerances.for_outputs(case)
+    values, tolerances = outcome.runs[0], experiments.checker.sides.tolerances.for_outputs(case)
     if case is experiments.case:
         tolerances = experiments.signature.failure.tolerances(tolerances)
     return {
@@ -204,8 +203,8 @@ def _wrong_alone(experiments: Experiments, node: str) -> bool:
 
 def _with_overwrite(experiments: Experiments, suspect: _Misreading) -> StaleRead:
     names = suspect.node, suspect.wanted, suspect.found
-    with model_file(experiments.case) as path:
-        shown = experiments.hook("find_overwrite", *names, model=path)
+    checker = experiments.checker
+    shown = checker.call("find_overwrite", experiments.case, checker.sides.backend.options, *names)
     if not isinstance(shown, dict):
         return StaleRead(*names)
     instruction, after = (shown.get(key) and str(shown[key]) for key in ("instruction", "pass"))

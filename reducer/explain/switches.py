@@ -7,9 +7,9 @@ from typing import Literal
 from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph.case import Case
 from reducer.graph.cut import cut
+from reducer.oracle.checker import Values
 from reducer.oracle.cure import cures, fewest, find_cure, switches_for
 from reducer.oracle.signature import Signature
-from reducer.workers.runner import Outcome
 
 OnOriginal = Literal["cured", "another failure", "not cured"]
 
@@ -22,8 +22,8 @@ class Original:
     signature: Signature
     remaining: frozenset[str]
     """The small case's nodes, as the original names them."""
-    expected: Outcome | None = None
-    """The reference's answer, if it was kept."""
+    expected: Values | None = None
+    """The reference's outputs, if they were kept."""
 
 
 def find_passes(experiments: Experiments) -> tuple[tuple[str, ...], str]:
@@ -60,11 +60,8 @@ def confirm_passes(
         replace(original.signature, plan=experiments.signature.plan),
     )
 
-    if original.expected:
-        checker.rig.take_as_expected(original.case, original.expected)
-
     def works(more: Sequence[str]) -> bool:
-        return cures(checker, original.case, signature, (*passes, *more))
+        return cures(checker, original.case, signature, (*passes, *more), original.expected)
 
     if works(()):
         return ("cured", ()), "the original model is right too"
@@ -92,7 +89,7 @@ def _fails_elsewhere(
     if operations <= original.remaining:
         return False
     rest = cut(recording, operations - original.remaining)
-    seen = experiments.observe(rest, passes) if rest else None
+    seen = experiments.check(rest, passes) if rest else None
     if seen is None or seen.obstacle or (seen.failure and seen.failure.unsupported):
         return None
     return seen.failure is not None

@@ -34,7 +34,7 @@ class Widened:
     halves: Mapping[str, int]
     """The type of each that had 16 bits."""
 
-    def narrowed(self, values: Mapping[str, Value]) -> dict[str, Value]:
+    def restored(self, values: Mapping[str, Value]) -> dict[str, Value]:
         """Outputs of `case`, in the types that they had."""
         return {
             name: _as_type(value, self.halves[name]) if name in self.halves else value

@@ -3,19 +3,10 @@
 from collections.abc import Callable, Sequence
 
 
-def shortest_start(
-    items: list[str],
-    is_enough: Callable[[Sequence[str]], bool],
-    announce: Callable[[Sequence[str], Sequence[str]], None] | None = None,
-) -> list[str]:
-    """Given that all of them are enough and none is too few: neither is tried.
-
-    `announce` is told of a try, and of the one that follows if that is enough.
-    """
+def shortest_start(items: list[str], is_enough: Callable[[Sequence[str]], bool]) -> list[str]:
+    """Given that all of them are enough and none is too few: neither is tried."""
     too_few, enough = 0, len(items)
     while too_few + 1 < enough:
         middle = (too_few + enough) // 2
-        if announce and too_few + 1 < middle:
-            announce(items[:middle], items[: (too_few + middle) // 2])
         too_few, enough = (too_few, middle) if is_enough(items[:middle]) else (middle, enough)
     return items[:enough]

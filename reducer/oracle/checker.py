@@ -1,177 +1,212 @@
-"""Runs a case on both sides, as often as a plan says, and reports what was seen."""
+"""Checks a case: runs it on both sides, as often as a plan says, and compares."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import filterfalse, islice
-
-import numpy as np
+from functools import cached_property, partial
+from typing import Any
 
 from reducer.graph.case import Case
-from reducer.graph.recording import Recording
 from reducer.graph.store import Value
-from reducer.graph.types import conforms
-from reducer.oracle.compare import Difference, Tolerance, compare, flattened
+from reducer.oracle.budget import Budget
+from reducer.oracle.cache import Cache
+from reducer.oracle.compare import compare
 from reducer.oracle.draws import Draws
-from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
+from reducer.oracle.failure import Observation
 from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.noise import Measurement, abridged
-from reducer.oracle.payoff import Payoff
 from reducer.oracle.precision import Precision
-from reducer.oracle.recent import Recent
 from reducer.oracle.recorder import Recorder
 from reducer.oracle.repeats import ONCE, Plan
-from reducer.oracle.rig import Rig
-from reducer.oracle.runners import WARM_WORKERS
-from reducer.oracle.sides import Setup
-from reducer.workers.runner import Fault, Outcome, Outputs
-from reducer.workers.spec import Spec
+from reducer.oracle.runs import Run, summarize
+from reducer.oracle.sides import Sides
+from reducer.workers.backend import Backend
+from reducer.workers.runner import Fault, Outcome, Outputs, Traits
+from reducer.workers.workers import HEAPS, Future, Trial, Workers
 
 Values = Mapping[str, Value]
-Forewarn = Callable[[Failure], None]
 
 
 @dataclass(frozen=True)
-class Run:
-    """One run of the backend: its fault, or its outputs and those among them that are wrong."""
+class PendingCheck:
+    """The future of a check. Its runs may already be under way."""
 
-    trial: int
-    fault: Fault | None
-    values: Values
-    wrong: Mapping[str, Difference]
-    rounding: frozenset[str] = frozenset()
-    """The outputs that fail the plain tolerance, but not by their own noise."""
-    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
-    """For the wrong outputs that the plain tolerance cannot judge."""
-    noisy: bool = False
-    subtle: bool = False
+    finish: Callable[[], Observation]
+    runs: list[Future] = field(default_factory=list)
+
+    def result(self) -> Observation:
+        try:
+            return self.finish()
+        finally:
+            self.cancel()
+
+    def cancel(self) -> None:
+        for run in self.runs:
+            run.cancel()
+
+
+@dataclass(frozen=True, eq=False)
+class Checker:
+    sides: Sides
+    workers: Workers
+    cache: Cache = field(default_factory=Cache)
+    budget: Budget = field(default_factory=Budget)
+
+    def with_sides(self, **changes: Any) -> "Checker":
+        """One for other sides, which shares the workers, the cache and the budget."""
+        return replace(self, sides=replace(self.sides, **changes))
 
     @property
-    def fails(self) -> bool:
-        return bool(self.fault or self.wrong)
+    def traits(self) -> Traits:
+        return self.workers.traits(self.sides.backend)
 
+    @cached_property
+    def recorder(self) -> Recorder:
+        return Recorder(self.run, self.sides.recorder, self.cache)
 
-class Checker:
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.rig = Rig(setup)
-        self.recorder, self.precision = Recorder(self.rig), Precision(self.rig)
-        self._first_trials: Recent[Outcome] = Recent(3)
-        self._options_without: dict[tuple[str, ...], dict[str, str] | None] = {}
-        self._payoff = Payoff()
-        self._noise: Recent[Measurement] = Recent(3)
+    @cached_property
+    def precision(self) -> Precision:
+        return Precision(self.run, self.sides, self.cache)
 
-    def observe(
+    def check(
+        self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), **how: Any
+    ) -> Observation:
+        return self.submit(case, plan, off, **how).result()
+
+    def submit(
         self,
         case: Case,
         plan: Plan = ONCE,
         off: Sequence[str] = (),
         *,
         filtered: bool = True,
-        forewarn: Forewarn | None = None,
-    ) -> Observation:
-        """Cached by content. `off` turns switches off; `filtered` sets rounding aside.
+        expected: Values | None = None,
+    ) -> PendingCheck:
+        """Cached by content. `off` turns switches off, and `filtered` sets rounding aside.
 
-        `forewarn` hears of a difference before it is known whether that is only rounding.
+        `expected` stands for the reference's outputs, where they are known.
         """
-        if (seen := self._known(case, plan, off, filtered)) is None:
-            seen = self._look(case, plan, off, filtered, forewarn)
-            self.setup.ledger.remember(self._key(case, plan, off, filtered), seen)
-        return seen
+        if known := self._known(case, plan, off, filtered):
+            return PendingCheck(lambda: known)
+        trials = [self._trial(case, plan, turn, off) for turn in range(min(plan.trials, HEAPS))]
+        reference = None if expected else self._reference(case)
 
-    def begin(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> None:
-        """Set the processes to work on what `observe` will need, where runs may overlap."""
-        if not self._known(case, plan, off):
-            self.begin_runs(case, plan, off)
+        def finish() -> Observation:
+            seen = self._observation(case, plan, off, filtered, expected, trials)
+            self.cache.remember(self._key(case, plan, off, filtered), seen)
+            return seen
 
-    def begin_runs(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> None:
-        """The same for `runs`, which the ledger cannot answer."""
-        if self.setup.jobs > 1 and plan == Plan(min(plan.trials, WARM_WORKERS)):
-            for trial in range(plan.trials):
-                if trial or off or (case.digest, 1) not in self._first_trials:
-                    self.rig.begin_trial(case, trial, self.options_without(off))
-            self.rig.begin_reference(case)
+        return PendingCheck(finish, [*trials, *filter(None, [reference])])
 
-    def begin_in_turn(
-        self, case: Case, following: Iterable[Case], *, hopeful: bool = False
-    ) -> None:
-        """Begin on a case, and on as many of those that follow its refusal as jobs allow."""
-        if self.setup.jobs == 1:
-            return
-        self.begin(case)
-        if (probed := self._known(case, filtered=False)) and probed.failure:
-            return
-        if not self.guessing_pays(hopeful=hopeful):
-            next(iter(following), None)  # at least it is built while the processes work
-            return
-        for each in islice(filterfalse(self._known, following), self.setup.jobs - 1):
-            if self.rig.has_room:  # a guess is not worth waiting for a long run to end
-                self.begin(each)
+    def runs(self, case: Case, plan: Plan = ONCE) -> Iterator[Run]:
+        """Each run that the plan makes, with its values. Trials are made on demand.
 
-    def guessing_pays(self, *, hopeful: bool) -> bool:
-        """`hopeful` says that the run before the guess may well make it needless."""
-        return self.setup.jobs > 1 and self._payoff.guessing_pays(hopeful=hopeful)
-
-    def look(self, case: Case, plan: Plan) -> Observation:
-        """As `observe`, but the answer is neither taken from the ledger nor put there."""
-        return self._look(case, plan, off=(), filtered=True, forewarn=None)
-
-    def _look(
-        self, case: Case, plan: Plan, off: Sequence[str], filtered: bool, forewarn: Forewarn | None
-    ) -> Observation:
-        self.begin_runs(case, plan, off)
-        if obstacle := self._obstacle(case):
-            self.rig.abandon(case)
-            return Observation(obstacle=obstacle)
-        runs: list[Run] = []
-        failure = None
-        for run in self._plain_runs(case, plan, off):
-            if filtered:
-                if forewarn and run.wrong and (difference := self._summarize(case, [run])[0]):
-                    forewarn(difference)
-                run = self._by_noise(case, run)
-            runs.append(run)
-            failure, tally = self._summarize(case, runs)
-            if failure and failure.flaky and not plan.exhaustive:
-                break
-        failure = failure and replace(failure, noisy=any(run.noisy for run in runs))
-        rounding = {name for run in runs for name in run.rounding}
-        return Observation(failure, "", tuple(sorted(rounding)), tally)
-
-    def runs(self, case: Case, plan: Plan = ONCE, off: Sequence[str] = ()) -> Iterator[Run]:
-        """Each run that the plan makes, compared with the reference. Trials are made on demand.
-
-        The plain tolerance judges them, unless the set-up is to look closely.
+        The plain tolerance judges them, unless the sides are to be compared closely.
         """
-        for run in self._plain_runs(case, plan, off):
-            yield self._by_noise(case, run) if self.setup.closely else run
+        expected = self.expected(case)
+        for run in self._plain_runs(case, plan, (), expected, []):
+            yield self._by_noise(case, expected, run) if self.sides.closely else run
+
+    def reference_outcome(self, case: Case) -> Outcome | None:
+        """None if there is no reference."""
+        future = self._reference(case)
+        return future.result() if future else None
+
+    def expected(self, case: Case) -> Values:
+        """The reference's outputs; empty where there are none."""
+        outcome = self.reference_outcome(case)
+        return outcome.runs[0] if isinstance(outcome, Outputs) else {}
+
+    def run(self, backend: Backend, case: Case, trial: Trial | None = None) -> Outcome:
+        """A run that is no check, such as a recording. It is not counted, and has more time."""
+        return self.workers.submit(backend, case, self.sides.limits.patient, trial).result()
+
+    def call(self, hook: str, *arguments: Any) -> Any:
+        """One of the optional functions of the backend's adapter."""
+        return self.workers.call(self.sides.backend, hook, *arguments)
 
     def draws(self, case: Case) -> Draws:
-        return Draws(self.rig, self.precision, self.recorder.record(case))
+        return Draws(self.run, self.sides.recorder, self.precision, self.recorder.record(case))
 
-    def hold_to_range(self, overflows: bool) -> None:
-        """Says whether the reference's float16 overflows from now on."""
-        if overflows != self.setup.overflows:
-            self.setup.overflows = overflows
-            self.rig.abandon()
-            self.rig.forget_expected()
-            self.recorder.forget()
-            self._noise.clear()
+    def _known(
+        self, case: Case, plan: Plan, off: Sequence[str], filtered: bool
+    ) -> Observation | None:
+        """Where nothing differed even with rounding counted, it need not be set aside."""
+        known = self.cache.observations
+        plain = None if self.sides.closely else known.get(self._key(case, plan, off, False))
+        agreed = plain if plain and not (plain.failure or plain.obstacle) else None
+        return known.get(self._key(case, plan, off, filtered), agreed)
 
-    def run_after(self, earlier: Recording | None) -> None:
-        """Says which inputs each compiled model is given first from now on."""
-        self.setup.earlier = earlier
-        self.rig.abandon()
-        self._first_trials.clear()
+    def _key(self, case: Case, plan: Plan, off: Sequence[str], filtered: bool) -> str:
+        how = plan.trials, plan.runs, plan.processes, plan.exhaustive, filtered, *off
+        return " ".join(map(str, (case.digest, *how, *self.sides.key)))
 
-    def _plain_runs(self, case: Case, plan: Plan, off: Sequence[str]) -> Iterator[Run]:
-        expected, tolerances = self.expected(case), self.setup.tolerances.for_outputs(case)
-        for trial in range(plan.trials):
-            outcome = self._trial(case, plan, trial, off)
-            if isinstance(outcome, Fault):
-                yield Run(trial, outcome, {}, {})
+    def _reference(self, case: Case) -> Future | None:
+        if (reference := self.sides.reference) is None:
+            return None
+        submit = partial(self.workers.submit, reference, case, self.sides.limits.patient)
+        return self.cache.recent("reference", 3 + self.workers.jobs, (reference, case), submit)
+
+    def _trial(self, case: Case, plan: Plan, turn: int, off: Sequence[str]) -> Future:
+        sides, backend = self.sides, self.sides.backend
+        if off:
+            switch_off = partial(self.call, "switch_off", backend.options, list(off))
+            options = self.cache.recent("options", 64, tuple(off), switch_off)
+            backend = replace(backend, switched=options and dict(options))
+        trial = Trial(
+            plan.runs,
+            turn % HEAPS,
+            plan.processes == "fresh",
+            self._earlier(case),
+            self.expected(case) if self.traits.asks else {},
+        )
+        submit = partial(self.workers.submit, backend, case, sides.limits, trial)
+        if turn or trial.fresh or off:
+            return submit()
+        key = case.digest, plan.runs, sides.earlier  # a second look starts from the first
+        return self.cache.recent("first trial", 2 + self.workers.jobs, key, submit)
+
+    def _earlier(self, case: Case) -> Case | None:
+        return with_earlier_inputs(case, self.sides.earlier) if self.sides.earlier else None
+
+    def _observation(
+        self,
+        case: Case,
+        plan: Plan,
+        off: Sequence[str],
+        filtered: bool,
+        expected: Values | None,
+        trials: list[Future],
+    ) -> Observation:
+        if obstacle := self._obstacle(case, is_known=bool(expected)):
+            return Observation(obstacle=obstacle)
+        expected, runs = expected or self.expected(case), list[Run]()
+        for run in self._plain_runs(case, plan, off, expected, trials):
+            runs.append(self._by_noise(case, expected, run) if filtered else run)
+            seen = summarize(case, runs)
+            if seen.failure and seen.failure.flaky and not plan.exhaustive:
+                break
+        return seen
+
+    def _obstacle(self, case: Case, *, is_known: bool) -> str:
+        if not is_known and isinstance(outcome := self.reference_outcome(case), Fault):
+            return f"the reference cannot run it ({outcome})"
+        earlier = self._earlier(case)
+        if earlier and isinstance(outcome := self.reference_outcome(earlier), Fault):
+            return f"the reference cannot run it on the earlier inputs ({outcome})"
+        return ""
+
+    def _plain_runs(
+        self, case: Case, plan: Plan, off: Sequence[str], expected: Values, trials: list[Future]
+    ) -> Iterator[Run]:
+        """`trials` has the first few, if they were submitted before."""
+        tolerances = self.sides.tolerances.for_outputs(case)
+        for turn in range(plan.trials):
+            future = trials[turn] if trials[turn:] else self._trial(case, plan, turn, off)
+            if not future.done:
+                self.budget.charge(case.nodes)
+            if isinstance(outcome := future.result(), Fault):
+                yield Run(turn, outcome, {}, {})
                 continue
-            self._payoff.note_trial(outcome.compile_seconds + outcome.seconds)
             for values in outcome.runs or [{}]:
                 differences = {
                     name: compare(expected[name], value, tolerances[name])
@@ -179,147 +214,35 @@ class Checker:
                     if name in expected
                 }
                 wrong = {name: each for name, each in differences.items() if each}
-                yield Run(trial, None, values, wrong)
+                yield Run(turn, None, values, wrong)
 
-    def expected(self, case: Case) -> Values:
-        """The reference's outputs; empty where there are none."""
-        outcome = self.rig.expected(case)
-        return outcome.runs[0] if isinstance(outcome, Outputs) else {}
-
-    def forget_after(self, count: int) -> None:
-        """Keep only the first `count` observations, so that later cases are asked about again."""
-        self.setup.ledger.forget_after(count)
-        self._first_trials.clear()
-
-    def options_without(self, off: Sequence[str]) -> dict[str, str] | None:
-        backend = self.setup.backend
-        if not off or not isinstance(backend, Spec):
-            return None
-        if self._options_without.get(key := tuple(off)) is None:
-            options = self.rig.call("switch_off", dict(backend.options), list(off))
-            self._options_without[key] = None if options is None else dict(options)
-        return self._options_without[key]
-
-    def _known(
-        self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), filtered: bool = True
-    ) -> Observation | None:
-        """Where nothing differed even with rounding counted, it need not be set aside."""
-        known = self.setup.ledger.observations
-        plain = None if self.setup.closely else known.get(self._key(case, plan, off, False))
-        agreed = plain if plain and not (plain.failure or plain.obstacle) else None
-        return known.get(self._key(case, plan, off, filtered), agreed)
-
-    def _key(self, case: Case, plan: Plan, off: Sequence[str], filtered: bool) -> str:
-        setup = self.setup
-        how = [plan.trials, plan.runs, plan.processes, plan.exhaustive, filtered, *off]
-        how += ["after", setup.earlier.case.digest] if setup.earlier else []
-        how += [] if setup.tolerances.share else ["by noise alone"]
-        return " ".join(map(str, (case.digest, *how)))
-
-    def _trial(self, case: Case, plan: Plan, trial: int, off: Sequence[str]) -> Outcome:
-        fresh = plan.processes == "fresh"
-        if not (trial or fresh or off):
-            # A second look starts from the first.
-            first = partial(self.rig.trial, case, 0, plan.runs)
-            return self._first_trials.get((case.digest, plan.runs), first)
-        options = self.options_without(off)
-        return self.rig.trial(case, trial, plan.runs, fresh=fresh, options=options)
-
-    def _obstacle(self, case: Case) -> str:
-        outcome = self.rig.expected(case)
-        if isinstance(outcome, Fault):
-            return f"the reference cannot run it ({outcome})"
-        if self.setup.earlier and self.setup.reference:
-            earlier = with_earlier_inputs(case, self.setup.earlier)
-            if isinstance(outcome := self.rig.expected(earlier), Fault):
-                return f"the reference cannot run it on the earlier inputs ({outcome})"
-        return ""
-
-    def misdeclared_output(self, case: Case) -> str | None:
-        expected = self.expected(case)
-        outputs = (info for info in case.model.graph.output if info.name in expected)
-        return next((o.name for o in outputs if not conforms(expected[o.name], o.type)), None)
-
-    def _by_noise(self, case: Case, run: Run) -> Run:
+    def _by_noise(self, case: Case, expected: Values, run: Run) -> Run:
         """The run with each element that is in doubt held to its own noise."""
-        setup, expected = self.setup, self.expected(case)
-        gross = [] if setup.accept_rounding else list(run.wrong)
+        sides, rules = self.sides, self.sides.tolerances
+        gross = [] if sides.accept_rounding else list(run.wrong)
         close = (name for name in run.values if name in expected and name not in run.wrong)
         doubtful = [
             name
-            for name in (close if setup.closely else ())
-            if setup.tolerances.is_in_doubt(expected[name], run.values[name])
+            for name in (close if sides.closely else ())
+            if rules.is_in_doubt(expected[name], run.values[name])
         ]
         if not (names := (*gross, *doubtful)):
             return run
-        measured = self._noise.get(
-            (case.digest, names),
-            lambda: Measurement(self.draws(case), names, setup.tolerances),
+        key = sides.recorder, case.digest, names
+        measured = self.cache.recent(
+            "noise", 3, key, lambda: Measurement(self.draws(case), names, rules)
         )
-        left = measured.differences(expected, run.values, setup.tolerances, gross)
+        left = measured.differences(expected, run.values, rules, gross)
         wrong, own = {n: each for n, each in run.wrong.items() if n not in gross or n in left}, {}
         for name, difference in left.items():
             if name in doubtful or measured.noise[name].unstable:
-                sides = expected[name], run.values[name]
-                tolerance = measured.noise[name].tolerance(*sides, setup.tolerances)
+                tolerance = measured.noise[name].tolerance(expected[name], run.values[name], rules)
                 wrong[name], own[name] = difference, abridged(tolerance, difference)
-        subtle = bool(wrong) and wrong.keys().isdisjoint(run.wrong)
         return replace(
             run,
             wrong={name: wrong[name] for name in run.values if name in wrong},
             rounding=frozenset(gross).difference(left),
             tolerances=own,
             noisy=bool(own) or any(measured.noise[name].unstable for name in gross),
-            subtle=subtle,
+            subtle=bool(wrong) and wrong.keys().isdisjoint(run.wrong),
         )
-
-    def _summarize(self, case: Case, runs: list[Run]) -> tuple[Failure | None, Tally]:
-        failing = [run for run in runs if run.fails]
-        tally = Tally(
-            trials=runs[-1].trial + 1,
-            failing_trials=len({run.trial for run in failing}),
-            runs=len(runs),
-            failing_runs=len(failing),
-        )
-        if not failing:
-            return None, tally
-        first = failing[0]
-        if first.fault:
-            odd = [run for run in runs if not run.fault or run.fault.kind != first.fault.kind]
-            failure = replace(Failure.of_fault(first.fault, case), fault_varies=bool(odd))
-        else:
-            changed = {
-                name: [run for run in runs if _differs(first, run, name)] for name in first.wrong
-            }
-            odd = [run for each in changed.values() for run in each]
-            failure = Failure(
-                tuple(
-                    WrongOutput(
-                        *(name, each.category, each.summary, each.margin),
-                        varies=bool(changed[name]),
-                        tolerance=first.tolerances.get(name),
-                    )
-                    for name, each in first.wrong.items()
-                ),
-                subtle=first.subtle,
-            )
-        return failure, replace(tally, odd_trials=len({run.trial for run in odd}))
-
-
-def _differs(first: Run, other: Run, name: str) -> bool:
-    """Whether an output that was wrong in one run is something else in another.
-
-    Only the wrong elements are compared, and each on its own scale too: stray memory is often
-    tiny beside its neighbours, while the last bits, which threads may change, are not a failure.
-    """
-    if other is first:
-        return False
-    if other.fault:
-        return True
-    a, b = flattened(first.values[name], other.values[name])
-    wrong = first.wrong[name].wrong
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape:
-        a, b = (a, b) if wrong is None else (a[wrong], b[wrong])
-    narrow = isinstance(a, np.ndarray) and a.dtype.itemsize < 4
-    beside_the_rest, by_itself = Tolerance(3e-2 if narrow else 1e-3), Tolerance(0.5, atol=0.0)
-    return any(compare(a, b, tolerance) for tolerance in (beside_the_rest, by_itself))

@@ -6,17 +6,26 @@ from typing import Any
 
 from reducer.graph.case import Case
 from reducer.oracle.bisection import shortest_start
-from reducer.oracle.checker import Checker
+from reducer.oracle.checker import Checker, Values
+from reducer.oracle.failure import Observation
 from reducer.oracle.signature import Signature
-from reducer.workers.model_file import model_file
-from reducer.workers.spec import Spec
 
 FEW_SWITCHES = 8  # so few are also tried singly, in case they clash when all are off
 
 
-def cures(checker: Checker, case: Case, signature: Signature, switches: Sequence[str]) -> bool:
+def cures(
+    checker: Checker,
+    case: Case,
+    signature: Signature,
+    switches: Sequence[str],
+    expected: Values | None = None,
+) -> bool:
     """Whether, with these switches off, the backend runs and gets the wrong outputs right."""
-    seen = checker.observe(case, replace(signature.plan, exhaustive=False), tuple(switches))
+    plan = replace(signature.plan, exhaustive=False)
+    return is_cured(checker.check(case, plan, tuple(switches), expected=expected), signature)
+
+
+def is_cured(seen: Observation, signature: Signature) -> bool:
     if seen.obstacle or (seen.failure and seen.failure.fault):
         return False
     return seen.failure is None or set(seen.failure.outputs).isdisjoint(signature.failure.outputs)
@@ -33,18 +42,13 @@ def precision_settings(checker: Checker, case: Case) -> dict[str, str]:
 
 
 def _ask(checker: Checker, hook: str, case: Case) -> Any:
-    backend = checker.setup.backend
-    if not (isinstance(backend, Spec) and {hook, "switch_off"} <= checker.rig.traits.hooks):
-        return None
-    with model_file(case) as path:
-        return checker.rig.call(hook, str(path), dict(backend.options))
+    has_switches = "switch_off" in checker.traits.hooks
+    return checker.call(hook, case, checker.sides.backend.options) if has_switches else None
 
 
-def find_cure(
-    checker: Checker, case: Case, signature: Signature, switches: list[str] | None = None
-) -> tuple[str, ...]:
+def find_cure(checker: Checker, case: Case, signature: Signature) -> tuple[str, ...]:
     """Empty where nothing cures it. Earlier switches are preferred."""
-    switches = switches_for(checker, case) if switches is None else switches
+    switches = switches_for(checker, case)
 
     def works(chosen: Sequence[str]) -> bool:
         return bool(chosen) and cures(checker, case, signature, chosen)

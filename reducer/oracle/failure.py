@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -22,11 +21,6 @@ class WrongOutput:
     varies: bool = False
     tolerance: Tolerance | None = field(default=None, compare=False)
     """What it was held to, where the plain tolerance could not judge it."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "WrongOutput":
-        tolerance = data.get("tolerance")
-        return cls(**{**data, "tolerance": tolerance and Tolerance(**tolerance)})
 
 
 @dataclass(frozen=True)
@@ -57,12 +51,6 @@ class Failure:
             return cls(fault=short, pattern=fault.headline if fault.kind == "check" else "")
         pattern, blamed = signature(fault.message, *names_of(case))
         return cls(fault=short, pattern=pattern, blamed=tuple(blamed))
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Failure":
-        wrong = tuple(map(WrongOutput.from_json, data["wrong"]))
-        fault = data["fault"] and Fault(**data["fault"])
-        return cls(**{**data, "wrong": wrong, "fault": fault, "blamed": tuple(data["blamed"])})
 
     @property
     def flaky(self) -> bool:
@@ -118,11 +106,6 @@ class Observation:
     rounding: tuple[str, ...] = ()
     """Outputs that differ, but no more than rounding explains."""
     tally: Tally = field(default_factory=Tally)
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Observation":
-        failure = data["failure"] and Failure.from_json(data["failure"])
-        return cls(failure, data["obstacle"], tuple(data["rounding"]), Tally(**data["tally"]))
 
 
 def names_of(case: Case) -> tuple[dict[str, str], set[str]]:

@@ -4,24 +4,36 @@ By itself it computes float16 in float32 and rounds nothing in between, and on s
 int8 products saturate. A backend that is right would be blamed for both.
 """
 
+from dataclasses import dataclass, replace
+
 from reducer.graph.case import Case
 from reducer.graph.float16 import Widened, widened
 from reducer.graph.int8 import with_unsigned_products
-from reducer.run_cache import run_cache
 from reducer.workers.backend import Backend
-from reducer.workers.spec import Spec
+from reducer.workers.spec import default_reference, parse_spec
+from reducer.workers.worker import Adapter
+
+ONNX_REFERENCE = Backend(Adapter(parse_spec("onnx-reference")))
 
 
-def is_plain_onnxruntime(backend: Backend | None) -> bool:
-    return (
-        isinstance(backend, Spec)
-        and (backend.name, backend.built_in, backend.options.get("opt")) == ("ort", True, "none")
-        and backend.options.get("provider", "cpu").lower().startswith("cpu")
-    )
+@dataclass(frozen=True)
+class Faithful:
+    overflows: bool = True
+    """Without it, float16 is rounded but has no largest value."""
+
+    def __call__(self, case: Case) -> Widened | None:
+        exact = with_unsigned_products(case)
+        wide = widened(exact, lambda node: self.overflows)
+        return wide or (None if exact is case else Widened(exact, {}))
 
 
-@run_cache(4)
-def faithful(case: Case, overflows: bool) -> Widened | None:
-    """None where the case needs no rewriting. Without `overflows`, float16 has no largest value."""
-    exact = with_unsigned_products(case)
-    return widened(exact, lambda node: overflows) or (None if exact is case else Widened(exact, {}))
+def as_reference(backend: Backend) -> Backend:
+    options = backend.options
+    on_cpu = options.get("provider", "cpu").lower().startswith("cpu")
+    is_plain = backend.name == "ort" and options.get("opt") == "none" and on_cpu
+    return replace(backend, transform=Faithful()) if is_plain else backend
+
+
+def plain_onnxruntime(*named: Backend | None) -> Backend:
+    """The default reference and recorder."""
+    return as_reference(Backend(Adapter(default_reference(*(each.spec for each in named if each)))))

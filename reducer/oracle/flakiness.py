@@ -21,28 +21,28 @@ FIRST_SAMPLE, FULL_SAMPLE = 6, 24
 
 def provoke(checker: Checker, case: Case) -> Observation:
     """Try harder on a case that agreed at first: fresh processes, filled heaps, several runs."""
-    if checker.setup.pool and not checker.setup.repeat:
+    if checker.sides.in_bulk and not checker.sides.repeat:
         # Among many models, starting processes for each healthy one would be most of the work.
-        return checker.observe(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
-    traits = checker.rig.traits
+        return checker.check(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
+    traits = checker.traits
     light = case.nodes <= LIGHT_NODES and case.bytes <= LIGHT_BYTES and not traits.slow_compile
-    trials = checker.setup.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
-    return checker.observe(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
+    trials = checker.sides.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
+    return checker.check(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
 
 
 def measure(checker: Checker, case: Case, *, fresh: bool) -> Observation:
     """A small sample is enough for a failure that shows every time."""
     plan = Plan(FIRST_SAMPLE, RUNS_PER_TRIAL, "fresh" if fresh else "warm", exhaustive=True)
-    seen = checker.observe(case, plan)
+    seen = checker.check(case, plan)
     if seen.failure and seen.failure.flaky and trials_to_see_change(seen.tally) <= FIRST_SAMPLE:
         return seen
-    return checker.observe(case, replace(plan, trials=FULL_SAMPLE))
+    return checker.check(case, replace(plan, trials=FULL_SAMPLE))
 
 
 def varies(checker: Checker, case: Case, *, fresh: bool) -> bool:
     """For a case that was seen to fail. It takes as many trials as `measure` only to say no."""
     plan = Plan(FIRST_SAMPLE + FULL_SAMPLE, RUNS_PER_TRIAL, "fresh" if fresh else "warm")
-    seen = checker.observe(case, plan).failure
+    seen = checker.check(case, plan).failure
     return seen is None or seen.flaky
 
 
@@ -62,7 +62,7 @@ def flaky_signature(checker: Checker, case: Case, failure: Failure) -> Signature
             break
     # Fresh processes that all fail alike differ from a plain one, which only warm turns include.
     fresh = bool(fresh and not (seen.failure and not seen.failure.flaky))
-    trials = checker.setup.repeat or trials_to_see_change(seen.tally)
+    trials = checker.sides.repeat or trials_to_see_change(seen.tally)
     plan = Plan(max(trials, 2), RUNS_PER_TRIAL, "fresh" if fresh else "warm")
     return Signature(changing_part(failure), plan)
 

@@ -1,7 +1,7 @@
 """Finds the node at which a float16 model outgrows its own type, where that changes its outputs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from reducer.oracle.checker import Checker, Values
 from reducer.oracle.compare import Difference, compare, flattened
 from reducer.oracle.compare import widened as in_float64
 from reducer.oracle.distance import distance, typical
-from reducer.oracle.faithful import is_plain_onnxruntime
 from reducer.workers.runner import Outputs
 
 CLOSE = 0.1  # as a share of an element's size, or of the worst change that the overflow makes
@@ -44,12 +43,13 @@ class Overflow:
 
 def find_overflow(checker: Checker, case: Case, outputs: Sequence[str]) -> Overflow | None:
     """An overflow that changes no output, as in an attention mask, is none."""
-    if not (is_plain_onnxruntime(checker.setup.recorder) and has_halves(case)):
+    recorder = checker.sides.recorder
+    if not (recorder and recorder.transform and has_halves(case)):
         return None
     recording = checker.recorder.record(without_functions(case))
     holders = _suspects(recording)
     limitless = _run(checker, recording.case, ()) if holders else {}
-    tolerances = checker.setup.tolerances.for_outputs(case)
+    tolerances = checker.sides.tolerances.for_outputs(case)
 
     def effects_of(values: Values) -> dict[str, Difference]:
         judged = (name for name in outputs if name in values)
@@ -89,9 +89,9 @@ def _suspects(recording: Recording) -> dict[str, str]:
 
 def _run(checker: Checker, case: Case, overflowing: Collection[str]) -> Values:
     """The outputs in float32, where only these nodes are held to float16's range."""
-    assert checker.setup.recorder is not None
+    assert checker.sides.recorder is not None
     wide = widened(with_unsigned_products(case), frozenset(overflowing).__contains__)
-    outcome = wide and checker.rig.run_helper(checker.setup.recorder, wide.case, as_is=True)
+    outcome = wide and checker.run(replace(checker.sides.recorder, transform=None), wide.case)
     return outcome.runs[0] if isinstance(outcome, Outputs) else {}
 
 

@@ -11,9 +11,11 @@ from reducer.graph.case import Case
 from reducer.graph.element_types import FLOATS
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Store, element_type
-from reducer.oracle.rig import Rig
+from reducer.oracle.cache import Cache
+from reducer.oracle.sides import Sides
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Outputs
+from reducer.workers.workers import RunCase
 
 FLOAT32_BITS = 23
 FEWEST_BITS = 7  # bfloat16's. A backend that seems to have fewer has a fault, which must show
@@ -38,28 +40,29 @@ class Bits:
         return cls(own, max(own, FLOAT32_BITS), own)
 
 
+@dataclass(frozen=True)
 class Precision:
     """Each probe is run when it is first needed, and once."""
 
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
-        self._measured: dict[tuple[int, int], Bits] = {}
+    run: RunCase
+    sides: Sides
+    cache: Cache
 
     def of_backend(self, recording: Recording) -> dict[int, Bits]:
         """For each float type of the case in which it keeps fewer bits than is usual."""
-        return self._lower(recording, self._rig.setup.backend)
+        return self._lower(recording, self.sides.backend)
 
     def of_both_sides(self, recording: Recording) -> dict[int, Bits]:
-        setup = self._rig.setup
-        if setup.reference is None or setup.reference == setup.recorder:
+        sides = self.sides
+        if sides.reference is None or sides.reference == sides.recorder:
             return self.of_backend(recording)
-        return self._lower(recording, setup.backend, setup.reference)
+        return self._lower(recording, sides.backend, sides.reference)
 
     def narrows_int64(self, store: Store) -> bool:
         x = np.array([2**20 + 1, 3], np.int64)
         model = _model([helper.make_node("Mul", ["x", "x"], ["y"])], {"x": x}, {"y": x.shape}, [])
         case = Case(model, {"x": store.put(x)}, store)
-        outcome = self._rig.run_helper(self._rig.setup.backend, case)
+        outcome = self.run(self.sides.backend, case)
         got = outcome.runs[0]["y"] if isinstance(outcome, Outputs) and outcome.runs else None
         wrapped, saturated = [int((x * x).astype(np.int32)[0]), 9], [2**31 - 1, 9]
         return isinstance(got, np.ndarray) and got.tolist() in (wrapped, saturated, [-(2**31), 9])
@@ -75,13 +78,13 @@ class Precision:
         return found
 
     def _bits(self, side: Backend, code: int, store: Store) -> Bits:
-        if (key := (id(side), code)) not in self._measured:
-            outcome = self._rig.run_helper(side, _probe(code, store))
-            ran = isinstance(outcome, Outputs) and outcome.runs
-            sums = outcome.runs[0].values() if isinstance(outcome, Outputs) and ran else ()
+        def measure() -> Bits:
+            outcome = self.run(side, _probe(code, store))
+            sums = outcome.runs[0].values() if isinstance(outcome, Outputs) and outcome.runs else ()
             seen = [Bits.usual(code), *filter(None, (_read(code, each) for each in sums))]
-            self._measured[key] = Bits(*map(min, zip(*map(astuple, seen), strict=True)))
-        return self._measured[key]
+            return Bits(*map(min, zip(*map(astuple, seen), strict=True)))
+
+        return self.cache.recent("precision", 2 * len(FLOATS), (side, code), measure)
 
 
 def describe(lower: Mapping[int, Bits]) -> Iterator[str]:

@@ -13,8 +13,6 @@ from reducer.oracle.checker import Checker
 from reducer.oracle.compare import Difference
 from reducer.oracle.failure import Observation, WrongOutput
 from reducer.oracle.signature import Signature
-from reducer.run_cache import run_cache
-from reducer.workers.runner import Outputs
 
 STRIDE = 19  # most fused patterns fit between two tensors this far apart
 MOST_EXPOSED = 400
@@ -49,24 +47,12 @@ def probe(checker: Checker, recording: Recording, signature: Signature, part: Ca
 
     Rounding is asked about only where the failure is noisy.
     """
-    _expect_recorded(checker, recording, signature, part)
-    return checker.observe(part, signature.plan, filtered=signature.failure.noisy)
-
-
-def begin_probe(checker: Checker, recording: Recording, signature: Signature, part: Case) -> None:
-    _expect_recorded(checker, recording, signature, part)
-    checker.begin(part, signature.plan)
-
-
-def _expect_recorded(
-    checker: Checker, recording: Recording, signature: Signature, part: Case
-) -> None:
-    setup, noisy = checker.setup, signature.failure.noisy
+    sides, noisy = checker.sides, signature.failure.noisy
     recorded = not recording.made_up and all(map(recording.has, part.output_names))
-    # For a noisy failure the observation is the gate's too, so the reference must really run.
-    if recorded and setup.recorder == setup.reference and not noisy:
-        values = {name: recording.value(name) for name in part.output_names}
-        checker.rig.take_as_expected(part, Outputs([values]))
+    # For a noisy failure a verdict may rest on this check too, so the reference must really run.
+    is_known = recorded and sides.recorder == sides.reference and not noisy
+    expected = {name: recording.value(name) for name in part.output_names} if is_known else None
+    return checker.check(part, signature.plan, filtered=noisy, expected=expected)
 
 
 def locate(checker: Checker, recording: Recording, signature: Signature) -> Location | None:
@@ -75,14 +61,6 @@ def locate(checker: Checker, recording: Recording, signature: Signature) -> Loca
         if location := _look(checker, recording, signature, sample):
             return location
     return None
-
-
-def begin_locating(checker: Checker, recording: Recording) -> None:
-    """With one output, the first look is known before the model is known to fail."""
-    case = recording.case
-    if len(case.output_names) == 1 and case.nodes > SMALL:
-        for sample in _samples(recording, case.output_names)[:1]:
-            checker.rig.begin_trial(expose(recording, sample))
 
 
 def first_wrong(checker: Checker, recording: Recording, signature: Signature) -> Location | None:
@@ -119,7 +97,6 @@ def sight(checker: Checker, recording: Recording, signature: Signature, tensor: 
     )
 
 
-@run_cache(1)
 def _samples(recording: Recording, outputs: tuple[str, ...]) -> list[list[str]]:
     tensors = _behind(recording, outputs)
     samples = [tensors] if len(tensors) <= SMALL else []

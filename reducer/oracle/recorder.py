@@ -1,8 +1,7 @@
 """Records the value of every tensor, which is what lets any set of nodes stand alone."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,83 +12,48 @@ from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.graph.types import infer_types
-from reducer.oracle.recent import Recent
-from reducer.oracle.rig import Rig
+from reducer.oracle.cache import Cache
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Outputs
-from reducer.workers.spec import DEFAULT_REFERENCE, Spec, parse_spec
+from reducer.workers.workers import RunCase
 
 FEW_BYTES = 1 << 20  # the values of a larger case are not kept on the chance of a second use
 _MADE_UP_ELEMENTS = 1 << 26  # a declared shape beyond this is not worth allocating on a guess
 
 
-def plain_onnxruntime(*named: Backend | None) -> Spec:
-    """The default reference and recorder, with any custom operators that the user has named."""
-    spec = parse_spec(DEFAULT_REFERENCE)
-    for backend in named:
-        if isinstance(backend, Spec) and backend.built_in and "custom_ops" in backend.options:
-            options = {**spec.options, "custom_ops": backend.options["custom_ops"]}
-            return replace(spec, options=options, python=backend.python, env=backend.env)
-    return spec
-
-
+@dataclass(frozen=True)
 class Recorder:
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
-        self._evaluated: Recent[Mapping[str, Value] | None] = Recent(3)
-        self._recent: deque[Recording] = deque(maxlen=2)
-
-    def choose(self, case: Case) -> Recording | None:
-        """Make the first runtime that can record `case` the run's recorder."""
-        for candidate in self._candidates():
-            if (values := self._evaluate_on(candidate, case)) is not None:
-                self._rig.setup.recorder = candidate
-                self._evaluated.clear()
-                self._recent.append(Recording(case, values))
-                return self._recent[-1]
-        return None
-
-    def forget(self) -> None:
-        self._evaluated.clear()
-        self._recent.clear()
+    run: RunCase
+    backend: Backend | None
+    cache: Cache
 
     def evaluate(self, case: Case) -> Mapping[str, Value] | None:
-        recorder = self._rig.setup.recorder
-        if recorder is None:
+        if self.backend is None:
             return None
+        evaluate = partial(self._evaluate, self.backend, case)
         if case.bytes > FEW_BYTES:
-            return self._evaluate_on(recorder, case)
-        # A pass has often evaluated the candidate that the gate then records.
-        return self._evaluated.get(case.digest, partial(self._evaluate_on, recorder, case))
+            return evaluate()
+        # A pass has often evaluated the candidate that is then recorded for its verdict.
+        return self.cache.recent("values", 3, (self.backend, case.digest), evaluate)
 
     def record(self, case: Case) -> Recording:
-        """Where the recorder cannot run the case, the values are made up."""
-        for recording in self._recent:
-            if recording.case is case:
-                return recording
-        values = self.evaluate(case)
-        made_up = values is None
-        self._recent.append(Recording(case, _made_up(case) if values is None else values, made_up))
-        return self._recent[-1]
+        """Where the case cannot be run, the values are made up."""
 
-    def _candidates(self) -> Iterator[Backend]:
-        setup = self._rig.setup
-        ordered = [plain_onnxruntime(setup.reference, setup.backend), parse_spec("onnx-reference")]
-        yield from ordered
-        for backend in (setup.reference, None if self._rig.traits.judges else setup.backend):
-            if backend is not None and backend not in ordered:
-                yield backend
+        def record() -> Recording:
+            values = self.evaluate(case)
+            return Recording(case, _made_up(case) if values is None else values, values is None)
 
-    def _evaluate_on(self, recorder: Backend, case: Case) -> Mapping[str, Value] | None:
+        return self.cache.recent("recording", 2, (self.backend, case), record)
+
+    def _evaluate(self, backend: Backend, case: Case) -> Mapping[str, Value] | None:
         model, present = case.copy_model(), set(case.output_names)
         # ONNX Runtime takes outputs by name alone; compilers want them typed.
-        typeless = isinstance(recorder, Spec) and recorder.name in ("ort", "onnx-reference")
-        types = {} if typeless else infer_types(model)
+        types = {} if backend.name in ("ort", "onnx-reference") else infer_types(model)
         for node in model.graph.node:
             for name in walk.writes(node):
                 if name not in present:
                     model.graph.output.add(name=name, type=types.get(name))
-        outcome = self._rig.run_helper(recorder, case.with_model(model))
+        outcome = self.run(backend, case.with_model(model))
         return outcome.runs[0] if isinstance(outcome, Outputs) else None
 
 

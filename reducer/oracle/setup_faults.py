@@ -14,11 +14,8 @@ from reducer.graph.cut import cut, empty_like
 from reducer.graph.recording import Recording
 from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
-from reducer.oracle.recorder import plain_onnxruntime
-from reducer.workers.backend import label
-from reducer.workers.check_command import CheckCommand
+from reducer.oracle.faithful import plain_onnxruntime
 from reducer.workers.runner import Fault
-from reducer.workers.spec import Spec
 from reducer.workers.trivial import IR_VERSION, OPSETS, X, trivial_model
 
 PIECES = 6
@@ -42,9 +39,9 @@ def require_sound_setup(checker: Checker, case: Case, failure: Failure) -> None:
     """Raises InputError where the failure is no bug that this model shows."""
     if failure.fault and failure.symptom in ("error", "crash"):
         _require_whole_installation(checker, failure.fault)
-    if isinstance(checker.setup.backend, CheckCommand):
+    if checker.traits.judges and not checker.traits.asks:
         _require_discerning_check(checker, case, failure)
-    elif not (checker.rig.traits.judges or failure.flaky or failure.symptom == "hang"):
+    elif not (checker.traits.judges or failure.flaky or failure.symptom == "hang"):
         _require_registered_operators(checker, case, failure)
         _require_working_backend(checker, case, failure)
 
@@ -54,20 +51,20 @@ def _require_whole_installation(checker: Checker, fault: Fault) -> None:
     for words, (what, remedy) in _MISSING.items():
         if re.search(words, fault.headline):
             raise InputError(
-                f"{label(checker.setup.backend)} cannot {what} that it needs for this model, "
+                f"{checker.sides.backend.label} cannot {what} that it needs for this model, "
                 f"which is no bug of the model's. {remedy} and run again. {fault.headline}"
             )
 
 
 def _require_registered_operators(checker: Checker, case: Case, failure: Failure) -> None:
     """An operator outside ONNX that ONNX Runtime has never heard of is somebody's own."""
-    setup, fault = checker.setup, failure.fault
+    sides, fault = checker.sides, failure.fault
     nodes = {(node.domain, node.op_type): node for node in walk.all_nodes(case.model)}
     if fault is None or all(domain in ("", "ai.onnx") for domain, _ in nodes):
         return
     unknown = _UNREGISTERED.search(fault.headline)
     if not unknown and fault.unsupported:
-        answer = checker.rig.run_helper(plain_onnxruntime(setup.reference), case)
+        answer = checker.run(plain_onnxruntime(sides.reference), case)
         unknown = _UNREGISTERED.search(answer.headline) if isinstance(answer, Fault) else None
     node = nodes.get((unknown[1], unknown[2])) if unknown else None
     if node is None:  # or an optimization made it
@@ -75,12 +72,12 @@ def _require_registered_operators(checker: Checker, case: Case, failure: Failure
     if node.op_type not in fault.headline:
         recording = checker.recorder.record(case)
         alone = cut(recording, [node.name]) if node.name in recording.flow.nodes else None
-        if not (alone and isinstance(checker.rig.trial(alone), Fault)):
+        if not (alone and isinstance(checker.run(sides.backend, alone), Fault)):
             return
-    name = label(setup.backend)
+    name = sides.backend.label
     if node.domain == "com.microsoft":
         remedy = "Use a release of ONNX Runtime that has it"
-    elif "custom_ops" in (checker.rig.traits.options or ()):
+    elif "custom_ops" in (checker.traits.options or ()):
         remedy = "Name the library that defines it with custom_ops=PATH in the SPEC"
     else:
         remedy = "Use an adapter that registers it, or --backend ort:custom_ops=PATH"
@@ -92,7 +89,7 @@ def _require_registered_operators(checker: Checker, case: Case, failure: Failure
 
 def _require_working_backend(checker: Checker, case: Case, failure: Failure) -> None:
     """A failure that two unrelated operators show alone is not the doing of the model's nodes."""
-    backend = checker.setup.backend
+    backend = checker.sides.backend
 
     def alike(seen: Failure | None) -> bool:
         if seen and seen.fault:
@@ -100,7 +97,7 @@ def _require_working_backend(checker: Checker, case: Case, failure: Failure) -> 
         return seen is not None and all(each.summary.endswith(_NO_TENSOR) for each in seen.wrong)
 
     def fails(piece: Case) -> bool:
-        seen = checker.observe(piece)
+        seen = checker.check(piece)
         return bool(seen.obstacle) or alike(seen.failure)
 
     def fails_with(ir_version: int, opsets: Mapping[str, int]) -> bool:
@@ -112,7 +109,7 @@ def _require_working_backend(checker: Checker, case: Case, failure: Failure) -> 
                     return False
             # The reference is not asked, since it may be as old as the backend.
             elif not (
-                isinstance(outcome := checker.rig.trial(lone), Fault)
+                isinstance(outcome := checker.run(backend, lone), Fault)
                 and alike(Failure.of_fault(outcome, lone))
             ):
                 return False
@@ -126,12 +123,12 @@ def _require_working_backend(checker: Checker, case: Case, failure: Failure) -> 
         _refuse_new_version(checker, case.model.ir_version, opsets, fails_with)
     elif not failure.unsupported and all(map(fails, _pieces(checker.recorder.record(case)))):
         doubt = "Are its device, driver and options right?"
-        if not (isinstance(backend, Spec) and backend.built_in):
+        if not (backend.spec and backend.spec.built_in):
             doubt = "Is there a typo in the adapter, or is something that it needs missing?"
-        if callable(backend):
+        if not backend.spec:
             doubt += " If one error breaks the process, use an adapter file, which gets new ones."
         raise InputError(
-            f"{label(backend)} fails in this way whatever it is given, even a lone Relu, so the "
+            f"{backend.label} fails in this way whatever it is given, even a lone Relu, so the "
             f"model is not the cause: {failure}. {doubt}"
         )
 
@@ -149,7 +146,7 @@ def _refuse_new_version(
     ) -> None:
         if stamped > oldest and fails(stamped):
             newest = oldest + bisect_left(range(oldest + 1, stamped), True, key=fails)
-            release = f"{label(checker.setup.backend)} {checker.rig.traits.version}".strip()
+            release = f"{checker.sides.backend.label} {checker.traits.version}".strip()
             raise InputError(
                 f"The model has {what} {stamped}, but {release} reads at most {newest}. That is "
                 f"no bug. Use a newer release of the backend, or {fix.format(newest)}."
@@ -169,7 +166,7 @@ def _refuse_new_version(
 def _require_discerning_check(checker: Checker, case: Case, failure: Failure) -> None:
     tried = 0
     for piece in _pieces(checker.recorder.record(case)):
-        seen = checker.observe(piece)
+        seen = checker.check(piece)
         if not seen.obstacle:
             if seen.failure is None:
                 return

@@ -1,7 +1,6 @@
 """The failure that a search keeps to, and whether another case shows the same one."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -25,12 +24,6 @@ class Signature:
     """Switches that cure the settled case, and so must cure all that follow."""
     rate_pending: bool = False
     """It is flaky, and `plan` is only good for probes. The rate is measured once it is located."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Signature":
-        rebuilt = {"failure": Failure.from_json(data["failure"]), "plan": Plan(**data["plan"])}
-        rebuilt |= {name: tuple(data[name]) for name in ("suspects", "cure")}
-        return cls(**{**data, **rebuilt})
 
 
 def same_failure(

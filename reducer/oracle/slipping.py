@@ -35,7 +35,7 @@ def second_bug(
     """`candidate` is an edit of `best`, and `signature` is how it fails."""
     if exact and best.constants.issuperset(walk.initializer_names(candidate.model.graph)):
         return None  # it gives the backend nothing new, not even a constant in place of an input
-    traits = checker.rig.traits
+    traits = checker.traits
     # A cure is a better guard. A faulty schedule rightly needs other nodes at other sizes.
     if not signature.settled or signature.cure or traits.order_sensitive:
         return None
@@ -49,9 +49,9 @@ def second_bug(
         before = cut(best, nodes) if best.flow.nodes.keys() >= set(nodes) else None
         if now is None or before is None or (rewired and not _comparable(best, before, now)):
             continue
-        seen = signature.failure if whole else checker.observe(now).failure
+        seen = signature.failure if whole else checker.check(now).failure
         failure = seen and same_failure(signature, after.flow, now, seen, exact=True)
-        if failure and not ((earlier := checker.observe(before)).failure or earlier.obstacle):
+        if failure and not ((earlier := checker.check(before)).failure or earlier.obstacle):
             operators = dict.fromkeys(after.flow.nodes[name].op_type for name in nodes)
             return SecondBug(tuple(operators), failure)
     return None

@@ -1,30 +1,28 @@
 """The verdict on a candidate: all that must hold before it may replace the best case."""
 
 import enum
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import onnx
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
-from reducer.graph.types import INFERENCE_ERRORS
+from reducer.graph.types import INFERENCE_ERRORS, conforms
 from reducer.oracle.checker import Checker
 from reducer.oracle.compare import compare
-from reducer.oracle.cure import cures
+from reducer.oracle.cure import is_cured
 from reducer.oracle.failure import Failure
+from reducer.oracle.faithful import ONNX_REFERENCE
 from reducer.oracle.flakiness import changing_part, flaky_signature
 from reducer.oracle.hazards import nonfinite_tensors, undefined_behaviour
-from reducer.oracle.repeats import ONCE, TWICE
+from reducer.oracle.repeats import TWICE
 from reducer.oracle.signature import Signature, same_failure
 from reducer.oracle.unsorted import showing_order
 from reducer.workers.model_file import model_file
 from reducer.workers.runner import Outputs
+from reducer.workers.workers import Trial
 
 PLAIN_MARGIN = 50.0  # about 5% of the value: a rewrite may not make a difference fainter than this
-
-Meanwhile = Callable[[Case, Signature], None]
-"""Is told of a sound candidate that fails, while the runs that must confirm it are under way."""
 
 
 class Answer(enum.Enum):
@@ -57,25 +55,10 @@ def checker_complaint(case: Case) -> str:
 
 
 def judge(
-    checker: Checker,
-    best: Recording,
-    signature: Signature,
-    candidate: Case,
-    *,
-    exact: bool,
-    meanwhile: Meanwhile | None = None,
+    checker: Checker, best: Recording, signature: Signature, candidate: Case, *, exact: bool
 ) -> Verdict:
     """`exact` says that the candidate's tensors hold the values that they have in `best`."""
-
-    def begin_confirming(difference: Failure) -> None:
-        same = same_failure(signature, best.flow, candidate, difference, exact=exact)
-        if same and not _too_faint(signature.failure, same, exact=exact):
-            checker.begin(candidate, TWICE)
-
-    quiet = (
-        signature.plan == ONCE and not signature.failure.noisy
-    )  # so a difference is seldom rounding
-    seen = checker.observe(candidate, signature.plan, forewarn=begin_confirming if quiet else None)
+    seen = checker.check(candidate, signature.plan)
     if seen.obstacle:
         return Verdict(Answer.CANNOT_TELL, seen.obstacle)
     if seen.failure is None:
@@ -91,18 +74,9 @@ def judge(
         failure = changing_part(failure)
     if _too_faint(signature.failure, failure, exact=exact):
         return Verdict(Answer.AGREES, "the difference would be too faint to see")
-    signature = replace(signature, failure=failure)
-    _begin_repeats(checker, candidate, signature, exact=exact)
     if failure.wrong and (unsorted := showing_order(candidate)):
         return Verdict(Answer.CANNOT_TELL, f"{unsorted[0]} may give its results in any order")
-    if flaw := _flaw(checker, best, candidate, exact=exact):
-        return Verdict(Answer.CANNOT_TELL, flaw)
-    if meanwhile:
-        meanwhile(candidate, signature)
-    wavers = not exact and _reference_wavers(checker, candidate)
-    if wavers and not _reference_wavers(checker, best.case):
-        return Verdict(Answer.CANNOT_TELL, "the reference's own outputs change between runs")
-    return _confirm(checker, candidate, signature, exact=exact)
+    return _confirm(checker, best, replace(signature, failure=failure), candidate, exact=exact)
 
 
 def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
@@ -113,25 +87,13 @@ def _too_faint(before: Failure, after: Failure, *, exact: bool) -> bool:
     return not exact and after.margin < 0.9 * min(before.margin, PLAIN_MARGIN)
 
 
-def _begin_repeats(checker: Checker, candidate: Case, signature: Signature, *, exact: bool) -> None:
-    """What `_reference_wavers` and `_confirm` will ask of three processes, all at once."""
-    if not signature.failure.flaky:
-        checker.begin(candidate, TWICE)
-        if signature.cure:
-            checker.begin(candidate, signature.plan, signature.cure)
-        if checker.rig.runners.native_reference and not exact:
-            checker.rig.begin_reference(candidate, filled=True)
-
-
 def _flaw(checker: Checker, best: Recording, candidate: Case, *, exact: bool) -> str:
     """Why a maintainer could dismiss the candidate, whatever the backend does with it."""
-    if checker.setup.checker_accepts and (complaint := checker_complaint(candidate)):
+    if checker.sides.checker_accepts and (complaint := checker_complaint(candidate)):
         return f"the checker rejects it ({complaint})"
     if exact:
         return ""
-    if (name := checker.misdeclared_output(candidate)) and not checker.misdeclared_output(
-        best.case
-    ):
+    if (name := _misdeclared(checker, candidate)) and not _misdeclared(checker, best.case):
         return f"its output {name} is not of the declared shape"
     recording = checker.recorder.record(candidate)
     if recording.made_up and not best.made_up:
@@ -142,44 +104,57 @@ def _flaw(checker: Checker, best: Recording, candidate: Case, *, exact: bool) ->
             return f"it brings in {hazard} at {node}"
     if any(nonfinite_tensors(recording)) and not any(nonfinite_tensors(best)):
         return "it brings in NaN or infinity"
+    if _reference_wavers(checker, candidate) and not _reference_wavers(checker, best.case):
+        return "the reference's own outputs change between runs"
     return ""
+
+
+def _misdeclared(checker: Checker, case: Case) -> str | None:
+    expected = checker.expected(case)
+    outputs = (info for info in case.model.graph.output if info.name in expected)
+    return next((o.name for o in outputs if not conforms(expected[o.name], o.type)), None)
 
 
 def _reference_wavers(checker: Checker, case: Case) -> bool:
     """The reference has bugs too, and an output that it never wrote differs from any backend."""
-    reference = checker.rig.runners.native_reference
-    if reference is None:
+    reference = checker.sides.reference
+    if reference is None or reference.name in ("", ONNX_REFERENCE.name):  # these run in Python
         return False
-    again = checker.rig.run_helper(reference, case, filled=True)
+    again = checker.run(reference, case, Trial(heap=1))
     if not isinstance(again, Outputs):
         return True
-    tolerances = checker.setup.tolerances.for_outputs(case)
+    tolerances = checker.sides.tolerances.for_outputs(case)
     expected = checker.expected(case).items()
     return any(compare(value, again.runs[0][name], tolerances[name]) for name, value in expected)
 
 
-def _confirm(checker: Checker, candidate: Case, signature: Signature, *, exact: bool) -> Verdict:
+def _confirm(
+    checker: Checker, best: Recording, signature: Signature, candidate: Case, *, exact: bool
+) -> Verdict:
     """See a steady failure again in another process, and see that its cure still works."""
-    failure = signature.failure
-    if not (failure.flaky or failure.symptom == "hang" or checker.rig.traits.asks):
-        again = checker.observe(candidate, TWICE).failure
-        if again is None or again.fault_varies or _varies(again, failure):
+    failure, plan = signature.failure, replace(signature.plan, exhaustive=False)
+    steady = not (failure.flaky or failure.symptom == "hang" or checker.traits.asks)
+    repeat = checker.submit(candidate, TWICE) if steady else None
+    cure = checker.submit(candidate, plan, signature.cure) if signature.cure else None
+    try:
+        if flaw := _flaw(checker, best, candidate, exact=exact):
+            return Verdict(Answer.CANNOT_TELL, flaw)
+        again = repeat.result().failure if repeat else failure
+        if repeat and (again is None or again.fault_varies or _varies(again, failure)):
             if not exact:
                 return Verdict(Answer.FAILS_DIFFERENTLY, "it changes between runs", other=again)
             flaky = flaky_signature(checker, candidate, failure)
             signature = replace(signature, failure=flaky.failure, plan=flaky.plan)
-    if (earlier := checker.setup.earlier) and not failure.flaky:
-        checker.run_after(None)
-        try:
-            alone = checker.observe(candidate).failure
-        finally:
-            checker.run_after(earlier)
-        if alone:
+        needs_earlier = checker.sides.earlier and not failure.flaky
+        if needs_earlier and (alone := checker.with_sides(earlier=None).check(candidate).failure):
             return Verdict(Answer.FAILS_DIFFERENTLY, "it needs no earlier run", other=alone)
-    if signature.cure and not cures(checker, candidate, signature, signature.cure):
-        reason = f"turning off {', '.join(signature.cure)} no longer cures it"
-        return Verdict(Answer.FAILS_DIFFERENTLY, reason, other=failure)
-    return Verdict(Answer.REPRODUCES, signature=signature)
+        if cure and not is_cured(cure.result(), signature):
+            reason = f"turning off {', '.join(signature.cure)} no longer cures it"
+            return Verdict(Answer.FAILS_DIFFERENTLY, reason, other=failure)
+        return Verdict(Answer.REPRODUCES, signature=signature)
+    finally:
+        for pending in filter(None, (repeat, cure)):
+            pending.cancel()
 
 
 def _varies(again: Failure, failure: Failure) -> bool:

@@ -29,7 +29,7 @@ def wrong_within(
         return None
     runs = list(islice(runs_of(recording, node, checker.recorder.evaluate), _FIRST_TRIPS))
     for run in runs:  # a body that is wrong by itself needs no wrapper to explain it
-        failure = run.case.output_names and checker.observe(run.case, signature.plan).failure
+        failure = run.case.output_names and checker.check(run.case, signature.plan).failure
         if failure and failure.wrong:
             alone = replace(Signature(failure), plan=signature.plan)
             if location := first_wrong(checker, run, alone):
@@ -57,7 +57,7 @@ def _first_wrong_in_place(
         add_result(model, wrapper, body, copy, value, case.store.put)
         makers[wrapper.output[-1]] = maker
     opened = case.with_model(model)
-    failure = checker.observe(opened, signature.plan).failure
+    failure = checker.check(opened, signature.plan).failure
     wrong = [name for name in makers if failure and name in failure.outputs]
     if wrong and walk.is_standard(node, "Loop", "Scan"):  # a wrong trip spoils all that follow
         seen = next((each.wrong for each in checker.runs(opened, signature.plan) if each.wrong), {})

@@ -20,14 +20,12 @@ from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.repeats import Plan
-from reducer.oracle.sides import Setup
+from reducer.oracle.sides import Sides
 from reducer.report import read_pb
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
 from reducer.report.spelling import sides
 from reducer.workers import faults
-from reducer.workers.backend import label
-from reducer.workers.check_command import CheckCommand
 from reducer.workers.environment import FILL_BYTES, TELEMETRY_OFF
 from reducer.workers.process import MEMORY_OVERRUN
 from reducer.workers.runner import Traits
@@ -49,7 +47,7 @@ class Reproducer:
 
 
 def write_reproducer(
-    folder: Path, reproducer: Reproducer, setup: Setup, traits: Traits, privacy: Privacy
+    folder: Path, reproducer: Reproducer, setup: Sides, traits: Traits, privacy: Privacy
 ) -> None:
     case = reproducer.case
     save_model(case, folder / "model.onnx")
@@ -67,14 +65,14 @@ def write_reproducer(
 
 
 def write_script(
-    folder: Path, reproducer: Reproducer, setup: Setup, traits: Traits, privacy: Privacy
+    folder: Path, reproducer: Reproducer, setup: Sides, traits: Traits, privacy: Privacy
 ) -> None:
     """`repro.py`, and the files that it loads."""
     for module in (compare, faults, read_pb):
         assert module.__file__ is not None
         shutil.copyfile(module.__file__, folder / Path(module.__file__).name)
-    if isinstance(setup.backend, Spec):
-        shutil.copyfile(setup.backend.adapter, folder / "adapter.py")
+    if spec := setup.backend.spec:
+        shutil.copyfile(spec.adapter, folder / "adapter.py")
     script = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
     # Names from the model enter the script only as Python literals.
     settings = pprint.pformat(
@@ -124,20 +122,20 @@ def script_arguments(spec: Spec) -> list[str]:
     return [f"{key}={value}" for key, value in local_options(spec).items()]
 
 
-def reader_must_supply(setup: Setup, traits: Traits) -> str:
+def reader_must_supply(setup: Sides, traits: Traits) -> str:
     """What the folder lacks for `repro.py` to run, in a sentence; empty if nothing."""
     backend = setup.backend
     data = f"model.onnx, with the inputs in {DATA_SET}"
-    if isinstance(backend, CheckCommand):
-        return f"The failure was judged by the reporter's own check command. Run it on {data}."
     if traits.asks:
         return f"The failure was judged by hand, on the reporter's own device. Run {data} there."
-    if not isinstance(backend, Spec):
+    if traits.judges:
+        return f"The failure was judged by the reporter's own check command. Run it on {data}."
+    if backend.spec is None:
         return (
-            f"The backend was a Python function, {label(backend)}. Put an adapter.py beside "
+            f"The backend was a Python function, {backend.label}. Put an adapter.py beside "
             "repro.py that defines compile(model_path, options) and run(compiled, feeds) for it."
         )
-    options, variables = _left_out(backend)
+    options, variables = _left_out(backend.spec)
     needs = [f"give repro.py {key}=..." for key in options]
     needs += [f"set the variable {name}" for name in variables]
     return f"The result leaves out some values, so {' and '.join(needs)}." if needs else ""
@@ -174,17 +172,17 @@ def _raw(handle: Handle) -> Handle:
 
 
 def _settings(
-    reproducer: Reproducer, setup: Setup, traits: Traits, privacy: Privacy
+    reproducer: Reproducer, setup: Sides, traits: Traits, privacy: Privacy
 ) -> dict[str, Any]:
     case, failure, backend = reproducer.case, reproducer.failure, setup.backend
-    spec = backend if isinstance(backend, Spec) else None
+    spec = backend.spec
     tolerances, fault = failure.tolerances(setup.tolerances.for_outputs(case)), failure.fault
     operators, tensors = names_of(case) if fault else ({}, set())
     limits = {
         "compile": setup.limits.compile(case),
         "run": setup.limits.run(case, compiles=traits.compiles_in_run),
     }
-    names = sides(label(backend), label(setup.reference) if setup.reference else None)
+    names = sides(backend.label, setup.reference.label if setup.reference else None)
     options = dict(spec.options) if spec else {}
     local, (options_left_out, env_left_out) = (
         (local_options(spec), _left_out(spec)) if spec else ({}, ([], []))

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
+
+from cachetools import LRUCache
 
 from reducer.graph.case import Case
 from reducer.oracle.checker import Checker
-from reducer.oracle.recent import Recent
 from reducer.search.passes.table import BY_NAME, Pass
 from reducer.search.passes.vetting import still_ends
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene
@@ -32,10 +32,10 @@ class Candidates:
         self._checker, self.case = checker, case
         self._scene: Scene | None = None
         self._refused: set[tuple[str, bool]] = set()
-        self._built: Recent[tuple[Proposal, Case | None] | None] = Recent(BUILT_AHEAD)
+        self._built: LRUCache[object, tuple[Proposal, Case | None] | None] = LRUCache(BUILT_AHEAD)
 
     def scene(self, state: State) -> Scene:
-        recorder, traits = self._checker.recorder, self._checker.rig.traits
+        recorder, traits = self._checker.recorder, self._checker.traits
         scene = self._scene or Scene(
             recorder.record(self.case),
             recorder.evaluate,
@@ -59,8 +59,11 @@ class Candidates:
         if name is None:
             return
         scene = self.scene(state)
-        build = partial(self._build, state, name)
-        while built := self._built.get((scene, name, cursor), partial(build, cursor)):
+        while True:
+            if (key := (scene, name, cursor)) not in self._built:
+                self._built[key] = self._build(state, name, cursor)
+            if (built := self._built[key]) is None:
+                return
             proposal, candidate = built
             cursor = proposal.if_refused
             if candidate and (candidate.digest, proposal.edit.exact) not in self._refused:
@@ -86,7 +89,7 @@ class Candidates:
     def objection(self, state: State, edit: Edit, candidate: Case) -> str:
         if lost := state.pinned and sorted(state.pinned - candidate.node_names):
             return f"{lost[0]} is pinned"
-        if self._checker.rig.traits.own_inputs and not edit.exact:
+        if self._checker.traits.own_inputs and not edit.exact:
             return "the check brings its own inputs, so values must stay as they are"
         return ""
 

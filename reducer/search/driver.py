@@ -1,36 +1,24 @@
 """The one search loop. Step mode, resuming and parallel runs are all ways of calling it."""
 
-import contextlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from itertools import islice
 
 from reducer.graph.case import Case
-from reducer.oracle.checker import Checker
-from reducer.oracle.cure import find_cure, switches_for
+from reducer.oracle.checker import Checker, PendingCheck
+from reducer.oracle.cure import find_cure
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import flaky_signature
-from reducer.oracle.ledger import BudgetSpent
 from reducer.oracle.repeats import ONCE, THRICE
 from reducer.oracle.signature import Signature
 from reducer.oracle.slipping import SecondBug, second_bug
-from reducer.oracle.verdict import Answer, Meanwhile, Verdict, judge
+from reducer.oracle.verdict import Answer, Verdict, judge
 from reducer.search.candidates import Attempt, Candidates
 from reducer.search.events import Listener, Note, Phase, Tried
-from reducer.search.focus import find_focus
-from reducer.search.passes.table import BY_NAME, Pass, Stage
+from reducer.search.locate import find_region
+from reducer.search.passes.table import Pass
 from reducer.search.proposal import Cursor, Edit, Scene
 from reducer.search.state import State, Step
-
-_OFTEN_TAKEN = (Stage.OPENING, Stage.DATA)
-
-
-@dataclass(frozen=True)
-class _Beyond:
-    """What follows if the candidate that is being confirmed is adopted."""
-
-    candidates: Candidates
-    begun: Case | None
 
 
 class Driver:
@@ -51,7 +39,7 @@ class Driver:
         """Those that only an edit of shapes or values brought, by their operators."""
         self._listener = listener
         self._at_hand = Candidates(checker, state.case)
-        self._beyond: _Beyond | None = None
+        self._window: dict[str, PendingCheck] = {}
         self._next: tuple[State, Attempt] | None = None
 
     @property
@@ -95,10 +83,10 @@ class Driver:
         refused = replace(before, cursor=proposal.if_refused)
         if before.signature.plan == ONCE:
             following = self._candidates.coming(refused, self.passes)
-            hopeful = BY_NAME[attempt.pass_name].stage in _OFTEN_TAKEN
-            self.checker.begin_in_turn(attempt.candidate, following, hopeful=hopeful)
-        look_beyond = partial(self._look_beyond, proposal.if_taken)
-        candidate, verdict = self._ask(proposal.edit, attempt.candidate, look_beyond)
+            self._move_window(
+                [attempt.candidate, *islice(following, self.checker.workers.jobs - 1)]
+            )
+        candidate, verdict = self._ask(proposal.edit, attempt.candidate)
         if verdict.signature:
             self._adopt(
                 attempt.pass_name, proposal.edit, candidate, verdict.signature, proposal.if_taken
@@ -153,41 +141,29 @@ class Driver:
 
     def _go_to(self, state: State) -> None:
         self.state = state
-        # All else that was begun ahead followed from the old state.
-        beyond, self._beyond = self._beyond, None
-        if beyond and beyond.candidates.case is state.case:
-            self._at_hand = beyond.candidates
-            self.checker.rig.abandon(but=beyond.begun)
-        else:
-            self.checker.rig.abandon()
+        self._move_window([])  # it followed from the old state
 
-    def _look_beyond(self, cursor: Cursor, case: Case, signature: Signature) -> None:
-        """Nearly every success is confirmed, so the next candidate need not wait for that."""
-        if self.checker.setup.jobs > 1 and signature.plan == ONCE:
-            candidates = Candidates(self.checker, case)
-            state = self.state.moved_to(case, signature, cursor)
-            following = next(candidates.coming(state, self.passes), None)
-            self._beyond = _Beyond(candidates, following)
-            if following:
-                self.checker.rig.abandon(but=case)
-                with contextlib.suppress(BudgetSpent):  # the case at hand is still to be adopted
-                    self.checker.begin(following)
+    def _move_window(self, cases: Sequence[Case]) -> None:
+        """Have these checks under way, one for each job. Their verdicts are still taken in turn."""
+        wanted = {case.digest: case for case in cases}
+        for digest in self._window.keys() - wanted.keys():
+            self._window.pop(digest).cancel()
+        for digest, case in wanted.items():
+            self._window[digest] = self._window.get(digest) or self.checker.submit(case)
 
-    def _ask(
-        self, edit: Edit, candidate: Case, meanwhile: Meanwhile | None = None
-    ) -> tuple[Case, Verdict]:
-        verdict = self._judge(edit, candidate, meanwhile)
+    def _ask(self, edit: Edit, candidate: Case) -> tuple[Case, Verdict]:
+        verdict = self._judge(edit, candidate)
         stumbled = verdict.answer is Answer.CANNOT_TELL or (verdict.other and verdict.other.fault)
         if stumbled and edit.otherwise:
             other = edit.otherwise()
             new = other and other.digest != candidate.digest
             if other and new and self._candidates.is_progress(self.state, edit, other):
-                return other, self._judge(edit, other, meanwhile)
+                return other, self._judge(edit, other)
         return candidate, verdict
 
-    def _judge(self, edit: Edit, candidate: Case, meanwhile: Meanwhile | None) -> Verdict:
+    def _judge(self, edit: Edit, candidate: Case) -> Verdict:
         best, signature, exact = self.scene.recording, self.state.signature, edit.exact
-        verdict = judge(self.checker, best, signature, candidate, exact=exact, meanwhile=meanwhile)
+        verdict = judge(self.checker, best, signature, candidate, exact=exact)
         # New neighbours can bring new bugs, so a cure is pinned before any rewrite is adopted.
         unguarded = verdict.signature and not (exact or signature.settled or signature.cure)
         if unguarded and (cure := find_cure(self.checker, best.case, signature)):
@@ -199,10 +175,6 @@ class Driver:
             self.second_bugs.setdefault(second.operators, second)
             self.other_failures.setdefault(second.operators, second.failure)
             verdict = Verdict(Answer.FAILS_DIFFERENTLY, str(second))
-        self.checker.rig.abandon(candidate)
-        if self._beyond and not verdict.signature:
-            self._beyond = None
-            self.checker.rig.abandon()
         if other := verdict.other:
             classes = sorted({each.category for each in other.wrong})
             self.other_failures.setdefault((other.kind, other.pattern, *classes), other)
@@ -212,7 +184,7 @@ class Driver:
         self, name: str, edit: Edit, case: Case, signature: Signature, cursor: Cursor
     ) -> None:
         before = self.state
-        step = Step(name, edit.summary, case.nodes, case.bytes, self.checker.setup.ledger.checks)
+        step = Step(name, edit.summary, case.nodes, case.bytes, self.checker.budget.checks)
         state = before.adopting(case, signature, cursor, step)
         if signature.failure.kind != before.signature.failure.kind:
             self._listener(Note(f"The failure is now seen as: {signature.failure}"))
@@ -220,7 +192,7 @@ class Driver:
         self._command(state)
 
     def _announce(self, pass_name: str, edit: Edit, verdict: Verdict, before: Case) -> Tried:
-        checks = self.checker.setup.ledger.checks
+        checks = self.checker.budget.checks
         tried = Tried(pass_name, edit.summary, verdict, before, self.state.case, checks)
         self._listener(tried)
         return tried
@@ -230,7 +202,7 @@ class Driver:
         probing &= bool(state.signature.failure.wrong)
         if probing:
             self._listener(Phase("locate"))
-        signature, focus = find_focus(self.checker, self.scene.recording, state.signature, probing)
+        signature, focus = find_region(self.checker, self.scene.recording, state.signature, probing)
         self.state = replace(state, signature=signature, focus=focus)
         self._listener(Phase("reduce"))
 
@@ -238,20 +210,17 @@ class Driver:
         """Now that checks are cheap, look hard for flakiness, and pin the cure."""
         checker, signature = self.checker, state.signature
         steady = not (signature.failure.flaky or signature.failure.symptom == "hang")
-        switches = None
-        if steady and not checker.rig.traits.asks:
-            checker.begin(state.case, THRICE)
-            switches = None if signature.cure else switches_for(checker, state.case)  # meanwhile
-            seen = checker.observe(state.case, THRICE).failure
+        if steady and not checker.traits.asks:
+            seen = checker.check(state.case, THRICE).failure
             if seen is None or seen.flaky:
                 flaky = flaky_signature(checker, state.case, seen or signature.failure)
                 self._listener(Note(f"The failure is now seen as: {flaky.failure}"))
                 return replace(state, signature=flaky).restarted()
             all_needed = "delete" in state.spent and not state.pinned
-            if all_needed and signature.suspects and not checker.rig.traits.order_sensitive:
+            if all_needed and signature.suspects and not checker.traits.order_sensitive:
                 # A suspect may be a mere victim of the other nodes, whose outputs are wrong too.
                 signature = replace(signature, failure=seen) if seen.wrong else signature
-        cure = signature.cure or find_cure(checker, state.case, signature, switches)
+        cure = signature.cure or find_cure(checker, state.case, signature)
         state = replace(state, signature=replace(signature, suspects=(), settled=True, cure=cure))
         # Settling admits what was refused before: an error's cause, or a cut without the suspects.
         self._candidates.forget_refusals()

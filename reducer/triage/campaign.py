@@ -14,7 +14,6 @@ from typing import Any, Protocol, TypeAlias
 from reducer.commands.fetching import fetch_releases
 from reducer.commands.settings import Settings
 from reducer.errors import InputError
-from reducer.oracle.recorder import plain_onnxruntime
 from reducer.search.events import Note
 from reducer.search.passes.table import require_known
 from reducer.triage.cluster import ClusterJobs, ClusterLost
@@ -24,8 +23,7 @@ from reducer.triage.local import LocalJobs
 from reducer.triage.subjects import Subject, Unopened, find_subjects
 from reducer.triage.table import Row, Table, group, identity_of, make_table
 from reducer.version import __version__
-from reducer.workers.backend import label
-from reducer.workers.spec import DEFAULT_BACKEND, Spec, parse_spec
+from reducer.workers.spec import DEFAULT_BACKEND, Spec, default_reference, parse_spec
 
 MOST_BYTES_IN_FLIGHT = 2**30
 """Of the files of the jobs that run together. A larger model runs alone."""
@@ -105,7 +103,7 @@ class Campaign:
 
     def _fetch(self, specs: list[Spec]) -> None:
         if self._scheduler is None:
-            fetch_releases(*specs, plain_onnxruntime(*specs), say=self._warn)
+            fetch_releases(*specs, default_reference(*specs), say=self._warn)
         elif any(spec.release for spec in specs):
             self._warn("A worker that lacks a backend's release fetches it from its package index.")
 
@@ -121,7 +119,7 @@ class Campaign:
         except JobFailed as error:
             raise InputError(f"No job can be started. {error}") from None
         specs = {side: parse_spec(options[side]) for side in SIDES}
-        self._about = {**{side: label(specs[side]) for side in SIDES}, "versions": versions}
+        self._about = {**{side: specs[side].label for side in SIDES}, "versions": versions}
         sides = {side: (str(spec), spec.adapter.read_bytes()) for side, spec in specs.items()}
         return ascii((versions, {**options, **sides}))
 
@@ -212,7 +210,7 @@ def _options(settings: Settings) -> Options:
     require_known([*settings.passes, *settings.skip])
     assert not callable(settings.backend) and not callable(settings.reference)
     backend = parse_spec(settings.backend or DEFAULT_BACKEND)
-    reference = parse_spec(settings.reference) if settings.reference else plain_onnxruntime(backend)
+    reference = parse_spec(settings.reference) if settings.reference else default_reference(backend)
     options = {name: getattr(settings, name) for name in OPTIONS}
     return options | {"backend": _text(backend), "reference": _text(reference)}
 

@@ -1,6 +1,5 @@
 """The process that reduces one model after another, and keeps its backends warm between them."""
 
-import contextlib
 import os
 import shutil
 import traceback
@@ -14,11 +13,13 @@ from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.triage.job import BUNDLE, SIDES, Options, Outcome, Task, write_outcome
 from reducer.workers import wire
+from reducer.workers.backend import Backend
 from reducer.workers.fork_server import ForkServer
-from reducer.workers.pool import WorkerPool
 from reducer.workers.process import Host
 from reducer.workers.scratch import Scratch
 from reducer.workers.spec import parse_spec
+from reducer.workers.worker import Adapter
+from reducer.workers.workers import Workers
 
 MODELS_PER_WORKER = 100  # bounds what a backend can leak
 FRAMES_SHOWN = 6
@@ -30,17 +31,15 @@ class Reducer:
     def __init__(self, memory_limit: int | None) -> None:
         self._scratch = Scratch()  # its janitor clears up once this process is gone
         limit = memory_limit and memory_limit * 2**20
-        self._pool = WorkerPool(Host(self._scratch, limit, fork_server=ForkServer(self._scratch)))
+        self._workers = Workers(Host(self._scratch, limit, fork_server=ForkServer(self._scratch)))
         self._served = 0
 
     def versions(self, options: Options) -> dict[str, str]:
         """Raises InputError where a side cannot be used."""
         specs = [parse_spec(options[side]) for side in SIDES]
         fetch_releases(*specs, say=print)  # on a cluster, this is the first that the machine hears
-        with contextlib.ExitStack() as stack:
-            loans = map(self._pool.lend, specs)
-            runners = [stack.enter_context(contextlib.closing(each)) for each in loans]
-            return {side: each.traits.version for side, each in zip(SIDES, runners, strict=True)}
+        sides = {side: Backend(Adapter(parse_spec(options[side]))) for side in SIDES}
+        return {side: self._workers.traits(each).version for side, each in sides.items()}
 
     def reduce(self, task: Task, folder: Path, entry: Path) -> None:
         was_warm, outcome = self._served > 0, self._attempt(task, folder, entry)
@@ -57,7 +56,7 @@ class Reducer:
             inputs=[folder / name for name in task.inputs],
             output=work / BUNDLE,
             jobs=1,
-            pool=self._pool,
+            workers=self._workers,
         )
         end = "fault"
         try:
@@ -72,7 +71,7 @@ class Reducer:
             shutil.rmtree(work, ignore_errors=True)
             self._served += 1
             if end not in _HARMLESS or self._served >= MODELS_PER_WORKER:
-                self._pool.clear()
+                self._workers.close()
                 self._served = 0
 
 

@@ -26,6 +26,11 @@ class CheckCommand:
     argv: tuple[str, ...]
     fail_codes: tuple[int, ...] = ()
     fail_patterns: tuple[str, ...] = ()
+    label = "the check command"
+    spec = None
+
+    def start(self, host: Host, fill: int, *, fresh: bool) -> "CommandRunner":
+        return CommandRunner(self, host)
 
     def mentions(self, placeholder: str) -> bool:
         return any(placeholder in word for word in self.argv)

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import onnx
 
 from reducer.graph.store import Value
 from reducer.workers.faults import describe_exception
+from reducer.workers.process import Host
 from reducer.workers.runner import Fault, Job, Outcome, Outputs, Traits
 from reducer.workers.worker_main import in_output_order, writable
 
@@ -21,6 +23,8 @@ Question: TypeAlias = Callable[[Path, Mapping[str, Value], Mapping[str, Value]],
 
 
 class Hookless:
+    spec = None
+
     def call(self, hook: str, *arguments: Any) -> None:
         return None
 
@@ -28,20 +32,32 @@ class Hookless:
         return None
 
 
-class FunctionRunner(Hookless):
+@dataclass(frozen=True, eq=False)
+class Function(Hookless):
     """It keeps the caller's live objects within reach, at a price: a crash or hang is ours too."""
 
+    function: BackendFunction
     traits = Traits()
 
-    def __init__(self, function: BackendFunction) -> None:
-        self._function = function
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self.function is other.function
+
+    def __hash__(self) -> int:
+        return id(self.function)
+
+    @property
+    def label(self) -> str:
+        return f"{getattr(self.function, '__name__', type(self.function).__name__)}()"
+
+    def start(self, host: Host, fill: int, *, fresh: bool) -> Self:
+        return self
 
     def run(self, job: Job) -> Outcome:
         runs, started = [], time.perf_counter()
         for _ in range(job.runs):
             model = onnx.load(job.model)
             try:
-                result = self._function(model, writable(dict(job.feeds)))
+                result = self.function(model, writable(dict(job.feeds)))
                 values = in_output_order(result, list(job.outputs))
             except Exception as error:  # the caller's code: its exceptions are its answers
                 return Fault(stage="run", **describe_exception(error))
@@ -49,14 +65,17 @@ class FunctionRunner(Hookless):
         return Outputs(runs, (time.perf_counter() - started) / job.runs)
 
 
-class PersonRunner(Hookless):
+@dataclass(frozen=True, eq=False)
+class Person(Hookless):
+    ask: Question
+    label = "a run by hand"
     traits = Traits(judges=True, asks=True, slow_compile=True)
 
-    def __init__(self, ask: Question) -> None:
-        self._ask = ask
+    def start(self, host: Host, fill: int, *, fresh: bool) -> Self:
+        return self
 
     def run(self, job: Job) -> Outcome:
-        fails = self._ask(job.model, job.feeds, job.expected)
+        fails = self.ask(job.model, job.feeds, job.expected)
         if fails is None:
             return Fault("error", "run", "skipped", unsupported=True)
         return Fault("check", "run", "it fails when run by hand") if fails else Outputs([])

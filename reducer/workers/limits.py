@@ -1,6 +1,6 @@
 """How long a compile or a run may take before it counts as a hang."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reducer.graph.case import Case
 
@@ -19,24 +19,26 @@ class Limits:
     reference_seconds: float | None = None
     """One run of the user's model on the reference."""
     share: float = 1.0
+    is_patient: bool = False
+
+    @property
+    def patient(self) -> "Limits":
+        """For the reference, and for any other run that is not looking for a hang."""
+        return replace(self, is_patient=True)
 
     def compile(self, case: Case) -> float:
+        if self.is_patient:
+            return 10 * _compile_allowance(case)
         return self.timeout or _compile_allowance(case) * self.share
 
     def run(self, case: Case, *, compiles: bool) -> float:
-        seconds = self.reference_seconds or 0.0
+        seconds, compiling = self.reference_seconds or 0.0, compiles * _compile_allowance(case)
+        if self.is_patient:  # an edit can make a loop endless, and that must not stall the search
+            is_known = self.reference_seconds is not None
+            return RUN_FLOOR / 2 + 50 * seconds + compiling if is_known else PATIENT
         # An interpreter or unoptimized code can be a thousand times slower than the reference.
         allowance = RUN_FLOOR + min(1000 * seconds, 120 + 50 * seconds)
-        return self.timeout or (allowance + compiles * _compile_allowance(case)) * self.share
-
-    def reference_compile(self, case: Case) -> float:
-        return 10 * _compile_allowance(case)
-
-    def reference_run(self, case: Case, *, compiles: bool) -> float:
-        """An edit can make a loop endless, and that must not stall the search."""
-        if self.reference_seconds is None:
-            return PATIENT
-        return RUN_FLOOR / 2 + 50 * self.reference_seconds + compiles * _compile_allowance(case)
+        return self.timeout or (allowance + compiling) * self.share
 
 
 def _compile_allowance(case: Case) -> float:

@@ -53,7 +53,6 @@ class Child:
         *,
         converses: bool = False,
         observe: Callable[[bytes], None] | None = None,
-        own_session: bool = True,
     ) -> None:
         """With `converses`, stdin and stdout are pipes for messages and only stderr is kept."""
         popen = host.scratch.spawn(
@@ -63,7 +62,7 @@ class Child:
             stderr=subprocess.PIPE if converses else subprocess.STDOUT,
             env=env,
             cwd=cwd,
-            start_new_session=own_session,
+            start_new_session=True,
         )
         self._follow(popen, host, observe)
 

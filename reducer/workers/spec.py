@@ -72,14 +72,15 @@ class Spec:
             and not (os.path.isabs(value) and os.path.exists(value))
         }
 
-    def portable(self) -> "Spec":
+    @property
+    def label(self) -> str:
         """Without what only means something on this machine."""
         options = {
             key: os.path.basename(value) if key in PATH_OPTIONS else value
             for key, value in self.options.items()
             if key != "bin"
         }
-        return replace(self, options=options | self._version_option(), python=None, release=None)
+        return str(Spec(self.name, self.adapter, options | self._version_option()))
 
     def _version_option(self) -> dict[str, str]:
         return {"version": self.version} if self.version else {}
@@ -119,6 +120,16 @@ def parse_spec(text: str | os.PathLike[str]) -> Spec:
     elif name in ON_ONNXRUNTIME and not (python or "PYTHONPATH" in env or _has_onnxruntime()):
         release = release_of(name, "", options.get("provider", ""))
     return Spec(name, adapter, options, release.python if release else python, env, shared, release)
+
+
+def default_reference(*named: Spec | None) -> Spec:
+    """With any custom operators that the user has named."""
+    spec = parse_spec(DEFAULT_REFERENCE)
+    for other in named:
+        if other and other.built_in and "custom_ops" in other.options:
+            options = {**spec.options, "custom_ops": other.options["custom_ops"]}
+            return replace(spec, options=options, python=other.python, env=other.env)
+    return spec
 
 
 def _has_onnxruntime() -> bool:

@@ -46,6 +46,33 @@ class Posted:
     outcome: Outcome | None = None
     since: float = field(default_factory=time.monotonic)
 
+    @property
+    def may_have_overrun(self) -> bool:
+        """Its limits were only watched from when it was collected."""
+        job, outcome = self.job, self.outcome
+        if isinstance(outcome, Outputs):
+            return outcome.compile_seconds > job.compile_limit or outcome.seconds > job.run_limit
+        assert outcome is not None
+        limit = job.compile_limit if outcome.stage == "compile" else job.run_limit
+        return outcome.kind == "hang" or time.monotonic() - self.since > limit
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """The runtime that a SPEC names. It runs in worker processes."""
+
+    spec: Spec
+
+    def __hash__(self) -> int:
+        return hash(self.spec.name)
+
+    @property
+    def label(self) -> str:
+        return self.spec.label
+
+    def start(self, host: Host, fill: int, *, fresh: bool) -> "Worker":
+        return Worker(self.spec, host, fill, fresh=fresh)
+
 
 class _Failed(Exception):
     def __init__(self, **fields: Any) -> None:
@@ -73,10 +100,6 @@ class Worker:
         assert self._traits is not None
         return self._traits
 
-    @property
-    def is_free(self) -> bool:
-        return self._posted is None
-
     def run(self, job: Job) -> Outcome:
         outcome = self.collect(self.post(job))
         assert outcome is not None
@@ -102,10 +125,10 @@ class Worker:
             posted.outcome = self._answers(posted)
         return posted.outcome
 
-    def abandon(self, posted: Posted) -> None:
-        """A worker that is not about to finish is replaced."""
+    def abandon(self, posted: Posted, patience: float) -> None:
+        """A worker that does not finish within so many seconds is replaced."""
         if posted is self._posted:
-            posted.job = replace(posted.job, compile_limit=0, run_limit=0)
+            posted.job = replace(posted.job, compile_limit=patience, run_limit=patience)
             self.collect(posted)
 
     def _with_spills(self, job: Job) -> Posted:

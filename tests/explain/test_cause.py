@@ -60,7 +60,7 @@ def test_the_cure_is_confirmed_on_the_original(second, passes, fares):
     backend = f"{SIMULATED}:when=Sin,{second},switches=1"
     with bench(ROW, {"x": X["x"]}, backend=backend + ",fault2=nan") as (checker, found):
         small = cut(checker.recorder.record(found.case), ["Sin_b"])
-        signature = Signature(checker.observe(small).failure)
+        signature = Signature(checker.check(small).failure)
         original = Original(found.case, found.signature, small.node_names)
         cause = explain(checker, checker.recorder.record(small), signature, original)
     assert (cause.passes, cause.on_original) == (passes, fares)
@@ -167,6 +167,6 @@ def test_an_experiment_that_breaks_is_not_found(monkeypatch):
     monkeypatch.setattr(cause_module, "find_neighbour", lambda *_: 1 / 0)
     with bench(PAIR, X, backend=planted(when="Sin")) as (checker, found):
         cause = explain(checker, checker.recorder.record(found.case), found.signature)
-        assert checker.setup.ledger.max_checks is None
+        assert checker.budget.max_checks is None
     assert cause.first_wrong_node == "Sin_y" and cause.good is None
     assert outcome(cause, "good").startswith(f"not found: {OWN_FAULT}")

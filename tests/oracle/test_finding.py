@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from reducer.errors import InputError
-from reducer.oracle.finding import Doctor, Trial
+from reducer.oracle.find_failure import find_failure
+from reducer.oracle.finding import Example
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.repeats import TWICE
 from tests.graphs import evaluate, make_case, parse, record
-from tests.search.in_process import diagnose, healthy, observing, search, simulated
+from tests.search.in_process import checking, diagnose, healthy, search, simulated
 
 NOISY = """g (float[8] x) => (float[8] y) {
     r = RandomNormalLike(x)\n a = Add(x, r)\n y = Sin(a) }"""
@@ -26,7 +27,7 @@ def reseeding(backend):
 
 
 def test_a_models_own_random_numbers_are_no_failure(tmp_path):
-    with observing(reseeding(healthy)) as checker:
+    with checking(reseeding(healthy)) as checker:
         found = diagnose(checker, make_case(parse(NOISY), tmp_path))
     assert found.status == "agrees"
     assert list(found.case.inputs) == ["x", "r"]
@@ -53,10 +54,10 @@ def test_later_inputs_are_tried_and_those_that_the_reference_refuses_passed_over
         return (simulated(when="Gather") if feeds["i"][0] == 2 else healthy)(given, feeds)
 
     trials = [
-        Trial(make_case(model, tmp_path, {"i": np.array([i])}), f"i={i}") for i in (9, 0, 2, 1)
+        Example(make_case(model, tmp_path, {"i": np.array([i])}), f"i={i}") for i in (9, 0, 2, 1)
     ]
-    with observing(wrong_at_two) as checker:
-        assert Doctor(checker, (), print).diagnose(trials).trial.origin == "i=2"
+    with checking(wrong_at_two) as checker:
+        assert find_failure(checker, trials, print).example.origin == "i=2"
 
 
 def test_generated_inputs_with_undefined_behaviour_are_no_finding(tmp_path):
@@ -66,14 +67,14 @@ def test_generated_inputs_with_undefined_behaviour_are_no_finding(tmp_path):
         return [np.clip(feeds["x"].astype("d"), -(2**31), 2**31 - 1).astype(np.int32)]
 
     cases = [make_case(model, tmp_path, {"x": np.array([x], "f")}) for x in (1e20, 3)]
-    with observing(saturates) as checker:
-        found = Doctor(checker, (), print).diagnose(Trial(case, "", True) for case in cases)
+    with checking(saturates) as checker:
+        found = find_failure(checker, [Example(case, "", True) for case in cases], print)
     assert found.status == "agrees"
 
 
 def test_a_model_that_only_the_backend_runs_has_nothing_to_be_compared_with(tmp_path):
     model = parse("g (int64[1] i) => (float[1] y) <float[1] w = {1}> { y = Gather(w, i) }")
-    with observing(lambda given, feeds: [np.ones(1, "f")]) as checker:
+    with checking(lambda given, feeds: [np.ones(1, "f")]) as checker:
         case = make_case(model, tmp_path, {"i": np.array([5])})
         with pytest.raises(InputError, match=r"Nothing to compare with.*--reference"):
             diagnose(checker, case)
@@ -114,5 +115,5 @@ def test_tiny_stray_memory_is_a_change_and_the_last_bits_are_none(tmp_path, stra
     stray = iter(strays)
     model = parse("g (float[3] x) => (float[3] y) { y = Neg(x) }")
     case = make_case(model, tmp_path, {"x": np.float32([1, 2, 3])})
-    with observing(lambda given, feeds: [np.float32([next(stray), 7, 8])]) as checker:
-        assert checker.observe(case, TWICE).failure.kind == kind
+    with checking(lambda given, feeds: [np.float32([next(stray), 7, 8])]) as checker:
+        assert checker.check(case, TWICE, filtered=False).failure.kind == kind

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.graphs import make_case, parse
-from tests.search.in_process import diagnose, healthy, observing, search, simulated
+from tests.search.in_process import checking, diagnose, healthy, search, simulated
 
 
 def last_bit_off(node_name, then=healthy):
@@ -31,7 +31,7 @@ ON_AN_EDGE = {"x": np.array([1, 0.4, 0.5, 2], "f")}
 
 
 def diagnosed(text, backend, feeds, folder, **settings):
-    with observing(backend, **settings) as checker:
+    with checking(backend, **settings) as checker:
         return diagnose(checker, make_case(parse(text), folder, feeds))
 
 

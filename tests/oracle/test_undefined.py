@@ -7,11 +7,12 @@ import pytest
 
 from reducer.errors import InputError
 from reducer.graph import walk
-from reducer.oracle.finding import Doctor, Trial
+from reducer.oracle.find_failure import find_failure
+from reducer.oracle.finding import Example
 from reducer.oracle.within import wrong_within
 from tests.graphs import assert_valid, make_case
 from tests.oracle.test_hazards import FUNCTIONS, model_with
-from tests.search.in_process import diagnose, healthy, observing, search
+from tests.search.in_process import checking, diagnose, healthy, search
 
 X = {"x": np.linspace(0.1, 0.9, 12, dtype="f").reshape(3, 4), "c": np.array(True), "n": np.array(3)}
 TRAINING = "r = Constant<value = float {0.5}>() yes = Constant<value = bool {1}>()"
@@ -78,9 +79,9 @@ NOISY = [f"Noisy (a) => (b) {{ h = Tanh(a) {TRAINING} b = Dropout(h, r, yes) }}"
 @pytest.mark.parametrize("name", DRAWING)
 def test_only_the_draws_are_frozen(tmp_path, name):
     case = case_of(DRAWING[name], tmp_path, NOISY)
-    with observing(other_runtime()) as checker:
+    with checking(other_runtime()) as checker:
         right = diagnose(checker, case)
-    with observing(other_runtime(("Tanh", "Neg"))) as checker:
+    with checking(other_runtime(("Tanh", "Neg"))) as checker:
         wrong = diagnose(checker, case)
     assert (right.status, wrong.status) == ("agrees", "fails")
     assert "random numbers" in right.notes[0] and right.case.digest == wrong.case.digest
@@ -95,7 +96,7 @@ def test_a_bug_beside_a_draw_is_reduced_to_its_node(tmp_path):
 
 def test_dropout_that_does_not_train_is_left_alone(tmp_path):
     case = case_of(in_branch("no = Not(c) p = Dropout(x, , no)"), tmp_path)
-    with observing(other_runtime()) as checker:
+    with checking(other_runtime()) as checker:
         found = diagnose(checker, case)
     assert found.case is case and not found.notes
 
@@ -128,13 +129,13 @@ TOP = "k = Constant<value = int64[1] {2}>() h = Tanh(x) v, i = TopK<sorted = 0>(
 @pytest.mark.parametrize("body", [TOP + "y = Exp(v)", in_branch(TOP + "p = Exp(v)")])
 def test_an_unsorted_top_k_may_give_any_order_but_not_other_elements(tmp_path, body):
     case = case_of(body, tmp_path)
-    with observing(unsorted_runtime(largest=1)) as checker:
-        assert checker.observe(case).failure
+    with checking(unsorted_runtime(largest=1)) as checker:
+        assert checker.check(case).failure
         assert diagnose(checker, case).status == "agrees"
     found = search(case, unsorted_runtime(largest=0), tmp_path, skip=["shapes", "axes", "values"])
     assert "TopK_v" in found.names
-    with observing(unsorted_runtime(largest=1)) as checker:  # a right backend passes the result
-        assert not checker.observe(found.case).failure
+    with checking(unsorted_runtime(largest=1)) as checker:  # a right backend passes the result
+        assert not checker.check(found.case).failure
 
 
 def saturating(swap=None):
@@ -153,8 +154,8 @@ def saturating(swap=None):
 
 
 def generated(backend, *cases):
-    with observing(backend) as checker:
-        return Doctor(checker, (), print).diagnose(Trial(case, "", True) for case in cases)
+    with checking(backend) as checker:
+        return find_failure(checker, [Example(case, "", True) for case in cases], print)
 
 
 NEGATIVE = {**X, "x": -9 * X["x"]}
@@ -170,8 +171,8 @@ CASTING = {
 @pytest.mark.parametrize("name", CASTING)
 def test_generated_inputs_that_are_all_undefined_make_no_report_and_hide_no_bug(tmp_path, name):
     case = case_of(CASTING[name], tmp_path, FUNCTIONS, NEGATIVE, "uint8")
-    with observing(saturating()) as checker:
-        assert checker.observe(case).failure
+    with checking(saturating()) as checker:
+        assert checker.check(case).failure
     right, wrong = generated(saturating(), case), generated(saturating(("Floor", "Ceil")), case)
     assert right.status == "agrees" and "undefined" in right.notes[0]
     assert wrong.status == "fails"
@@ -210,7 +211,7 @@ def test_the_wrong_node_inside_a_wrapper_is_named(tmp_path, name, only_inside):
     steps = [f"Steps (z) => (p) {{ {STEPS.format('z')} }}"] * ("Steps" in WRAPPED[name])
     case = case_of(WRAPPED[name], tmp_path, steps)
     backend = other_runtime(("Tanh", "Neg"), is_wrapped if only_inside else bool)
-    with observing(backend) as checker:
+    with checking(backend) as checker:
         signature, wrapper = diagnose(checker, case).signature, case.model.graph.node[0].name
         assert wrong_within(checker, checker.recorder.record(case), signature, wrapper) == "Tanh_h"
 
@@ -220,6 +221,6 @@ def test_a_loop_that_miscounts_is_not_blamed_on_its_body(tmp_path):
         return healthy(model, {**feeds, "n": np.array(2)} if "n" in feeds else feeds)
 
     case = case_of(WRAPPED["loop"], tmp_path)
-    with observing(one_trip_short) as checker:
+    with checking(one_trip_short) as checker:
         signature = diagnose(checker, case).signature
         assert wrong_within(checker, checker.recorder.record(case), signature, "Loop_y") is None

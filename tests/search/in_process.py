@@ -6,14 +6,18 @@ from dataclasses import dataclass
 import onnx
 
 from reducer.oracle.checker import Checker
-from reducer.oracle.finding import Doctor, Trial
-from reducer.oracle.sides import Setup
+from reducer.oracle.find_failure import find_failure
+from reducer.oracle.finding import Example
+from reducer.oracle.sides import Sides
 from reducer.search.driver import Driver
 from reducer.search.passes.table import choose_passes
 from reducer.search.state import State
+from reducer.workers.backend import Backend
+from reducer.workers.in_process import Function
 from reducer.workers.process import Host
 from reducer.workers.runner import Traits
 from reducer.workers.scratch import Scratch
+from reducer.workers.workers import Workers
 from tests import simulated_backend
 from tests.graphs import make_case
 
@@ -44,29 +48,28 @@ class Search:
         )
 
     @property
-    def ledger(self):
-        return self.driver.checker.setup.ledger
+    def budget(self):
+        return self.driver.checker.budget
 
 
 @contextlib.contextmanager
-def observing(backend, **settings):
+def checking(backend, **settings):
     with contextlib.closing(Scratch()) as scratch:
-        checker = Checker(Setup(backend, healthy, Host(scratch), **settings))
-        checker.recorder._candidates = lambda: iter([healthy])
-        with contextlib.closing(checker.rig):
-            yield checker
+        reference = Backend(Function(healthy))
+        sides = Sides(Backend(Function(backend)), reference, recorder=reference, **settings)
+        yield Checker(sides, Workers(Host(scratch)))
 
 
 def diagnose(checker, case, only_outputs=()):
-    return Doctor(checker, only_outputs, print).diagnose([Trial(case, "test")])
+    return find_failure(checker, [Example(case, "test", only_outputs=tuple(only_outputs))], print)
 
 
 def search(model, backend, folder, feeds=None, only=(), skip=(), pinned=(), only_outputs=()):
     case = make_case(model, folder, feeds) if isinstance(model, onnx.ModelProto) else model
-    with observing(backend) as checker:
+    with checking(backend) as checker:
         found, events = diagnose(checker, case, only_outputs), []
         assert found.signature, f"the planted fault does not show: {found.status}"
         state = State(found.case, found.signature, frozenset(pinned))
-        driver = Driver(checker, state, choose_passes(Traits(), only, skip), events.append)
+        driver = Driver(found.checker, state, choose_passes(Traits(), only, skip), events.append)
         driver.run()
         return Search(driver, events)

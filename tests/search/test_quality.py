@@ -24,15 +24,15 @@ def test_one_node(tmp_path, position):
     found = search(chain(300), simulated(when=f"n{position}"), tmp_path)
     assert found.names == [f"n{position}"]
     assert checks_to_reach_its_size(found) <= 15
-    assert found.ledger.checks <= 40
-    assert found.ledger.nodes_checked <= 3 * 300
+    assert found.budget.checks <= 40
+    assert found.budget.nodes_checked <= 3 * 300
 
 
 def test_a_pattern(tmp_path):
     found = search(chain(300), simulated(when="n100>n101+n101>n102"), tmp_path)
     assert found.names == ["n100", "n101", "n102"]
     assert checks_to_reach_its_size(found) <= 15
-    assert found.ledger.nodes_checked <= 3 * 300
+    assert found.budget.nodes_checked <= 3 * 300
 
 
 @pytest.mark.parametrize("block", [3, 40, 97])
@@ -46,7 +46,7 @@ def test_skip_connections_and_shape_arithmetic_do_not_widen_the_focus(tmp_path, 
     found = search(model, simulated(when=f"Sin_a{block}>Sub_b{block}"), tmp_path, only=["grow"])
     assert found.names == [f"Sin_a{block}", f"Sub_b{block}"]
     assert len(found.driver.state.steps) == 1
-    assert found.ledger.nodes_checked <= 2.5 * 500
+    assert found.budget.nodes_checked <= 2.5 * 500
 
 
 def test_a_shared_constant_is_no_suspect(tmp_path):
@@ -71,7 +71,7 @@ def test_two_far_apart_nodes(tmp_path):
     found = search(chain(300), simulated(when="n20+n280"), tmp_path)
     assert found.names == ["n20", "n280"]
     assert checks_to_reach_its_size(found) <= 75
-    assert found.ledger.nodes_checked <= 12 * 300
+    assert found.budget.nodes_checked <= 12 * 300
 
 
 @pytest.mark.slow
@@ -102,7 +102,7 @@ def test_a_bug_that_vanishes_when_looked_at(tmp_path):
 @pytest.mark.slow
 def test_checks_grow_with_the_logarithm_of_the_size(tmp_path):
     checks = [
-        search(chain(size), simulated(when=f"n{size // 3}", fault="error"), tmp_path).ledger.checks
+        search(chain(size), simulated(when=f"n{size // 3}", fault="error"), tmp_path).budget.checks
         for size in (100, 1600)
     ]
     assert checks[1] <= checks[0] + 4 * 4

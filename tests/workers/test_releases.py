@@ -13,7 +13,6 @@ from packaging.requirements import Requirement
 
 import reducer
 from reducer.cli.main import main
-from reducer.workers.backend import label
 from reducer.workers.releases import Release, cached_environments, release_of
 from reducer.workers.spec import parse_spec
 from tests.cli.command import Place
@@ -99,7 +98,7 @@ def test_nothing_that_users_install_overwrites_their_onnxruntime():
 
 def test_a_spec_keeps_its_version_and_shows_no_cache(index):
     spec = parse_spec("ort:opt=basic,version=1.17.3")
-    assert str(spec) == label(spec) == "ort:opt=basic,version=1.17.3"
+    assert str(spec) == spec.label == "ort:opt=basic,version=1.17.3"
     assert spec.options == {"opt": "basic"} and spec.python == spec.release.python
     other = parse_spec("ort:version=1.17.3,python=/opt/python3.9")
     assert parse_spec(str(other)) == other and other.python != spec.python

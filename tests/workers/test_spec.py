@@ -3,7 +3,6 @@ import os
 import pytest
 
 from reducer.errors import InputError
-from reducer.workers.backend import label
 from reducer.workers.spec import parse_spec
 
 
@@ -27,9 +26,9 @@ def test_paths_hold_from_any_directory_and_stay_out_of_labels(tmp_path, monkeypa
     assert spec.options["bin"] == os.path.abspath("build/Repro")
     assert spec.python == os.path.abspath("venv/bin/python")
     assert spec.env == {"KEY": "secret"}
-    assert "Repro" not in label(spec)
-    assert "venv" not in label(spec)
-    assert "secret" not in label(spec)
+    assert "Repro" not in spec.label
+    assert "venv" not in spec.label
+    assert "secret" not in spec.label
 
 
 def test_an_adapter_path_may_hold_spaces_and_colons(tmp_path):

@@ -114,7 +114,7 @@ def test_the_spec_sets_variables_and_telemetry_is_off(start):
 @pytest.mark.parametrize(
     ("source", "options", "said"),
     [
-        ("def compile(model, options): ...", "", "defines no function `commands`"),
+        ("def compile(model, options): ...", "", "defines no function `run`"),
         ("def (", "", "SyntaxError"),
         (SIMULATED + "OPTIONS = {'level': ''}", ":levle=1", "Did you mean 'level'"),
         (
@@ -138,15 +138,13 @@ def job(code=""):
 def test_a_posted_job_keeps_its_answer_while_the_worker_serves_another(start):
     worker = start()
     posted = worker.post(job("feeds['x'] += 1"))
-    assert not worker.is_free
     assert run(worker).runs[0]["x"].tolist() == [1, 1]
     assert worker.collect(posted).runs[0]["x"].tolist() == [2, 2]
 
 
 def test_an_abandoned_job_is_not_waited_for(start):
     worker = start()
-    worker.abandon(worker.post(job("time.sleep(3600)")))
-    assert worker.is_free
+    worker.abandon(worker.post(job("time.sleep(3600)")), 0)
     assert run(worker).runs[0]["x"].tolist() == [1, 1]
 
 

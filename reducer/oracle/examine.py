@@ -1,0 +1,128 @@
+"""Judges the user's model on one set of inputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from reducer.graph.case import Case
+from reducer.graph.cut import cut
+from reducer.graph.operands import structural_operands
+from reducer.graph.recording import Recording
+from reducer.oracle.amplifiers import find_amplifiers, without_noise
+from reducer.oracle.checker import Checker
+from reducer.oracle.defined import Defined, without_free_choices, without_hazards
+from reducer.oracle.faithful import Faithful
+from reducer.oracle.finding import Example, Finding
+from reducer.oracle.flakiness import flaky_signature, provoke, unmeasured_signature
+from reducer.oracle.overflow import find_overflow
+from reducer.oracle.signature import Signature
+
+
+def examine(checker: Checker, example: Example) -> Finding:
+    start = Finding(checker, example, example.case)
+    if (defined := without_free_choices(example.case, checker.recorder)) is None:
+        return _judge_what_is_defined(start)
+    found = _judge_what_is_defined(_instead(start, defined))
+    if defined.plainer and found.signature and not found.partly:
+        plainer = _judge_what_is_defined(replace(start, case=defined.plainer, notes=defined.notes))
+        found = plainer if plainer.signature or found.signature.failure.fault else found
+    if found.status != "fails" and not checker.traits.asks:
+        live = checker.check(example.case, filtered=False).failure
+        if live and live.fault:
+            return start.failing(example.case, Signature(live))
+    return found
+
+
+def judge_whole(found: Finding) -> Finding:
+    """How `found.case` fails, as it is."""
+    found = _with_overflow(found)
+    seen, checker = found.check(found.case), found.checker
+    if seen.failure and seen.failure.unsupported and checker.traits.constant_shapes:
+        folded = _with_constant_shapes(checker.recorder.record(found.case))
+        behind = folded and found.check(folded).failure
+        if folded and behind and not behind.unsupported:
+            note = "The backend needs constant shapes, so the computed ones were frozen."
+            return found.failing(folded, Signature(behind), note)
+    if seen.failure:
+        return found.failing(found.case, Signature(seen.failure))
+    if found.overflow and not found.overflow.hidden:
+        return replace(found, status="fails")
+    return _look_behind_rounding(found, seen.rounding) if seen.rounding else found
+
+
+def try_harder(found: Finding, *, to_reduce: bool) -> Finding:
+    """Looks for a failure that comes and goes. A search measures its rate once it is located."""
+    checker, case = found.checker, found.case
+    if checker.traits.asks or checker.sides.repeat == 1 or found.all_random:
+        return found
+    seen = found.restricted(provoke(checker, case))
+    if seen.failure is None:
+        return replace(found, tally=seen.tally)
+    if to_reduce and seen.failure.wrong:
+        return found.failing(case, unmeasured_signature(seen.failure))
+    return found.failing(case, flaky_signature(checker, case, seen.failure))
+
+
+def run_after(found: Finding, other: Example) -> Finding:
+    """A compiled model may keep something of an earlier run: a buffer, a shape, a result."""
+    seen = found.with_sides(earlier=Recording(other.case, {})).check(found.case)
+    # Inputs of our own making may be the cause by themselves, and were not asked about.
+    alone = seen.failure and seen.failure.fault and found.checker.check(other.case).failure
+    if seen.obstacle or (alone and alone.fault):
+        return found
+    if seen.failure:
+        note = (
+            "The failure needs an earlier run: the compiled model is right on these inputs, unless "
+            f"it was given others first ({other.origin})."
+        )
+        found = found.with_sides(earlier=found.checker.recorder.record(other.case))
+        found = found.failing(found.case, Signature(seen.failure), note)
+    return replace(found, earlier=other)
+
+
+def _judge_what_is_defined(start: Finding) -> Finding:
+    """Undefined behaviour from inputs of our own making is no finding."""
+    found = start if start.all_random else judge_whole(start)
+    if not (start.example.generated and found.signature):
+        return found
+    rest = without_hazards(found.case, found.signature.failure, found.checker.recorder)
+    if rest is None:
+        return found
+    return _judge_what_is_defined(replace(_instead(start, rest), partly=True))
+
+
+def _instead(found: Finding, defined: Defined) -> Finding:
+    case, notes = defined.case or found.case, (*found.notes, *defined.notes)
+    return replace(found, case=case, notes=notes, all_random=defined.case is None)
+
+
+def _with_overflow(found: Finding) -> Finding:
+    checker, example, recorder = found.checker, found.example, found.checker.sides.recorder
+    if checker.traits.judges or example.extreme:
+        return found
+    overflow = find_overflow(checker, found.case, example.only_outputs or found.case.output_names)
+    if overflow and overflow.hidden and recorder and checker.sides.reference == recorder:
+        # All that an overflow reaches counts as noise, which would hide the backend's own bugs.
+        limitless = replace(recorder, transform=Faithful(overflows=False))
+        found = found.with_sides(reference=limitless, recorder=limitless)
+    return replace(found, overflow=overflow)
+
+
+def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:
+    """Give every amplifier the same bits on both sides, and see if a difference remains."""
+    draws = found.checker.draws(found.case)
+    amplifiers = find_amplifiers(draws, outputs)
+    plainly = found.with_sides(closely=False)  # what that lets pass, the noise hides anyway
+    for quiet in without_noise(draws.recording, amplifiers):
+        if (failure := plainly.check(quiet).failure) and not failure.fault:
+            note = "The model amplifies rounding; this failure shows with that cut off."
+            return found.failing(quiet, Signature(failure), note)
+    return replace(found, status="rounding", amplifier=next(iter(amplifiers), None))
+
+
+def _with_constant_shapes(recording: Recording) -> Case | None:
+    flow = recording.flow
+    shapes = {name for node in flow.nodes.values() for name in structural_operands(node)}
+    keep = flow.cone(recording.case.output_names, stop_at=shapes.__contains__)
+    if keep.issuperset(flow.operations):
+        return None
+    return cut(recording, keep, outputs=recording.case.output_names)

@@ -1,0 +1,219 @@
+"""The one way to run a model: `Workers.submit(backend, case, limits)` gives a future."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from reducer.graph.case import Case
+from reducer.graph.store import Value
+from reducer.workers.backend import Backend, Runtime, Transformed
+from reducer.workers.environment import FILL_BYTES, WARM_FILLS
+from reducer.workers.limits import Limits
+from reducer.workers.model_file import model_file
+from reducer.workers.process import Host
+from reducer.workers.runner import Fault, Job, Outcome, Outputs, Runner, Traits
+from reducer.workers.worker import Posted, Worker
+
+HEAPS = len(WARM_FILLS)
+PATIENCE_SECONDS = 1.0  # a cancelled run may go on this long, as replacing its worker costs too
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a case is run: compiled once, then run one or more times."""
+
+    runs: int = 1
+    heap: int = 0
+    """Which of the warm workers' heaps. The first is plain, and the others fill new memory."""
+    fresh: bool = False
+    """In a new process, with a fill of its own."""
+    earlier: Case | None = None
+    """The compiled model is first run on the inputs of this."""
+    expected: Mapping[str, Value] = field(default_factory=dict, repr=False)
+    """For a person, who has nothing else to tell wrong values by."""
+
+
+class RunCase(Protocol):
+    """Submits a run, and waits for it."""
+
+    def __call__(self, backend: Backend, case: Case, trial: Trial | None = None) -> Outcome: ...
+
+
+class Workers:
+    """Each is started when it is first needed, and stays warm until `close`."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.jobs = 1
+        """How many may work for one runtime at a time. With 1, nothing runs until it is awaited."""
+        self._warm: dict[tuple[Runtime, int], list[Runner]] = {}
+        self._fresh: dict[Runtime, Runner] = {}
+        self._fills = itertools.cycle(FILL_BYTES[HEAPS - 1 :] + FILL_BYTES)
+        self._running: dict[Runner, Future] = {}
+
+    def submit(
+        self, backend: Backend, case: Case, limits: Limits, trial: Trial | None = None
+    ) -> "Future":
+        future = Future(self, backend, case, limits, trial or Trial())
+        if self.jobs > 1 and backend.spec and not future.trial.fresh:
+            worker = self._vacant(backend, future.trial.heap)
+            if isinstance(worker, Worker):  # if all are busy, it runs when it is awaited
+                future.begin(worker)
+                self._running[worker] = future
+        return future
+
+    def traits(self, backend: Backend) -> Traits:
+        return self.start(backend)[0].traits
+
+    def call(self, backend: Backend, hook: str, *arguments: Any) -> Any:
+        """One of the adapter's optional functions, with a path in the place of each case.
+
+        None if it has no such function, or if that fails.
+        """
+        if hook not in self.traits(backend).hooks:
+            return None
+        with contextlib.ExitStack() as files:
+            given = [
+                str(files.enter_context(model_file(each))) if isinstance(each, Case) else each
+                for each in arguments
+            ]
+            return self._next(backend, 0).call(hook, *given)
+
+    def start(self, backend: Backend, heap: int = 0) -> list[Runner]:
+        """Does not wait, so that a process can do its imports before it is needed."""
+        key = backend.runtime, heap if backend.spec else 0
+        if key not in self._warm:
+            self._warm[key] = [backend.runtime.start(self.host, WARM_FILLS[key[1]], fresh=False)]
+        return self._warm[key]
+
+    def rest(self) -> None:
+        """Leave nothing running. A future that is still awaited runs again."""
+        while self._running:
+            self._running.popitem()[1].end(0)
+
+    def close(self) -> None:
+        """End every process. Later runs get new ones."""
+        runners = [*itertools.chain(*self._warm.values()), *self._fresh.values()]
+        self._warm, self._fresh, self._running = {}, {}, {}
+        for runner in runners:
+            runner.close()
+
+    def _run(self, backend: Backend, trial: Trial, job: Job) -> Outcome:
+        if not (trial.fresh and backend.spec):
+            return self._next(backend, trial.heap).run(job)
+
+        def start() -> Runner:
+            return backend.runtime.start(self.host, next(self._fills), fresh=True)
+
+        runner = self._fresh.pop(backend.runtime) if backend.runtime in self._fresh else start()
+        with contextlib.closing(runner):
+            self._fresh[backend.runtime] = start()  # the next one starts while this one works
+            return runner.run(job)
+
+    def _vacant(self, backend: Backend, heap: int) -> Runner | None:
+        runners = self.start(backend, heap)
+        if idle := next((each for each in runners if each not in self._running), None):
+            return idle
+        if unwanted := next((each for each in runners if self._running[each].cancelled), None):
+            self._running.pop(unwanted).end(PATIENCE_SECONDS)
+            return unwanted
+        if len(runners) < self.jobs:
+            runners.append(backend.runtime.start(self.host, WARM_FILLS[heap], fresh=False))
+            return runners[-1]
+        return None
+
+    def _next(self, backend: Backend, heap: int) -> Runner:
+        """If none is vacant, the first: a worker finishes its job before it takes another."""
+        runner = self._vacant(backend, heap) or self.start(backend, heap)[0]
+        if future := self._running.pop(runner, None):
+            future.wait()
+        return runner
+
+
+class Future:
+    """The outcome of a run. There are no threads: whoever asks for it reads the worker's pipe."""
+
+    def __init__(
+        self, workers: Workers, backend: Backend, case: Case, limits: Limits, trial: Trial
+    ) -> None:
+        self._workers, self._backend, self._case, self._limits = workers, backend, case, limits
+        self.trial, self.cancelled = trial, False
+        self._file = contextlib.ExitStack()
+        self._begun: tuple[Worker, Posted] | None = None
+        self._transformed: Transformed | None = None
+        self._outcome: Outcome | None = None
+
+    @property
+    def done(self) -> bool:
+        """Whether `result` has been taken."""
+        return self._outcome is not None
+
+    def result(self) -> Outcome:
+        if self._outcome is None:
+            self._outcome = self._restored(self._collected() or self._run_now())
+        return self._outcome
+
+    def cancel(self) -> None:
+        """Its worker may be taken for another run. If it is awaited after all, it runs again."""
+        self.cancelled = True
+
+    def begin(self, worker: Worker) -> None:
+        self._begun = worker, worker.post(self._job())
+
+    def wait(self) -> None:
+        if self._begun:
+            with self._file:
+                self._begun[0].collect(self._begun[1])
+
+    def end(self, patience: float) -> None:
+        if self._begun:
+            (worker, posted), self._begun = self._begun, None
+            with self._file:
+                worker.abandon(posted, max(0.0, posted.since + patience - time.monotonic()))
+
+    def _collected(self) -> Outcome | None:
+        if self._begun is None:
+            return None
+        worker, posted = self._begun
+        if self._workers._running.get(worker) is self:
+            del self._workers._running[worker]
+        self.wait()
+        self._begun = None
+        # Neither a loaded machine nor a late start of the clock may decide what is a hang.
+        if posted.outcome and posted.may_have_overrun:
+            self._workers.rest()
+            return None
+        return posted.outcome
+
+    def _run_now(self) -> Outcome:
+        with self._file:
+            return self._workers._run(self._backend, self.trial, self._job())
+
+    def _job(self) -> Job:
+        backend, trial, limits = self._backend, self.trial, self._limits
+        self._transformed = backend.transform(self._case) if backend.transform else None
+        case = self._transformed.case if self._transformed else self._case
+        compiles = self._workers.traits(backend).compiles_in_run
+        return Job(
+            self._file.enter_context(model_file(case)),
+            case.feeds(),
+            case.output_names,
+            limits.compile(case),
+            limits.run(case, compiles=compiles),
+            1 if compiles else trial.runs,
+            backend.switched,
+            trial.expected,
+            trial.earlier.feeds() if trial.earlier else None,
+        )
+
+    def _restored(self, outcome: Outcome) -> Outcome:
+        if self._transformed and isinstance(outcome, Outputs):
+            return replace(outcome, runs=list(map(self._transformed.restored, outcome.runs)))
+        if self._transformed and isinstance(outcome, Fault) and outcome.kind == "error":
+            # An operator may not take the transform. If not, the message names the user's tensors.
+            self._backend = replace(self._backend, transform=None)
+            return self._run_now()
+        return outcome
