@@ -379,7 +379,7 @@ def _run(session: Any, feeds: dict[str, Any]) -> list[Any]:
     raw = {output.name: output.type for output in outputs if output.type in RAW_TYPES}
     if not raw:
         return list(session.run(None, feeds))
-    # Only OrtValues expose the bytes of such outputs, and only `commands` converts sequences.
+    # Only OrtValues expose the bytes of such outputs, and only `run` converts sequences.
     tensors = [output.name for output in outputs if output.type.startswith("tensor")]
     others = [output.name for output in outputs if not output.type.startswith("tensor")]
     wrapped = {name: _ort_value(value) for name, value in feeds.items() if value is not None}

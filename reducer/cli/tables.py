@@ -1,4 +1,4 @@
-"""What `check` and `workers` print."""
+"""What `check` and `backends` print."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
