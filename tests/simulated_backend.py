@@ -7,8 +7,9 @@ fault=KIND   wrong (default): the last node of `when` gives x + 1; faint: x * 1.
 sticky=KIND  after an error the process is broken: every compile raises it again (error), or aborts
 at=X         the node or operator that goes wrong instead
 shy=1        the fault vanishes when a tensor inside an `A>B` of `when` is a graph output
-rate=P       it shows in this share of `per=run` (default), `compile` or `process`
-seed=N       seeds those draws, together with the number of processes started so far
+rate=P       it shows in this share of runs, at random; or, evenly spaced, in this share of
+             `per=compile` or `per=process`. It needs `log=`
+seed=N       seeds the draws, together with the number of processes started so far
 log=FILE     each compile appends the model's hash to this file
 delay=S      each compile sleeps this long
 
@@ -89,20 +90,21 @@ def _session(proto):
 def _shows(options, moment):
     if "rate" not in options:
         return True
+    rate, per = float(options["rate"]), options.get("per", "run")
     if not _draws:
-        _draws["rng"] = random.Random(f"{options.get('seed')} {_process_number(options)}")
-        _draws["process"] = _draws["rng"].random()
-    per = options.get("per", "run")
-    if per == "process":
-        return _draws["process"] < float(options["rate"])
-    return per != moment or _draws["rng"].random() < float(options["rate"])
+        _draws["process"] = _count(options, "processes")
+        _draws["rng"] = random.Random(f"{options.get('seed')} {_draws['process']}")
+    if per == "run":
+        return moment != "run" or _draws["rng"].random() < rate
+    if moment == "run":
+        return True
+    number = _draws["process"] if per == "process" else _count(options, "compiles")
+    return int(number * rate) > int((number - 1) * rate)
 
 
-def _process_number(options):
-    """Counted in a file beside the log; without a log, the draws are not repeatable."""
-    if "log" not in options:
-        return os.getpid()
-    with open(options["log"] + ".processes", "ab") as counter:
+def _count(options, what):
+    """In a file beside the log, so that all processes share it."""
+    with open(f"{options['log']}.{what}", "ab", buffering=0) as counter:
         counter.write(b".")
         return counter.tell()
 

@@ -17,6 +17,8 @@ from tests import graphs
 ROOT = Path(__file__).parents[2]
 SIMULATED = ROOT / "tests" / "simulated_backend.py"
 PROGRAM = (sys.executable, "-m", "reducer")
+FAILS_WITH_TANH = ("--check", "sh", "-c", '! grep -q Tanh "$0"', "{model}")
+"""Where the backend is not the point: it starts no interpreter."""
 PATIENCE = 120  # seconds; only so that a broken test ends
 
 

@@ -89,6 +89,6 @@ def test_the_manual_has_every_flag_and_pass(job, capsys):
     with pytest.raises(SystemExit):
         main([*job, "--help"])
     flags = {word.rstrip(",") for word in capsys.readouterr().out.split() if word[:2] == "--"}
-    manual = (ROOT / "docs" / "usage.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "reference" / "usage.md").read_text(encoding="utf-8")
     assert [flag for flag in flags if f"`{flag}" not in manual] == []
     assert [each.name for each in PASSES if f"`{each.name}`" not in manual] == []

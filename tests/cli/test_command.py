@@ -10,7 +10,7 @@ import pytest
 
 from reducer.cli.main import main
 from reducer.search.driver import Driver
-from tests.cli.command import ROOT, events, finish, small_chain
+from tests.cli.command import FAILS_WITH_TANH, ROOT, events, finish, small_chain
 from tests.cli.pseudo_terminal import PseudoTerminal
 
 pytestmark = pytest.mark.slow
@@ -41,24 +41,22 @@ def test_a_healthy_model_is_exit_1_and_quiet_is_quiet(place):
 
 
 def test_check_names_the_first_wrong_node_and_the_worst_layer(place):
+    place.holding(small_chain(), "when=Tanh")
     done = place.run("check", *place.arguments("--layers"))
     assert done.returncode == 1 and "First wrong node: n18" in done.stdout
     assert re.search(r"^t29 +float32\[2,4\] +differs", done.stdout, re.M)
     assert re.findall(r"^n(\d+) ", done.stdout, re.M) == [str(at) for at in range(30)]
-    place.holding(small_chain(), "when=Tanh")
-    assert re.findall(
-        r"^(\w+) .*<- worst", place.run("check", *place.arguments("--layers")).stdout, re.M
-    ) == ["n18"]
+    assert re.findall(r"^(\w+) .*<- worst", done.stdout, re.M) == ["n18"]
     assert not place.folder.exists()
 
 
-def test_json_is_all_that_stdout_holds(place):
-    *earlier, last = events(place.reduce("--json").stdout)
-    assert last == {"event": "result", "folder": "m-reduced", **place.record}
+def test_json_is_all_that_stdout_holds(unbroken):
+    *earlier, last = events((unbroken.path / "stdout").read_text())
+    assert last == {"event": "result", "folder": "m-reduced", **unbroken.record}
     assert {"phase", "confirmed", "tried"} <= {each["event"] for each in earlier}
     adopted = [each["nodes"] for each in earlier if each.get("adopted")]
     assert adopted == sorted(adopted, reverse=True) and adopted[-1] == 2
-    (refusal,) = events(place.reduce("--json").stdout)
+    (refusal,) = events(unbroken.reduce("--json").stdout)
     assert (refusal["event"], refusal["exit_code"]) == ("error", 2)
 
 
@@ -105,7 +103,7 @@ def test_the_live_view_fits_80_columns_and_no_color_is_plain(place):
 
 
 def test_a_reader_that_has_gone_is_no_fault(place):
-    process = place.start(*place.arguments("--json"))
+    process = place.start("m.onnx", "--json", *FAILS_WITH_TANH)
     process.stdout.close()
     process.stdout = None
     done = finish(process)
@@ -129,7 +127,7 @@ def test_a_fault_keeps_the_best_case(place, error, code, said, monkeypatch, caps
 
     monkeypatch.setattr(Driver, "step", failing)
     monkeypatch.chdir(place.path)
-    assert main(place.arguments()) == code
+    assert main(["m.onnx", *FAILS_WITH_TANH]) == code
     err, nodes = capsys.readouterr().err, place.record["nodes_after"]
     assert said in err and ("Traceback" in err) == (code == 70)
     assert nodes < 30 and f"({nodes} nodes) is in m-reduced" in err

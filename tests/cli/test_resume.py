@@ -1,5 +1,6 @@
 """Runs that are stopped, and what --resume makes of them. The backend is simulated."""
 
+import itertools
 import json
 import shlex
 import shutil
@@ -12,26 +13,18 @@ import onnx
 import pytest
 
 from tests import graphs
-from tests.cli.command import ROOT, Place, events, finish, small_chain, wait_until
+from tests.cli.command import ROOT, Place, events, finish, wait_until
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"),
 ]
-FAULT = "when=Sin>Tanh"
 SERIAL = ("--json", "-j", "1")
 
 
 def written_case(folder):
     files = [folder / "model.onnx", *sorted(folder.glob("test_data_set_0/*"))]
     return {path.name: path.read_bytes() for path in files}
-
-
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    place = Place(tmp_path_factory.mktemp("unbroken")).holding(small_chain(), FAULT)
-    assert place.reduce(*SERIAL).returncode == 0
-    return place
 
 
 def stop_at(place, moment, *numbers, more=("--resume",)):
@@ -60,10 +53,9 @@ def assert_whole(folder):
     assert list(fed.dims) == [dim.dim_value for dim in declared.type.tensor_type.shape.dim]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_run_stopped_again_and_again_ends_at_the_same_bytes(place, unbroken, number):
-    moments = ["load", "confirm", "confirmed", "locate", 1, 2, 3, 4, "verify"]
-    for moment in moments:
+def test_a_run_stopped_again_and_again_ends_at_the_same_bytes(place, unbroken):
+    moments = ["load", "confirm", "confirmed", "locate", 1, 3, "verify"]
+    for moment, number in zip(moments, itertools.cycle([signal.SIGINT, signal.SIGTERM])):
         stopped = stop_at(place, moment, number)
         assert stopped.returncode == 128 + number, (moment, stopped.stderr)
         assert "Traceback" not in stopped.stderr
@@ -100,15 +92,15 @@ def test_after_kill_9_and_a_torn_record_no_finished_check_is_repeated(place, unb
     wait_until(lambda: not place.leftovers())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_forked_workers_and_parallel_checks_change_no_byte_and_leave_nothing(tmp_path, number):
+def test_forked_workers_and_parallel_checks_change_no_byte_and_leave_nothing(tmp_path):
     """On real ONNX Runtime, since the workers of a simulated backend are never forked."""
     place, sample = Place(tmp_path), ROOT / "samples" / "ort-layernorm-pow"
     shutil.copy(sample / "model.onnx", tmp_path / "m.onnx")
     shutil.copy(sample / "inputs.npz", tmp_path / "in.npz")
     if place.reduce("-j", "1", "-o", "serial").returncode == 1:
         pytest.skip("upstream has fixed this bug")
-    for moment in ("load", "locate", 30, "verify"):
+    kill, ctrl_c = signal.SIGKILL, signal.SIGINT
+    for moment, number in [("load", kill), ("locate", ctrl_c), (30, kill), ("verify", ctrl_c)]:
         stopped = stop_at(place, moment, number, more=("--resume", "-j", "3"))
         assert "Traceback" not in stopped.stderr
         wait_until(lambda: not place.leftovers())

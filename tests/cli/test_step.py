@@ -5,24 +5,22 @@ import signal
 
 import pytest
 
-from tests.cli.command import finish, wait_until
+from tests.cli.command import FAILS_WITH_TANH, finish, wait_until
 from tests.cli.pseudo_terminal import PseudoTerminal
 
 pytestmark = pytest.mark.slow
 
 
-def sitting(place, *commands):
+def sitting(place, *commands, by_command=False):
     """What each command answered, in order."""
-    done = place.reduce("--step", stdin="".join(f"{each}\n" for each in commands))
+    argv = ["m.onnx", *FAILS_WITH_TANH] if by_command else place.arguments()
+    done = place.run("--step", *argv, stdin="".join(f"{each}\n" for each in commands))
     assert done.returncode == 0, done.stderr
     return [part.partition("\n")[2] for part in done.stdout.split("(reduce)")[1:]]
 
 
-def test_a_scripted_sitting_ends_where_a_plain_run_does(place):
-    assert place.reduce().returncode == 0
-    plain = (place.folder / "model.onnx").read_bytes()
-    (place.folder).rename(place.path / "plain")
-    (place.path / "m-reduced.zip").unlink(missing_ok=True)
+def test_a_scripted_sitting_ends_where_a_plain_run_does(place, unbroken):
+    plain = (unbroken.folder / "model.onnx").read_bytes()
     whole, step, graph, nonsense, more, *_ = sitting(
         place, "graph", "step", "graph", "nonsense", "step 2", "undo", "continue"
     )
@@ -75,19 +73,20 @@ def test_show_says_when_looking_hides_the_failure(place):
 
 
 def test_a_result_that_was_undone_is_not_called_minimal(place):
-    answers = sitting(place, "continue", "undo", "quit", "continue")
+    answers = sitting(place, "continue", "undo", "quit", "continue", by_command=True)
     assert len(answers) == 3 and "may not be minimal" in answers[2]
     assert place.record["verified"] and not place.record["minimal"]
 
 
 def test_undo_passes_over_a_pass_that_changed_nothing(place):
-    _, idle, undone, again = sitting(place, "step", "pass trips", "undo", "undo", "quit")[:4]
+    commands = "drop n0", "pass trips", "undo", "undo", "quit"
+    _, idle, undone, again = sitting(place, *commands, by_command=True)[:4]
     assert "nothing to try" in idle and "Back to 30 nodes" in undone
     assert "nothing to undo" in again
 
 
 def test_sigterm_at_the_prompt_stops_the_run(place):
-    process = place.start(*place.arguments("--step"))
+    process = place.start("m.onnx", "--step", *FAILS_WITH_TANH)
     assert any(line.startswith("next: ") for line in process.stdout)
     process.send_signal(signal.SIGTERM)
     process.wait()

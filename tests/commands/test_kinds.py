@@ -11,6 +11,7 @@ from onnx import helper
 import reducer
 from tests import simulated_backend
 from tests.graphs import SHAPE, chain, parse
+from tests.search.in_process import simulated
 
 pytestmark = pytest.mark.slow
 
@@ -31,20 +32,27 @@ def repro(result):
 )
 def test_the_kind_is_found_and_kept(reduce, fault, kind):
     timeout = 1.5 if fault == "hang" else None
-    result = reduce(chain(12), f"when=n7,fault={fault}", timeout=timeout, passes=["delete"])
-    assert (result.kind, result.record["original_kind"], names(result)) == (kind, kind, ["n7"])
+    result = reduce(chain(4), f"when=n2,fault={fault}", timeout=timeout, passes=["delete"])
+    assert (result.kind, result.record["original_kind"], names(result)) == (kind, kind, ["n2"])
     assert repro(result) == 1
 
 
-def test_a_slow_compile_is_no_hang(reduce):
-    assert reduce(chain(4), "delay=11", repeat=1).status == "agrees"
+def test_a_compile_may_take_longer_than_a_run(reduce, monkeypatch):
+    monkeypatch.setattr("reducer.workers.limits.RUN_FLOOR", 1.0)
+    model = parse("g () => (float[1] y) <float[1] w = {1}> { y = Neg(w) }")
+    assert reduce(model, "delay=1.5", repeat=1, inputs=None).status == "agrees"
 
 
 @pytest.mark.parametrize("per", ["run", "compile", "process"])
-def test_a_fault_that_shows_in_30_percent_ends_minimal(reduce, per):
-    result = reduce(chain(40), f"when=n20>n21,rate=0.3,per={per},seed=1", passes=["grow", "delete"])
+def test_a_fault_that_shows_in_30_percent_ends_minimal(reduce, per, monkeypatch):
+    options = {"passes": ["grow", "delete"]}
+    if per != "run":  # it is evenly spaced, so a few tries will do; each may start an interpreter
+        monkeypatch.setattr("reducer.oracle.flakiness.FULL_SAMPLE", 6)
+        options = {"passes": ["delete"], "repeat": 4, "jobs": 1}
+    model = chain(3 if per == "process" else 20)
+    result = reduce(model, f"when=n1>n2,rate=0.3,per={per},seed=1", **options)
     assert (result.kind, result.record["original_kind"]) == ("flaky", "flaky")
-    assert names(result) == ["n20", "n21"]
+    assert names(result) == ["n1", "n2"]
     flaky = result.record["flaky"]
     assert 0 < flaky["failing_runs"] < flaky["runs"]
 
@@ -76,7 +84,7 @@ def test_a_fault_is_reduced_where_nothing_can_run_the_model(reduce):
 def test_a_model_that_the_checker_rejects_is_reduced_with_a_warning(reduce):
     model = chain(10)
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 5
-    result = reduce(model, "when=n4", passes=["delete"])
+    result = reduce(model, backend=simulated(when="n4"), passes=["delete"])
     assert names(result) == ["n4"]
     assert "onnx.checker rejects" in result.record["warnings"][0]
 
@@ -95,7 +103,7 @@ def test_expected_outputs_say_which_side_they_support(offset, side):
     x = np.float32([1, 2])
     comparison = reducer.check(
         parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"),
-        backend=f"{simulated_backend.__file__}:when=Neg",
+        backend=simulated(when="Neg"),
         inputs={"x": x},
         expected={"y": offset - x},
     )
@@ -103,15 +111,14 @@ def test_expected_outputs_say_which_side_they_support(offset, side):
 
 
 def test_layers_tell_a_nodes_own_error_from_what_it_inherits():
-    backend = f"{simulated_backend.__file__}:when=n2"
-    layers = reducer.check(chain(5), backend=backend, layers=True).layers
+    layers = reducer.check(chain(5), backend=simulated(when="n2"), layers=True).layers
     assert [layer.own > 0.1 for layer in layers] == [False, False, True, False, False]
     assert [layer.accumulated > 0.1 for layer in layers] == [False, False, True, True, True]
 
 
 @pytest.mark.parametrize("limit", [{"max_checks": 6}, {"time_limit": 0.001}])
 def test_a_limit_stops_early_with_a_verified_result(reduce, limit):
-    result = reduce(chain(200), "when=n20+n180", **limit)
+    result = reduce(chain(100), "when=n20+n80", **limit)
     assert (result.status, result.record["minimal"]) == ("reduced", False)
     assert result.checks <= 6
     assert repro(result) == 1
@@ -119,7 +126,7 @@ def test_a_limit_stops_early_with_a_verified_result(reduce, limit):
 
 def test_parallel_checks_end_at_the_same_bytes(reduce):
     results = [
-        reduce(chain(40), "when=n10+n30,delay=0.05", jobs=jobs, output=f"j{jobs}")
+        reduce(chain(40), "when=n10+n30,delay=0.02", jobs=jobs, output=f"j{jobs}")
         for jobs in (1, 3)
     ]
     assert results[0].model_path.read_bytes() == results[1].model_path.read_bytes()

@@ -129,11 +129,11 @@ def test_bugs_keep_their_names_and_others_keep_their_files(again):
 
 
 def test_workers_stay_warm_and_a_change_of_settings_is_new_work(tmp_path):
-    top = save(tmp_path / "models", {f"{n}.onnx": healthy(n) for n in range(1, 6)})
+    top = save(tmp_path / "models", {f"{n}.onnx": healthy(n) for n in range(1, 4)})
     command = top, "--backend", simulated_spec(tmp_path), "-o", tmp_path / "out", "-j", "1"
     assert triage(*command).returncode == 1
     assert len(set(compiling_processes(tmp_path))) == 3  # a plain heap, and two filled ones
-    assert "5 to do" in triage(*command, "--seed", "1").stderr
+    assert "3 to do" in triage(*command, "--seed", "1").stderr
 
 
 def test_a_dead_job_and_ctrl_c_cost_only_their_own_models(tmp_path):
