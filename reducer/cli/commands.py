@@ -28,7 +28,6 @@ class Invocation:
     argv: list[str]
     out: Screen
     err: Screen
-    own_process: bool = False
     json: bool = False
     folder: Path | None = None
     """Where a reduction writes."""
@@ -140,7 +139,7 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
 def _started(call: Invocation, settings: Settings) -> contextlib.AbstractContextManager[Settings]:
     from reducer.commands.head_start import head_start
 
-    return head_start(settings, to_reduce=call.folder is not None, own_process=call.own_process)
+    return head_start(settings, to_reduce=call.folder is not None)
 
 
 @contextlib.contextmanager

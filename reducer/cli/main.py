@@ -32,14 +32,12 @@ def program() -> int:
         if code is not None:  # else Python has an exception's exit code to give
             os._exit(code)
 
-    code = main(own_process=True)
+    code = main()
     return code
 
 
-def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:
-    call = Invocation(
-        list(sys.argv[1:] if argv is None else argv), *standard_screens(), own_process
-    )
+def main(argv: Sequence[str] | None = None) -> int:
+    call = Invocation(list(sys.argv[1:] if argv is None else argv), *standard_screens())
     with stopping_on_signals():
         try:
             return run_command(call)

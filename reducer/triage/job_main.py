@@ -1,5 +1,6 @@
 """The process that reduces one model after another, and keeps its backends warm between them."""
 
+import contextlib
 import os
 import shutil
 import traceback
@@ -11,7 +12,7 @@ from reducer.commands.fetching import fetch_releases
 from reducer.commands.result import Result
 from reducer.commands.settings import Settings
 from reducer.errors import InputError
-from reducer.triage.job import BUNDLE, SIDES, Options, Outcome, Task, write_outcome
+from reducer.triage.job import BUNDLE, SIDES, JobFailed, Options, Outcome, Task, write_outcome
 from reducer.workers import wire
 from reducer.workers.backend import Backend
 from reducer.workers.fork_server import ForkServer
@@ -100,17 +101,16 @@ def _keep(result: Result, entry: Path) -> Outcome:
     return Outcome("unconfirmed", record["notes"][-1])
 
 
-def main() -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    reducer = Reducer(wire.receive(requests))
-    while (request := wire.receive(requests)) is not None:
-        method, arguments = request
-        try:
-            reply = "done", getattr(reducer, method)(*arguments)
-        except InputError as error:
-            reply = "refused", str(error)
-        except Exception as error:
-            frames = traceback.format_tb(error.__traceback__, limit=-FRAMES_SHOWN)
-            reply = "fault", f"{type(error).__name__}: {error}\n{''.join(frames)}"
-        wire.send(replies, reply)
+def main(memory_limit: int | None) -> None:
+    connection, reducer = wire.accept(), Reducer(memory_limit)
+    with contextlib.suppress(EOFError):
+        while True:
+            method, arguments = connection.recv()
+            try:
+                connection.send(getattr(reducer, method)(*arguments))
+            except InputError as error:
+                connection.send(InputError(str(error)))
+            except Exception as error:
+                frames = traceback.format_tb(error.__traceback__, limit=-FRAMES_SHOWN)
+                said = f"{type(error).__name__}: {error}\n{''.join(frames)}"
+                connection.send(JobFailed(f"A fault of our own; please report it. {said}"))

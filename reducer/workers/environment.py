@@ -13,7 +13,7 @@ TEMPORARY_FOLDER_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 
 def backend_environment(spec: Spec) -> dict[str, str]:
     """The environment in which a backend runs, whatever its working directory."""
-    # numpy's thread pool spins a while in each new process, and a template with one cannot fork.
+    # numpy's thread pool spins a while in each new process, and a process with one is not forked.
     quiet = {"OPENBLAS_NUM_THREADS": "1"} if spec.built_in else {}
     env = {**quiet, **os.environ, **spec.env, **TELEMETRY_OFF}
     if spec.release and "PYTHONPATH" not in spec.env:  # a build there would pass for the release

@@ -1,53 +1,37 @@
-"""A worker that a template has forked for us, and so is not our own child."""
+"""A worker that a fork server has made for us, and so is not our own child."""
 
 import contextlib
 import os
 import signal
 import subprocess
-import weakref
-
-from reducer.workers.scratch import is_readable
+from multiprocessing.connection import Connection
 
 
 class Forked:
-    """As much of a `Popen` as a `Child` uses. Its template reports its pid, then its exit code."""
+    """As much of a `Popen` as a `Child` uses. The server reports its pid, then its exit code."""
 
-    def __init__(self, stdin: int, stdout: int, stderr: int, report: int) -> None:
-        self.stdin, self.stdout = os.fdopen(stdin, "wb"), os.fdopen(stdout, "rb")
-        self.stderr, self._report = os.fdopen(stderr, "rb"), os.fdopen(report, "rb", 0)
-        weakref.finalize(self, self._report.close)
+    def __init__(self, stdout: int, report: int) -> None:
+        self.stdout, self._report = os.fdopen(stdout, "rb"), Connection(report)
         self.pid = 0
         self.returncode: int | None = None
 
     def await_start(self, seconds: float) -> bool:
         """False if it has not been forked by then, or never will be."""
-        if not self.pid and self.returncode is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.pid = self._next_number(seconds) or 0
+        if not self.pid and self.returncode is None and self._report.poll(seconds):
+            with contextlib.suppress(EOFError):
+                self.pid = self._report.recv()
         return bool(self.pid)
 
     def poll(self) -> int | None:
-        """With its template gone, there is no telling: its end then shows in its pipes alone."""
-        if self.returncode is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.returncode = self._next_number(0)
+        """With the server gone, there is no telling: its end then shows in its connection alone."""
+        if self.returncode is None and self._report.poll():
+            with contextlib.suppress(EOFError):
+                self.returncode = self._report.recv()
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
-        if self.returncode is None:
-            code = self._next_number(timeout)
-            self.returncode = -signal.SIGKILL if code is None else code
+        if self.returncode is None and not self._report.poll(timeout):
+            raise subprocess.TimeoutExpired("worker", timeout or 0)
+        code = self.poll()
+        self.returncode = -signal.SIGKILL if code is None else code
         return self.returncode
-
-    def let_go(self) -> None:
-        """One that is forked only later finds its input closed, and ends by itself."""
-        with contextlib.suppress(OSError):
-            self.stdin.close()
-        self.returncode = self.returncode or -signal.SIGKILL
-
-    def _next_number(self, seconds: float | None) -> int | None:
-        """None once the template is gone."""
-        if not is_readable(self._report.fileno(), seconds):
-            raise subprocess.TimeoutExpired("worker", seconds or 0)
-        data = self._report.read(4)
-        return int.from_bytes(data, "little", signed=True) if data else None

@@ -14,7 +14,8 @@ from typing import IO
 from reducer.workers.clearing import end_group
 from reducer.workers.fork_server import ForkServer
 from reducer.workers.forked import Forked
-from reducer.workers.scratch import Scratch, await_exit
+from reducer.workers.process_tree import killing_afterwards, machine_bytes, resident_bytes
+from reducer.workers.scratch import Scratch
 
 MEMORY_OVERRUN = "passed the memory limit"
 TAIL_BYTES = 256 * 1024
@@ -30,7 +31,7 @@ class Host:
     """Resident bytes per process tree; by default, three quarters of the machine's memory."""
     echo: Callable[[str], None] | None = None
     fork_server: ForkServer | None = None
-    """Without them, every worker is started anew."""
+    """Without it, every worker is started anew."""
     unattended: set["Child"] = field(default_factory=set)
     """Those at work with nobody waiting for them. Whoever waits for another minds their memory."""
 
@@ -51,18 +52,12 @@ class Child:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         *,
-        converses: bool = False,
+        stdin: IO[bytes] | None = None,
         observe: Callable[[bytes], None] | None = None,
     ) -> None:
-        """With `converses`, stdin and stdout are pipes for messages and only stderr is kept."""
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         popen = host.scratch.spawn(
-            argv,
-            stdin=subprocess.PIPE if converses else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if converses else subprocess.STDOUT,
-            env=env,
-            cwd=cwd,
-            start_new_session=True,
+            argv, stdin=stdin or subprocess.DEVNULL, **streams, env=env, cwd=cwd
         )
         self._follow(popen, host, observe)
 
@@ -76,8 +71,7 @@ class Child:
         self.overrun: Overrun | None = None
         """Why `end_if_too_large` ended it."""
         self._host, self._observe, self._tail, self._ended = host, observe, b"", False
-        log = popen.stderr or popen.stdout
-        self._drainer = threading.Thread(target=self._drain, args=(log,), daemon=True)
+        self._drainer = threading.Thread(target=self._drain, args=(popen.stdout,), daemon=True)
         self._drainer.start()
 
     @property
@@ -92,8 +86,6 @@ class Child:
         """Raises Overrun if the time since `started` or the tree's memory is past its limit."""
         if time.monotonic() - started > limit:
             raise Overrun("time", f"no answer within {limit:.3g} s")
-        from reducer.workers.process_tree import machine_bytes, resident_bytes
-
         cap = self._host.memory_limit or machine_bytes() * 3 // 4
         if self.popen.returncode is None and resident_bytes(self.popen.pid) > cap:
             raise Overrun("memory", f"{MEMORY_OVERRUN} of {cap / 2**20:.0f} MB")
@@ -111,7 +103,7 @@ class Child:
         try:
             while True:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    return self._await_exit(POLL_SECONDS)
+                    return self.popen.wait(POLL_SECONDS)
                 self.watch(started, limit)
         finally:
             self.end()
@@ -121,9 +113,6 @@ class Child:
             self._ended = True
             self._kill_tree()
             self._host.scratch.forget(self.popen.pid)
-            if self.popen.stdin:
-                with contextlib.suppress(OSError):
-                    self.popen.stdin.close()
             self._drainer.join(1)
         return self.popen.wait()
 
@@ -131,16 +120,10 @@ class Child:
         """As `end`, where the exit code is of no interest."""
         self.end()
 
-    def _await_exit(self, seconds: float) -> int:
-        popen = self.popen
-        return popen.wait(seconds) if isinstance(popen, Forked) else await_exit(popen, seconds)
-
     def _kill_tree(self) -> None:
         if self.popen.returncode is not None:
             end_group(self.popen.pid)
             return
-        from reducer.workers.process_tree import killing_afterwards
-
         with killing_afterwards(self.popen.pid):  # some may have left the group
             end_group(self.popen.pid)
 
@@ -173,10 +156,13 @@ class ForkedChild(Child):
         return -signal.SIGKILL
 
     def dismiss(self) -> None:
-        """Its template does the waiting. Our adapters' own children all stay in its group."""
+        """The fork server does the waiting. Our adapters' own children all stay in its group.
+
+        One that is forked only later finds its connection closed, and ends by itself.
+        """
         if not self._ended:
             self._ended = True
             if self._forked.await_start(0):
                 end_group(self._forked.pid)
                 self._host.scratch.forget(self._forked.pid)
-            self._forked.let_go()
+            self._forked.returncode = self._forked.returncode or -signal.SIGKILL

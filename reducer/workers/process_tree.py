@@ -1,4 +1,4 @@
-"""Looks at a process together with its descendants. Most short runs never need it, or psutil."""
+"""Looks at a process together with its descendants."""
 
 import contextlib
 from collections.abc import Iterator

@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import queue
-import select
 import subprocess
 import sys
 import tempfile
@@ -18,22 +17,6 @@ from typing import Any, TypeVar
 from reducer.workers.clearing import RUN_VARIABLE, clear
 
 T = TypeVar("T")
-
-
-def await_exit(process: "subprocess.Popen[bytes]", seconds: float) -> int:
-    """As `Popen.wait`, which with a timeout naps for up to 50 ms at a time."""
-    if sys.platform == "linux" and process.returncode is None:
-        with contextlib.suppress(OSError, AttributeError), open(os.pidfd_open(process.pid)) as exit:
-            if not is_readable(exit.fileno(), seconds):
-                raise subprocess.TimeoutExpired(process.args, seconds)
-    return process.wait(seconds)
-
-
-def is_readable(descriptor: int, seconds: float | None) -> bool:
-    """Not for Windows."""
-    poller = select.poll()
-    poller.register(descriptor, select.POLLIN)
-    return bool(poller.poll(None if seconds is None else 1000 * seconds))
 
 
 def _on_another_thread(task: Callable[[], T]) -> T:

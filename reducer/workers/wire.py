@@ -9,37 +9,40 @@ from __future__ import annotations
 import contextlib
 import functools
 import mmap
+import multiprocessing
 import os
-import pickle
+import sys
 from typing import IO, Any
 
 import numpy as np
 
+if sys.platform == "win32":
+    import msvcrt
+    from multiprocessing.connection import PipeConnection as Connection
+    from multiprocessing.reduction import duplicate
+else:
+    from multiprocessing.connection import Connection as Connection
+
 SPILL_BYTES = 64 * 1024
 _ALIGNMENT = 64
-_HEADER_BYTES = 8
 
 
-def send(stream: IO[bytes], message: Any) -> None:
-    data = pickle.dumps(message, protocol=4)
-    stream.write(len(data).to_bytes(_HEADER_BYTES, "little") + data)
-    stream.flush()
+def connect() -> tuple[Connection, IO[bytes]]:
+    """Our end of a two-way connection, and the file to give a child as its standard input."""
+    ours, theirs = multiprocessing.Pipe()
+    with theirs:
+        if sys.platform == "win32":
+            return ours, open(msvcrt.open_osfhandle(duplicate(theirs.fileno()), 0), "rb")
+        return ours, open(os.dup(theirs.fileno()), "rb")
 
 
-def receive(stream: IO[bytes]) -> Any:
-    """The next message, or None once the other side is gone."""
-    header = stream.read(_HEADER_BYTES)
-    return take_message(bytearray(header + stream.read(int.from_bytes(header, "little"))))
-
-
-def take_message(received: bytearray) -> Any:
-    """Removes the first message, or gives None if it has not all arrived."""
-    end = _HEADER_BYTES + int.from_bytes(received[:_HEADER_BYTES], "little")
-    if len(received) < end:
-        return None
-    message = pickle.loads(received[_HEADER_BYTES:end])
-    del received[:end]
-    return message
+def accept() -> Connection:
+    """The child's end. It moves off the standard input, which a backend may read."""
+    descriptor = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.platform == "win32":
+        return Connection(msvcrt.get_osfhandle(descriptor))
+    return Connection(descriptor)
 
 
 def pack(values: Any, spill_path: str) -> Any:

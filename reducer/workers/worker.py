@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import queue
 import shutil
 import signal
 import sys
@@ -11,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from reducer.errors import InputError
 from reducer.workers import wire
 from reducer.workers.environment import TEMPORARY_FOLDER_VARIABLES, worker_environment
 from reducer.workers.faults import death_message
-from reducer.workers.mailbox import open_mailbox
 from reducer.workers.process import POLL_SECONDS, Child, ForkedChild, Host, Overrun
 from reducer.workers.releases import PACKAGES
 from reducer.workers.runner import Fault, Job, Outcome, Outputs, Traits
@@ -181,20 +179,21 @@ class Worker:
             raise _Failed(kind="error", message="the worker is closed")
         self._home = self._host.scratch.new_path("worker")
         self._home.mkdir()
-        forked = self._fork_server and self._fork_server.fork(self._spec, self._fill, self._home)
-        child = ForkedChild(forked, self._host) if forked else self._spawn()
+        self._connection, stdin = wire.connect()
+        with stdin:
+            server = self._fork_server
+            forked = server and server.fork(self._spec, self._fill, self._home, stdin)
+            child = ForkedChild(forked, self._host) if forked else self._spawn(stdin)
         self._child, self._loaded, self._raised = child, False, False
-        assert child.popen.stdout is not None
-        self._replies = open_mailbox(child.popen.stdout)
         self._send("load", str(self._spec.adapter), dict(self._spec.options))
 
-    def _spawn(self) -> Child:
+    def _spawn(self, stdin: IO[bytes]) -> Child:
         env = worker_environment(self._spec, self._fill)
         env |= dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(self._home))
         python = self._spec.python or sys.executable
         argv = [python, str(Path(__file__).with_stem("worker_main")), str(self._home)]
         try:
-            return Child(argv, self._host, env, converses=True)
+            return Child(argv, self._host, env, stdin=stdin)
         except OSError as error:
             raise InputError(f"python={python} cannot be started: {error.strerror}.") from None
 
@@ -203,6 +202,7 @@ class Worker:
         if child:
             self._host.unattended.discard(child)
             child.dismiss()
+            self._connection.close()
             shutil.rmtree(self._home, ignore_errors=True)
 
     @contextlib.contextmanager
@@ -271,20 +271,16 @@ class Worker:
         return Traits(version, install, frozenset(declared["hooks"]), names, **declared["flags"])
 
     def _send(self, method: str, *arguments: Any) -> None:
-        assert self._child is not None and self._child.popen.stdin is not None
         with contextlib.suppress(OSError):  # a dead worker is noticed by its missing reply
-            wire.send(self._child.popen.stdin, (method, arguments))
+            self._connection.send((method, arguments))
 
     def _reply(self, limit: float) -> Any:
         child, started = self._child, time.monotonic()
         if child is None:
             raise _Failed(kind="error", message="the worker is closed")
-        while True:
-            with contextlib.suppress(queue.Empty):
-                reply = self._replies.get(POLL_SECONDS if limit else LAST_CHANCE_SECONDS)
-                break
+        while not self._connection.poll(POLL_SECONDS if limit else LAST_CHANCE_SECONDS):
             if child.popen.poll() is not None:
-                child.end()  # a program that it forked may still hold the pipe open
+                child.end()  # a program that it forked may still hold the connection open
                 continue
             for other in list(self._host.unattended):
                 other.end_if_too_large()
@@ -294,15 +290,16 @@ class Worker:
                 self._stop()
                 kind = "hang" if overrun.resource == "time" else "crash"
                 raise _Failed(kind=kind, message=str(overrun)) from None
-        if reply is None:
+        try:
+            succeeded, payload = self._connection.recv()
+        except (EOFError, OSError):
             code = child.wait(START_SECONDS)
             self._require_room(child.output[-4000:], -code)
             self._stop()
             if child.overrun:
-                raise _Failed(kind="crash", message=str(child.overrun))
+                raise _Failed(kind="crash", message=str(child.overrun)) from None
             message = death_message(code, child.output)
-            raise _Failed(kind="crash", signal=max(0, -code), message=message)
-        succeeded, payload = reply
+            raise _Failed(kind="crash", signal=max(0, -code), message=message) from None
         if not succeeded:
             self._require_room(payload["message"], payload.get("signal", 0))
             self._raised |= not payload.get("unsupported")

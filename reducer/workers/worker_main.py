@@ -17,6 +17,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+if sys.platform != "win32":
+    import resource
+
 FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE")
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
          "command_line", "lower_precision")  # fmt: skip
@@ -143,23 +146,18 @@ def writable(value: Any) -> Any:
 
 
 def serve(home: str) -> None:
-    # Backends print and read as they please, so the messages move off the standard streams.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
     if sys.platform != "win32":
-        import resource
-
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     wire, faults = load_leaves()
-    server = Server(wire, home)
-    while (request := wire.receive(requests)) is not None:
-        method, arguments = request
-        try:
-            for reply in getattr(server, method)(*arguments):
-                wire.send(replies, (True, reply))
-        except BaseException as error:  # Rust panics and sys.exit() are no Exception
-            wire.send(replies, (False, faults.describe_exception(error)))
+    connection, server = wire.accept(), Server(wire, home)
+    with contextlib.suppress(EOFError, ConnectionError):  # the reducer has let us go
+        while True:
+            method, arguments = connection.recv()
+            try:
+                for reply in getattr(server, method)(*arguments):
+                    connection.send((True, reply))
+            except BaseException as error:  # Rust panics and sys.exit() are no Exception
+                connection.send((False, faults.describe_exception(error)))
     os._exit(0)
 
 

@@ -96,11 +96,11 @@ def test_a_forks_end_is_told_and_it_gets_a_successor(start, code, expected):
 @pytest.mark.parametrize(
     "preload", ["threading.Thread(target=time.sleep, args=[600]).start()", "os.abort()"]
 )
-def test_a_template_that_cannot_be_forked_is_done_without(start, preload):
+def test_a_server_that_cannot_be_forked_is_done_without(start, preload):
     assert not is_forked(start(preload=preload))
 
 
-def test_a_template_that_is_killed_is_done_without(start):
+def test_a_server_that_is_killed_is_done_without(start):
     worker = start()
     psutil.Process(value(worker, "LOADED_IN")).kill()
     assert run(worker, "time.sleep(0.5)").runs, "the worker itself is still sound"
@@ -117,7 +117,6 @@ def test_a_missing_backend_is_reported_by_its_worker(start):
 def test_not_even_a_zombie_is_left(start):
     worker = start()
     pids = [value(worker, each) for each in ("os.getpid()", "LOADED_IN")]
-    pids.append(psutil.Process(pids[1]).ppid())
-    start(fill=165)  # its template is still importing
+    start(fill=165)  # its server is still importing
     start.close()
     assert not any(map(psutil.pid_exists, pids))

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from reducer.errors import InputError
-from reducer.workers import mailbox
+from reducer.workers import wire
 from reducer.workers.process import Host
 from reducer.workers.runner import Fault, Job
 from reducer.workers.scratch import Scratch
@@ -155,7 +155,7 @@ def test_an_answer_that_an_interrupt_lost_is_not_made_up(start, monkeypatch):
     worker = start()
     posted = worker.post(job())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(mailbox.Mailbox, "get", interrupt)
+        patch.setattr(wire.Connection, "poll", interrupt)
         run(worker)
     assert worker.collect(posted) is None
     assert run(worker).runs
@@ -180,11 +180,14 @@ def test_a_worker_that_answered_before_it_was_found_too_large_is_replaced(start)
     assert run(hog).runs
 
 
-def test_replies_arrive_through_a_thread_as_on_windows(start, monkeypatch):
-    monkeypatch.setattr("reducer.workers.worker.open_mailbox", mailbox.ThreadedMailbox)
-    worker, feeds = start(), {f"x{at}": np.arange(5000.0) for at in range(9)}
-    assert run(worker, feeds=feeds).runs[0]["x8"][-1] == 4999
-    assert run(worker, "os.abort()").signal == 6
+def test_an_interpreter_may_print_as_it_starts(start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome to the cluster', flush=True)")
+    assert run(start(options=f":env.PYTHONPATH={tmp_path}")).runs[0]["x"].tolist() == [1, 1]
+
+
+def test_a_message_may_be_larger_than_the_connection_holds(start):
+    feeds = {f"x{at}": np.arange(5000.0) for at in range(30)}
+    assert run(start(), feeds=feeds).runs[0]["x29"][-1] == 4999
 
 
 RUNS_RELU = """
