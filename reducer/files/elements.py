@@ -13,6 +13,7 @@ from reducer.files import limits
 from reducer.files.refusal import FETCH_AGAIN, Refusal, amount
 from reducer.graph.dtypes import integer_range, is_float, is_integer, is_string
 from reducer.graph.store import Array, element_type
+from reducer.graph.types import innermost
 
 DType: TypeAlias = np.dtype[Any]
 Dims: TypeAlias = tuple[int | str, ...]
@@ -141,11 +142,10 @@ def map_parts(declared: TypeProto) -> tuple[TypeProto, TypeProto]:
 
 def content_of(declared: TypeProto) -> TypeProto:
     """The type within any sequences, optionals and maps."""
-    for wrapper in wrappers_of(declared):
-        if wrapper == "map_type":  # it holds scalars, though converters often declare them as [1]
-            return helper.make_tensor_type_proto(map_parts(declared)[1].tensor_type.elem_type, [])
-        declared = getattr(declared, wrapper).elem_type
-    return declared
+    content = innermost(declared)
+    if content.HasField("map_type"):  # it holds scalars, though converters often declare [1]
+        return helper.make_tensor_type_proto(map_parts(content)[1].tensor_type.elem_type, [])
+    return content
 
 
 def wrappers_of(declared: TypeProto) -> list[str]:

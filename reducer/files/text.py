@@ -1,4 +1,4 @@
-"""Text as editors and shells save it: any Unicode encoding, with or without a BOM, any line end."""
+"""Text as editors and shells save it: Unicode with or without a BOM, and any line end."""
 
 import codecs
 import json
@@ -29,11 +29,16 @@ def read_text(path: Path) -> str:
             f"it holds {amount(size)} of text, and the limit is {amount(limits.TEXT_BYTES)}. "
             "Save it in a binary format."
         )
-    text = _decoded(path.read_bytes()).rstrip("\x1a")  # the end mark of DOS tools
-    text = re.sub(r"\r+\n?", "\n", text) if "\r" in text else text
-    if not text.isascii():  # web pages and chats turn indentation into no-break spaces
-        text = _STRING_OR_ODD_SPACE.sub(lambda match: match[1] or " ", text)
-    return text
+    data = path.read_bytes()
+    try:
+        text = data.decode(json.detect_encoding(data))  # as `json.loads` does
+    except UnicodeDecodeError as error:
+        raise Refusal(
+            f"it is not valid {error.encoding} at byte {error.start:,}. Save it as UTF-8."
+        ) from None
+    text = re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")  # the end mark of DOS tools
+    # Web pages and chats turn indentation into no-break spaces.
+    return text if text.isascii() else _STRING_OR_ODD_SPACE.sub(lambda found: found[1] or " ", text)
 
 
 def check_nesting(text: str) -> None:
@@ -49,15 +54,3 @@ def check_nesting(text: str) -> None:
                 f"its brackets nest more than {limits.BRACKET_DEPTH} deep, which is the limit. "
                 "Check that it is the right file, and that each bracket is closed."
             )
-
-
-def _decoded(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding == "utf-8":
-            return data.decode("cp1252", "replace")  # what Windows calls ANSI
-        raise Refusal(
-            f"it is not valid {encoding} at byte {error.start}. Save it as UTF-8."
-        ) from None

@@ -1,6 +1,7 @@
 """Takes every name and note out of a case, and says which of its numbers may still be private."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -115,14 +116,14 @@ def _is_plain(tensor: TensorProto, store: Store) -> bool:
 
 def _rename_functions(model: ModelProto) -> None:
     """Local functions, their domains and their attributes. Other operators keep their meaning."""
-    local = {(each.domain, each.name, each.overload): at for at, each in enumerate(model.functions)}
+    local = walk.function_positions(model)
     nodes = list(walk.all_nodes(model))
-    foreign = {n.domain for n in nodes if (n.domain, n.op_type, n.overload) not in local}
+    foreign = {n.domain for n in nodes if walk.callee(n) not in local}
     private = {each.domain for each in model.functions} - foreign - set(walk.STANDARD_DOMAINS)
     domains, attributes = _Names("local"), _Names("a")
     domains.all(sorted(private))
     for node in nodes:
-        is_call = (key := (node.domain, node.op_type, node.overload)) in local
+        is_call = (key := walk.callee(node)) in local
         for attribute in node.attribute:
             if attribute.ref_attr_name:
                 attribute.ref_attr_name = attributes[attribute.ref_attr_name]
@@ -147,8 +148,7 @@ def _nameless(handle: Handle) -> Handle:
         return tuple(_nameless(item) for item in handle)
     if handle is None:
         return None
-    tensor = TensorProto()
-    tensor.CopyFrom(handle)
+    tensor = deepcopy(handle)
     for field in ("name", "doc_string", "metadata_props"):
         tensor.ClearField(field)
     return tensor

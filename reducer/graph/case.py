@@ -3,12 +3,13 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import filterfalse
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto
 
 from reducer.graph import walk
 from reducer.graph.dtypes import is_string
@@ -31,9 +32,7 @@ class Case:
     store: Store = field(repr=False)
 
     def copy_model(self) -> ModelProto:
-        model = ModelProto()
-        model.CopyFrom(self.model)
-        return model
+        return deepcopy(self.model)
 
     def with_model(self, model: ModelProto, inputs: Mapping[str, Handle] | None = None) -> "Case":
         """A case for `model`, fed from `inputs` where given and otherwise as this one is."""
@@ -88,16 +87,11 @@ class Case:
             math.prod(dim.dim_value or bound.get(dim.dim_param) or 1 for dim in shape)
             for shape in shapes
         )
-        return declared + sum(math.prod(tensor.dims) for tensor in self._tensors())
-
-    @cached_property
-    def intricacy(self) -> int:
-        """How far the values are from simple ones; see `intricacy_of`."""
-        return self._intricacy_of(self._tensors())
+        return declared + sum(math.prod(tensor.dims) for tensor in self._tensors)
 
     @cached_property
     def trips(self) -> int:
-        """The trip counts that Loops are given. They tell 8 from 4, which `intricacy` does not."""
+        """The trip counts that Loops are given. `intricacy_of` does not tell 8 from 4."""
         nodes = list(walk.all_nodes(self.model))
         counts = {node.input[0] for node in nodes if walk.is_standard(node, "Loop")}
         held = [(t.name, t) for graph in walk.all_graphs(self.model) for t in graph.initializer]
@@ -119,7 +113,7 @@ class Case:
     @cached_property
     def bytes(self) -> int:
         """About what the model and its inputs take on disk."""
-        fed = [tensor for handle in self.inputs.values() for tensor in tensors_in(handle)]
+        fed = tensors_in(tuple(self.inputs.values()))
         sizes = (stored_bytes(tensor) if is_stored(tensor) else tensor.ByteSize() for tensor in fed)
         return int(self.model.ByteSize()) + self.stored_bytes + sum(sizes)
 
@@ -145,37 +139,27 @@ class Case:
 
     @cached_property
     def _inline_intricacy(self) -> int:
-        return self._intricacy_of(filterfalse(is_stored, self._tensors()))
+        return self._intricacy_of(filterfalse(is_stored, self._tensors))
 
     @cached_property
     def _stored(self) -> dict[tuple[str, int], list[TensorProto]]:
         """The stored tensors, by content and type."""
         groups: dict[tuple[str, int], list[TensorProto]] = {}
-        for tensor in filter(is_stored, self._tensors()):
+        for tensor in filter(is_stored, self._tensors):
             groups.setdefault((self.store.path(tensor).name, tensor.data_type), []).append(tensor)
         return groups
 
     def _intricacy_of(self, tensors: Iterable[TensorProto]) -> int:
-        return sum(
-            intricacy_of(self.store.get(tensor))
-            if is_stored(tensor)
-            else _intricacy_of_inline(tensor.SerializeToString())
-            for tensor in tensors
-        )
+        return sum(intricacy_of(self.store.get(tensor)) for tensor in tensors)
 
     @cached_property
     def _held(self) -> list[TensorProto]:
         return list(walk.all_tensors(self.model))
 
     @cached_property
-    def _listed(self) -> list[TensorProto]:
-        return list(filter(None, map(walk.listed_constant, walk.all_nodes(self.model))))
-
-    def _tensors(self) -> Iterator[TensorProto]:
-        yield from self._held
-        yield from self._listed
-        for handle in self.inputs.values():
-            yield from tensors_in(handle)
+    def _tensors(self) -> list[TensorProto]:
+        listed = filter(None, map(walk.listed_constant, walk.all_nodes(self.model)))
+        return [*self._held, *listed, *tensors_in(tuple(self.inputs.values()))]
 
 
 def intricacy_of(array: Array) -> int:
@@ -200,12 +184,6 @@ def intricacy_of(array: Array) -> int:
         classes = (is_zero & ordinary, (is_zero & ordinary) | (wide == 1), small, short)
         total += 4 * block.size - sum(map(np.count_nonzero, classes))
     return int(total)
-
-
-@lru_cache(maxsize=512)
-def _intricacy_of_inline(serialized: bytes) -> int:
-    """A candidate has most of its tensors in common with the last."""
-    return intricacy_of(numpy_helper.to_array(TensorProto.FromString(serialized)))
 
 
 def _spelled_out(handle: Handle) -> object:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import onnx
 from google.protobuf.message import Message
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from reducer.graph import walk
 from reducer.graph.cut import drop_unused_functions
+from reducer.graph.operands import schema_of
 from reducer.graph.scopes import MAIN, Scope
 from reducer.graph.sources import constant_tensor
 
@@ -124,15 +124,9 @@ def constants_to_initializers(names: Collection[str], model: ModelProto) -> None
 
 def optional_attributes(model: ModelProto) -> Iterator[tuple[str, str, bool]]:
     """Each attribute that may be left out: its node, its name, and whether it is the default."""
-    versions = {each.domain: each.version for each in model.opset_import}
     for node in walk.all_nodes(model):
-        if not node.attribute or walk.is_constant(node):
-            continue
-        try:
-            schema = onnx.defs.get_schema(node.op_type, versions.get(node.domain, 1), node.domain)
-        except onnx.defs.SchemaError:
-            continue
-        allowed = schema.attributes
+        schema = schema_of(node, model) if node.attribute and not walk.is_constant(node) else None
+        allowed = schema.attributes if schema else {}
         for attribute in node.attribute:
             if (known := allowed.get(attribute.name)) and not known.required:
                 yield node.name, attribute.name, _is_default(attribute, known.default_value)

@@ -122,17 +122,13 @@ def add_initializer(model: ModelProto, tensor: TensorProto) -> None:
 def drop_unused_functions(model: ModelProto) -> None:
     if not model.functions:
         return
-    defined = {(each.domain, each.name, each.overload): each for each in model.functions}
-    used, pending = set(), list(walk.nested_nodes(model.graph.node))
+    unused, pending = walk.function_positions(model), [model.graph.node]
     while pending:
-        node = pending.pop()
-        key = (node.domain, node.op_type, node.overload)
-        if key in defined and key not in used:
-            used.add(key)
-            pending += walk.nested_nodes(defined[key].node)
-    for position, key in reversed(list(enumerate(defined))):
-        if key not in used:
-            del model.functions[position]
+        for node in walk.nested_nodes(pending.pop()):
+            if (at := unused.pop(walk.callee(node), None)) is not None:
+                pending.append(model.functions[at].node)
+    for at in sorted(unused.values(), reverse=True):
+        del model.functions[at]
 
 
 class _Index:

@@ -4,11 +4,12 @@ Shape inference would do, but it gives up behind the first operator of another d
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs
 
 from reducer.graph import walk
+from reducer.graph.operands import schema_of
+from reducer.graph.types import innermost
 
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 FLOATS = frozenset[int](
@@ -23,7 +24,7 @@ class TypeConflict(Exception):
 def element_types(model: ModelProto) -> dict[str, int]:
     """For the graph and its bodies, as far as can be told. A sequence has its items' type."""
     types: dict[str, int] = {}
-    _follow(model.graph, {each.domain: each.version for each in model.opset_import}, types)
+    _follow(model.graph, model, types)
     return types
 
 
@@ -41,25 +42,22 @@ def types_brought_in(node: NodeProto) -> Iterator[int]:
 
 
 def declared_element_type(declared: TypeProto) -> int:
-    kind = declared.WhichOneof("value")
-    if kind in ("sequence_type", "optional_type"):
-        return declared_element_type(getattr(declared, kind).elem_type)
-    return int(declared.tensor_type.elem_type)
+    return int(innermost(declared).tensor_type.elem_type)
 
 
-def _follow(graph: GraphProto, opsets: Mapping[str, int], types: dict[str, int]) -> None:
+def _follow(graph: GraphProto, model: ModelProto, types: dict[str, int]) -> None:
     infos = (*graph.value_info, *graph.output, *graph.input)
     declared = {info.name: declared_element_type(info.type) for info in infos}
     types.update((info.name, declared[info.name]) for info in graph.input)
     types.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
     for node in graph.node:
         for body in (bodies := walk.bodies(node)):
-            _follow(body, opsets, types)
+            _follow(body, model, types)
         if bodies:
             sure = [types.get(info.name, 0) for info in bodies[-1].output[-len(node.output) :]]
             likely: list[int] = []
         else:
-            sure, likely = _results(node, opsets, types)
+            sure, likely = _results(node, model, types)
         for at, name in enumerate(node.output):
             known = {*sure[at : at + 1], declared.get(name, 0)} - {0}
             if len(known) > 1:
@@ -69,12 +67,12 @@ def _follow(graph: GraphProto, opsets: Mapping[str, int], types: dict[str, int])
 
 
 def _results(
-    node: NodeProto, opsets: Mapping[str, int], types: Mapping[str, int]
+    node: NodeProto, model: ModelProto, types: Mapping[str, int]
 ) -> tuple[list[int], list[int]]:
     """The types that the schema dictates, and guesses for the results that it leaves open."""
     operands = [types.get(name, 0) for name in node.input]
     like = next((code for code in operands if code in FLOATS), 0)
-    schema = _schema(node.op_type, opsets.get(node.domain, 1), node.domain)
+    schema = schema_of(node, model)
     if schema is None:
         return [], [like]
     bound: dict[str, int] = {}
@@ -94,10 +92,3 @@ def _spread(
 ) -> list[defs.OpSchema.FormalParameter]:
     """The last may stand for several."""
     return [*formals, *list(formals[-1:]) * count][:count]
-
-
-@cache
-def _schema(operator: str, version: int, domain: str) -> defs.OpSchema | None:
-    return (
-        defs.get_schema(operator, version, domain) if defs.has(operator, version, domain) else None
-    )

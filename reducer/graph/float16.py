@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 
 from reducer.graph import walk
 from reducer.graph.arithmetic import is_exact
@@ -17,7 +17,7 @@ from reducer.graph.element_types import (
     types_brought_in,
 )
 from reducer.graph.store import Value
-from reducer.graph.types import INFERENCE_ERRORS
+from reducer.graph.types import innermost, with_functions_inlined
 
 HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
 LARGEST = 65504.0
@@ -53,15 +53,7 @@ def has_halves(case: Case) -> bool:
 
 
 def without_functions(case: Case) -> Case:
-    """A function has no types of its own, as each call may give it others."""
-    if not case.model.functions:
-        return case
-    from onnx import inliner
-
-    try:
-        return case.with_model(inliner.inline_local_functions(case.model))
-    except INFERENCE_ERRORS:
-        return case
+    return case.with_model(with_functions_inlined(case.model)) if case.model.functions else case
 
 
 def widened(case: Case, rounding: MayOverflow | None = None) -> Widened | None:
@@ -98,8 +90,9 @@ class _Widener:
         nodes = list(self._cast_weights(graph))
         held = walk.initializer_names(graph)
         for info in (*graph.input, *graph.output, *graph.value_info):
-            if info.name not in held:
-                _widen_declaration(info.type)
+            tensor = innermost(info.type).tensor_type
+            if info.name not in held and tensor.elem_type in HALVES:
+                tensor.elem_type = TensorProto.FLOAT
         for node in graph.node:
             for attribute in node.attribute:
                 self._widen_attribute(attribute)
@@ -108,9 +101,8 @@ class _Widener:
                 if self.rounding and name in self.halves and not is_exact(node):
                     node.output[at] = self._name(name)
                     nodes += self._round(node.output[at], name, self.rounding(node.name))
-        rebuilt = GraphProto(node=nodes)
         del graph.node[:]
-        graph.MergeFrom(rebuilt)
+        graph.node.extend(nodes)
 
     def _cast_weights(self, graph: GraphProto) -> Iterator[NodeProto]:
         """They stay as they are in the store, as a copy of them all would be slow to make."""
@@ -148,14 +140,6 @@ class _Widener:
 
     def _name(self, like: str) -> str:
         return walk.fresh_name(f"{like}_rounding", self.taken)
-
-
-def _widen_declaration(declared: TypeProto) -> None:
-    kind = declared.WhichOneof("value")
-    if kind in ("sequence_type", "optional_type"):
-        _widen_declaration(getattr(declared, kind).elem_type)
-    elif declared.tensor_type.elem_type in HALVES:
-        declared.tensor_type.elem_type = TensorProto.FLOAT
 
 
 def _cast(source: str, target: str, code: int) -> NodeProto:

@@ -4,6 +4,7 @@ Node names stay as they are, which is why `onnx.inliner` will not do.
 """
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import TypeAlias
 
 import numpy as np
@@ -24,12 +25,8 @@ _Operand: TypeAlias = "str | Value"
 
 def inline_branch(case: Case, name: str, branch: int) -> ModelProto:
     """The model with the If `name`, at any depth, replaced by its first or second body."""
-    model = case.copy_model()
-    scope = scope_around(model, name)
-    assert scope is not None
-    node = scope.node(name)
-    body = GraphProto()
-    body.CopyFrom(list(walk.bodies(node))[branch])
+    model, scope, node = _found_in_copy(case, name)
+    body = deepcopy(walk.bodies(node)[branch])
     _splice(model, scope, name, Scope(body, (name, branch)), [], list(node.output))
     return model
 
@@ -39,13 +36,10 @@ def inline_call(case: Case, name: str) -> ModelProto:
 
     A function that is also called elsewhere stays, and the names of its nodes then occur twice.
     """
-    model = case.copy_model()
-    scope = scope_around(model, name)
-    assert scope is not None
-    call = scope.node(name)
-    function, body = function_of(model, call), FunctionProto()
+    model, scope, call = _found_in_copy(case, name)
+    function = function_of(model, call)
     assert function is not None
-    body.CopyFrom(function)
+    body = deepcopy(function)
     given = {each.name: each for each in (*body.attribute_proto, *call.attribute)}
     for node in list(walk.nested_nodes(body.node)):
         for at, attribute in reversed(list(enumerate(node.attribute))):
@@ -81,8 +75,7 @@ def inline_trip(
     seen = (_loop_inputs if node.op_type == "Loop" else _scan_inputs)(
         recording, node, trip, evaluate
     )
-    body = GraphProto()
-    body.CopyFrom(walk.bodies(node)[0])
+    body = deepcopy(walk.bodies(node)[0])
     if seen is None or len(seen) != len(body.input):
         return None
     model, inputs = case.copy_model(), {}
@@ -125,11 +118,8 @@ def inline_nested_trip(case: Case, name: str, seen: Mapping[str, Array]) -> Mode
     `seen` has the items that a Scan's body was given. None if one is missing, or if a result that
     stacks all the trips is used.
     """
-    model = case.copy_model()
-    scope = scope_around(model, name)
-    assert scope is not None
-    node, body = scope.node(name), GraphProto()
-    body.CopyFrom(walk.bodies(node)[0])
+    model, scope, node = _found_in_copy(case, name)
+    body = deepcopy(walk.bodies(node)[0])
     is_loop, carried = node.op_type == "Loop", carried_count(node)
     if scope.used.intersection(node.output[carried:]):
         return None
@@ -168,6 +158,13 @@ def scan_axes(node: NodeProto) -> list[tuple[str, int, bool]]:
     axes = given.get("scan_input_axes") or [0] * len(names)
     backwards = given.get("scan_input_directions") or [0] * len(names)
     return list(zip(names, axes, map(bool, backwards), strict=True))
+
+
+def _found_in_copy(case: Case, name: str) -> tuple[ModelProto, Scope, NodeProto]:
+    model = case.copy_model()
+    scope = scope_around(model, name)
+    assert scope is not None
+    return model, scope, scope.node(name)
 
 
 def _loop_inputs(
@@ -246,7 +243,7 @@ def _splice(
         if outer and inner in made:
             renames.setdefault(inner, outer)
     nested = [graph for node in walk.nested_nodes(nodes) for graph in walk.bodies(node)]
-    deeper = {tensor for graph in nested for tensor in _defined(graph)}
+    deeper = {tensor for graph in nested for tensor in walk.defined_in(graph) if tensor}
     clashes = deeper & taken
     spoken_for = taken | deeper | set(made)
     for tensor in [*made, *sorted(clashes)]:
@@ -268,11 +265,6 @@ def _splice(
     return outputs
 
 
-def _defined(graph: GraphProto) -> list[str]:
-    made = [tensor for node in graph.node for tensor in walk.writes(node)]
-    return made + [each.name for each in graph.input] + [each.name for each in graph.initializer]
-
-
 def _rename_throughout(
     nodes: Sequence[NodeProto], nested: Sequence[GraphProto], renames: Mapping[str, str]
 ) -> None:
@@ -282,5 +274,5 @@ def _rename_throughout(
     for graph in nested:
         for info in (*graph.input, *graph.output, *graph.value_info):
             info.name = renames.get(info.name, info.name)
-        for tensor in graph.initializer:
+        for tensor in (*graph.initializer, *(each.values for each in graph.sparse_initializer)):
             tensor.name = renames.get(tensor.name, tensor.name)

@@ -6,7 +6,7 @@ Its kernels for two uint8 operands are exact.
 
 from collections.abc import Iterator, Mapping
 
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -34,9 +34,8 @@ def with_unsigned_products(case: Case) -> Case:
     taken = walk.tensor_names(model)
     for graph in reversed(list(walk.all_graphs(model))):  # bodies before the nodes that hold them
         nodes = [made for node in graph.node for made in _unsigned(node, types, taken)]
-        rebuilt = GraphProto(node=nodes)
         del graph.node[:]
-        graph.MergeFrom(rebuilt)
+        graph.node.extend(nodes)
     return case.with_model(model)
 
 

@@ -9,6 +9,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
+from reducer.graph.scopes import scopes_of
 from reducer.graph.sources import sources_of
 from reducer.graph.store import Array, Value
 
@@ -39,9 +40,7 @@ def with_trips(case: Case, trips: Mapping[str, int]) -> Case:
     """The case with a new trip count for each of these Loops."""
     model = case.copy_model()
     tensors, nodes = walk.tensor_names(model), set(case.node_names)
-    for owner in [*(graph.node for graph in walk.all_graphs(model))] + [
-        function.node for function in model.functions
-    ]:
+    for owner in [scope.nodes for scope in scopes_of(model)]:
         for at, node in reversed(list(enumerate(owner))):
             if node.name in trips:
                 node.input[0] = walk.fresh_name("trips", tensors)

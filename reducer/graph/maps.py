@@ -11,6 +11,7 @@ from onnx import MapProto, ModelProto, SequenceProto, TensorProto, TypeProto, nu
 
 from reducer.graph import walk
 from reducer.graph.store import Array
+from reducer.graph.types import innermost
 
 
 def as_dicts(value: Any, declared: TypeProto) -> Any:
@@ -28,9 +29,7 @@ def as_dicts(value: Any, declared: TypeProto) -> Any:
 
 def keys_for(model: ModelProto, name: str) -> Array:
     """The keys of a generated input: those that its DictVectorizers know, or else a few."""
-    declared = next(info.type for info in model.graph.input if info.name == name)
-    for wrapper in ("optional_type", "sequence_type"):
-        declared = getattr(declared, wrapper).elem_type if declared.HasField(wrapper) else declared
+    declared = innermost(next(info.type for info in model.graph.input if info.name == name))
     readers = [node for node in walk.all_nodes(model) if name in node.input]
     lists = [each for node in readers for each in node.attribute if "vocabulary" in each.name]
     if declared.map_type.key_type == TensorProto.STRING:

@@ -1,6 +1,9 @@
-"""Which operands of the standard operators describe structure instead of carrying data."""
+"""What operators take: their schemas, and which operands describe structure instead of data."""
 
-from onnx import NodeProto
+from functools import cache
+from typing import Any
+
+from onnx import ModelProto, NodeProto, defs
 
 from reducer.graph.walk import STANDARD_DOMAINS
 
@@ -32,6 +35,16 @@ _STRUCTURAL = {
     "Unsqueeze": (1,),
     "Upsample": (1,),
 }
+
+
+def schema_of(node: NodeProto, model: ModelProto) -> defs.OpSchema | None:
+    version = next((each.version for each in model.opset_import if each.domain == node.domain), 1)
+    return _schema(node.op_type, version, node.domain)
+
+
+@cache
+def _schema(*key: Any) -> defs.OpSchema | None:
+    return defs.get_schema(*key) if defs.has(*key) else None
 
 
 def structural_operands(node: NodeProto) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 import numpy as np
-import onnx
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from reducer.graph import walk
@@ -15,7 +14,7 @@ from reducer.graph.size_rules import Shape
 from reducer.graph.sizes import Plan, Sizes
 from reducer.graph.sources import Source, sources_of, with_arrays
 from reducer.graph.store import Array
-from reducer.graph.types import INFERENCE_ERRORS
+from reducer.graph.types import with_types
 
 Part: TypeAlias = Literal["head", "tail", "odd part"]
 _SEARCHED_ELEMENTS = 1 << 20  # a larger tensor is not read just to find its oddest element
@@ -61,11 +60,7 @@ def redeclared(case: Case, before: Mapping[str, Shape], after: Mapping[str, Shap
     for each in walk.all_graphs(model):
         del each.value_info[:]
     _redeclare_bodies(model, before, after)
-    try:
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
-    except INFERENCE_ERRORS:
-        return None
-    return case.with_model(model)
+    return case.with_model(model) if with_types(model, strict=True) else None
 
 
 def _declare(
@@ -152,12 +147,9 @@ def _fold_indices(sizes: Sizes, shapes: Mapping[str, Shape], arrays: dict[int, A
             integers.setdefault(source.name, []).append(source)
     for node in sizes.roles.nodes:
         name = index_operand(node)
-        if not name or (shape := shapes.get(node.input[0])) in (
-            None,
-            sizes.before[0].get(node.input[0]),
-        ):
+        shape = shapes.get(node.input[0]) if name else None
+        if shape is None or shape == sizes.before[0].get(node.input[0]):
             continue
-        assert shape is not None
         for source in (
             s for each in sorted(sizes.roles.behind([name])) for s in integers.get(each, ())
         ):

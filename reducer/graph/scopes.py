@@ -78,19 +78,19 @@ def function_of(model: ModelProto, node: NodeProto) -> FunctionProto | None:
     return next((function for function in model.functions if _calls(node, function)), None)
 
 
-def only_calls(model: ModelProto) -> set[str]:
-    """The nodes that call a local function which no other node calls."""
-    callers: dict[tuple[str, str, str], list[str]] = {
-        (function.domain, function.name, function.overload): [] for function in model.functions
-    }
-    for node in walk.all_nodes(model) if callers else ():
-        callers.get((node.domain, node.op_type, node.overload), []).append(node.name)
-    return {names[0] for names in callers.values() if len(names) == 1}
+def only_calls(model: ModelProto) -> dict[str, Scope]:
+    """The nodes that call a local function which no other node calls, each with that function."""
+    positions = walk.function_positions(model)
+    callers: dict[int, list[str]] = {}
+    for node in walk.all_nodes(model) if positions else ():
+        if (at := positions.get(walk.callee(node))) is not None:
+            callers.setdefault(at, []).append(node.name)
+    alone = {names[0]: at for at, names in callers.items() if len(names) == 1}
+    return {name: Scope(model.functions[at], ("", at)) for name, at in alone.items()}
 
 
 def _calls(node: NodeProto, function: FunctionProto) -> bool:
-    called = (node.domain, node.op_type, node.overload)
-    return called == (function.domain, function.name, function.overload)
+    return walk.callee(node) == (function.domain, function.name, function.overload)
 
 
 def _with_bodies(scope: Scope) -> Iterator[Scope]:

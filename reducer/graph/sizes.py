@@ -1,13 +1,13 @@
 """Every place where a case states a size, and the shapes that follow when some of them change."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import onnx
-from onnx import GraphProto, ModelProto, TypeProto, helper, numpy_helper
+from onnx import ModelProto, TypeProto, helper, numpy_helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -15,7 +15,7 @@ from reducer.graph.roles import Roles
 from reducer.graph.size_rules import Shape, has_rule, violations
 from reducer.graph.sources import Source, constant_tensor, sources_of
 from reducer.graph.store import Array
-from reducer.graph.types import INFERENCE_ERRORS
+from reducer.graph.types import with_types
 
 MAX_ENTRIES = 32
 """A structural tensor has an entry or two per axis. A longer one is data after all."""
@@ -135,8 +135,7 @@ class Sizes:
                             yield Slot("attribute", (node.name, attribute.name), at), abs(entry)
 
     def _infer(self, plan: Plan) -> tuple[dict[str, Shape], dict[str, int]]:
-        model = ModelProto()
-        model.CopyFrom(self._skeleton)
+        model = deepcopy(self._skeleton)
         self.set_attributes(model, plan)
         shapes, changed = dict(self._given_shapes), {slot.owner for slot in plan}
         for source, declared, held in self._top_level:
@@ -151,10 +150,7 @@ class Sizes:
                 for dim, size in zip(dims, shape, strict=True):
                     dim.dim_value = size
         nodes = model.graph.node
-        try:
-            inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
-        except INFERENCE_ERRORS:
-            inferred = GraphProto().value_info
+        inferred = (with_types(model) or model).graph.value_info
         shapes |= {i.name: s for i in inferred if (s := static_shape(i.type)) is not None}
         return shapes, {nodes[at].name: violations(nodes[at], shapes) for at in self._ruled}
 

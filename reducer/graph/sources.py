@@ -51,10 +51,7 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
 
 def with_arrays(case: Case, arrays: Mapping[int, Array]) -> Case:
     """The case with new values for the sources at these indices. Declarations are left alone."""
-    return with_tensors(case, {index: case.store.put(array) for index, array in arrays.items()})
-
-
-def with_tensors(case: Case, tensors: Mapping[int, TensorProto]) -> Case:
+    tensors = {index: case.store.put(array) for index, array in arrays.items()}
     model, index = case.copy_model(), -1
 
     def replaced(handle: Handle) -> Handle:

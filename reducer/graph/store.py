@@ -6,6 +6,7 @@ import mmap
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -113,8 +114,7 @@ class Store:
 
     def inlined(self, tensor: TensorProto) -> TensorProto:
         """A copy that holds its own data."""
-        copy = TensorProto()
-        copy.CopyFrom(tensor)
+        copy = deepcopy(tensor)
         if is_stored(tensor):
             copy.raw_data = self.path(tensor).read_bytes()
             copy.ClearField("external_data")

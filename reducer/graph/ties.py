@@ -7,7 +7,7 @@ fitting, and change the sizes that reach that node until they fit again.
 
 import heapq
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, count
 
 import networkx as nx
@@ -19,14 +19,13 @@ PATIENCE = 40
 """Plans that a repair may try without getting past another node."""
 WORK = 4000
 """Nodes that one repair may infer in all. On a large case, little but the guesses is left."""
-_REMEMBERED = 512
 _NEARBY = 24  # the slots nearest to a fault are the ones worth changing
 
 
 class Ties:
     def __init__(self, sizes: Sizes, flow: Dataflow) -> None:
         self.sizes, self.flow = sizes, flow
-        self._outcomes: dict[frozenset[tuple[Slot, int]], Outcome] = {}
+        self._outcome = lru_cache(512)(lambda changes: sizes.outcome(dict(changes)))
         self._slots_of: dict[str | tuple[str], list[Slot]] = {}
         for slot in sizes.slots:
             owner = slot.owner
@@ -34,12 +33,7 @@ class Ties:
             self._slots_of.setdefault(key, []).append(slot)
 
     def outcome(self, plan: Plan) -> Outcome:
-        key = frozenset(plan.items())
-        if key not in self._outcomes:
-            if len(self._outcomes) >= _REMEMBERED:
-                self._outcomes.clear()
-            self._outcomes[key] = self.sizes.outcome(plan)
-        return self._outcomes[key]
+        return self._outcome(frozenset(plan.items()))
 
     @cached_property
     def leaders(self) -> set[Slot]:

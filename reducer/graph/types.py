@@ -1,9 +1,10 @@
 """The declared types of tensors: from values, from inference, and after a rewrite."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 import onnx
-from onnx import ModelProto, TypeProto, helper
+from onnx import ModelProto, TypeProto, helper, inliner
 
 from reducer.graph import walk
 from reducer.graph.store import Value, element_type
@@ -17,12 +18,25 @@ INFERENCE_ERRORS = (
 )
 
 
+def with_types(model: ModelProto, *, strict: bool = False) -> ModelProto | None:
+    """The model with all the types that can be inferred; None if inference objects."""
+    try:
+        return onnx.shape_inference.infer_shapes(model, strict, strict, data_prop=True)
+    except INFERENCE_ERRORS:
+        return None
+
+
+def with_functions_inlined(model: ModelProto) -> ModelProto:
+    """A function has no types of its own, as each call may give it others."""
+    try:
+        return inliner.inline_local_functions(model) if model.functions else model
+    except INFERENCE_ERRORS:
+        return model
+
+
 def infer_types(model: ModelProto) -> dict[str, TypeProto]:
     """What is declared or can be inferred for each top-level tensor. Often incomplete."""
-    try:
-        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    except INFERENCE_ERRORS:
-        graph = model.graph
+    graph = (with_types(model) or model).graph
     return {info.name: info.type for info in (*graph.value_info, *graph.input, *graph.output)}
 
 
@@ -38,6 +52,13 @@ def type_of(value: Value, inferred: TypeProto | None = None) -> TypeProto | None
     if value is None:
         return None
     return helper.make_tensor_type_proto(element_type(value), value.shape)
+
+
+def innermost(declared: TypeProto) -> TypeProto:
+    """The type within any sequences and optionals."""
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    return declared
 
 
 def is_dynamic(declared: TypeProto) -> bool:
@@ -67,15 +88,11 @@ def retype(model: ModelProto, known: Mapping[str, Value] | None = None) -> bool:
         del each.value_info[:]
     for info in graph.output:
         info.ClearField("type")
-    try:
-        inferred = onnx.shape_inference.infer_shapes(
-            model, check_type=True, strict_mode=True, data_prop=True
-        ).graph
-    except INFERENCE_ERRORS:
+    if (typed := with_types(model, strict=True)) is None:
         return False
     types = {tensor.name: helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
              for tensor in graph.initializer}  # fmt: skip
-    for info in (*inferred.output, *inferred.value_info, *inferred.input):
+    for info in (*typed.graph.output, *typed.graph.value_info, *typed.graph.input):
         if _is_complete(info.type):
             types[info.name] = info.type
     for info, old in zip(graph.output, before, strict=True):
@@ -108,8 +125,7 @@ def _is_complete(declared: TypeProto) -> bool:
 
 
 def _without_sizes(declared: TypeProto) -> TypeProto:
-    copy = TypeProto()
-    copy.CopyFrom(declared)
+    copy = deepcopy(declared)
     for dim in copy.tensor_type.shape.dim:
         dim.Clear()
     return copy

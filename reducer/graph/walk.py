@@ -79,14 +79,12 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every tensor that the model holds, as an initializer or in an attribute."""
     yield from _initializers(model.graph)
     for node in all_nodes(model):
-        holds_graphs = False
         for attribute in node.attribute[:]:
             if (kind := attribute.type) == _TENSOR and not attribute.ref_attr_name:
                 yield attribute.t
             elif kind == _TENSORS:
                 yield from attribute.tensors
-            holds_graphs |= kind in (_GRAPH, _GRAPHS)
-        for body in bodies(node) if holds_graphs else ():
+        for body in bodies(node):
             yield from _initializers(body)
 
 
@@ -95,6 +93,15 @@ def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
     for sparse in graph.sparse_initializer:
         yield sparse.values
         yield sparse.indices
+
+
+def callee(node: NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
+
+
+def function_positions(model: ModelProto) -> dict[tuple[str, str, str], int]:
+    """Where each local function stands in the model, by the `callee` of its calls."""
+    return {(each.domain, each.name, each.overload): at for at, each in enumerate(model.functions)}
 
 
 def count_nodes(model: ModelProto) -> int:
@@ -127,7 +134,7 @@ def captures(node: NodeProto) -> list[str]:
     """The names from enclosing graphs that a node's bodies use."""
     captured: dict[str, None] = {}
     for body in bodies(node):
-        local = _defined_in(body)
+        local = defined_in(body)
         used = [name for inner in body.node for name in reads(inner)]
         used += [info.name for info in body.output]
         captured.update((name, None) for name in used if name not in local)
@@ -137,7 +144,7 @@ def captures(node: NodeProto) -> list[str]:
 def rename_captures(node: NodeProto, renames: Mapping[str, str]) -> None:
     """Make a node's bodies capture other tensors, in place. Shadowed names are left alone."""
     for body in bodies(node):
-        local = _defined_in(body)
+        local = defined_in(body)
         visible = {old: new for old, new in renames.items() if old not in local}
         redirect(body.node, visible)
         for info in body.output:
@@ -176,6 +183,6 @@ def fresh_name(wanted: str, taken: set[str]) -> str:
     return name
 
 
-def _defined_in(graph: GraphProto) -> set[str]:
+def defined_in(graph: GraphProto) -> set[str]:
     produced = {name for node in graph.node for name in node.output}
     return produced | initializer_names(graph) | {info.name for info in graph.input}

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 _LONGEST = 200  # characters, which also bounds the depth of the recursion
 _LARGEST = 2**63
@@ -33,15 +33,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {  # as sympy and PyTorch print them
 }
 
 
+_Formula: TypeAlias = Callable[[Mapping[str, int]], float]
+
+
 @dataclass(frozen=True, eq=False)
 class Expression:
-    tree: ast.expr
+    formula: _Formula
     symbols: tuple[str, ...]
 
     def value(self, sizes: Mapping[str, int]) -> int | None:
         """None where these sizes give no size."""
         try:
-            found = _evaluate(self.tree, sizes)
+            found = self.formula(sizes)
         except (ArithmeticError, ValueError, TypeError):
             return None
         return int(found) if 0 <= found < _LARGEST else None
@@ -49,38 +52,32 @@ class Expression:
 
 def parse_expression(name: str) -> Expression | None:
     """None for a plain name."""
+    symbols: dict[str, None] = {}
     try:
         tree = ast.parse(name.strip() if len(name) <= _LONGEST else "", mode="eval").body
-        symbols = tuple(dict.fromkeys(_symbols(tree)))
+        formula = _compiled(tree, symbols)
     except (SyntaxError, ValueError):
         return None
-    return Expression(tree, symbols) if isinstance(tree, ast.BinOp | ast.Call) else None
+    return Expression(formula, tuple(symbols)) if isinstance(tree, ast.BinOp | ast.Call) else None
 
 
-def _symbols(tree: ast.expr) -> list[str]:
+def _compiled(tree: ast.expr, symbols: dict[str, None]) -> _Formula:
+    """Also adds the names that it reads to `symbols`."""
+
+    def applied(function: Callable[..., float], *operands: ast.expr) -> _Formula:
+        parts = [_compiled(each, symbols) for each in operands]
+        return lambda sizes: function(*(part(sizes) for part in parts))
+
     match tree:
         case ast.Name() | ast.Attribute():
-            return [ast.unparse(tree)]
-        case ast.Constant(value=int() | float()):
-            return []
-        case ast.UnaryOp(op=ast.USub()):
-            return _symbols(tree.operand)
-        case ast.BinOp() if type(tree.op) in _OPERATORS:
-            return _symbols(tree.left) + _symbols(tree.right)
-        case ast.Call(func=ast.Name(id=function)) if function.lower() in _FUNCTIONS:
-            return [symbol for each in tree.args for symbol in _symbols(each)]
-    raise ValueError("not arithmetic")
-
-
-def _evaluate(tree: ast.expr, sizes: Mapping[str, int]) -> float:
-    match tree:
+            symbols[name := ast.unparse(tree)] = None
+            return operator.itemgetter(name)
         case ast.Constant(value=int(number) | float(number)):
-            return number
-        case ast.UnaryOp():
-            return -_evaluate(tree.operand, sizes)
-        case ast.BinOp():
-            left, right = _evaluate(tree.left, sizes), _evaluate(tree.right, sizes)
-            return _OPERATORS[type(tree.op)](left, right)
-        case ast.Call(func=ast.Name(id=function)):
-            return float(_FUNCTIONS[function.lower()](*(_evaluate(a, sizes) for a in tree.args)))
-    return sizes[ast.unparse(tree)]
+            return lambda sizes: number
+        case ast.UnaryOp(op=ast.USub()):
+            return applied(operator.neg, tree.operand)
+        case ast.BinOp() if type(tree.op) in _OPERATORS:
+            return applied(_OPERATORS[type(tree.op)], tree.left, tree.right)
+        case ast.Call(func=ast.Name(id=function)) if function.lower() in _FUNCTIONS:
+            return applied(_FUNCTIONS[function.lower()], *tree.args)
+    raise ValueError("not arithmetic")

@@ -1,8 +1,8 @@
 """What can be known about a model's tensors without running it."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import onnx
@@ -10,8 +10,9 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_he
 
 from reducer.files.elements import Dims, declared_dims
 from reducer.graph import walk
+from reducer.graph.sources import constant_tensor
 from reducer.graph.store import Array, is_stored
-from reducer.graph.types import INFERENCE_ERRORS
+from reducer.graph.types import INFERENCE_ERRORS, with_functions_inlined
 
 _LARGEST = 2**63 - 1
 _LONGEST_SHAPE = 8
@@ -21,7 +22,7 @@ class Wiring:
     """The consumers and constants of all graphs. A name that a body reuses is not told apart."""
 
     def __init__(self, model: ModelProto) -> None:
-        self.model = _inlined(model)
+        self.model = with_functions_inlined(model)
         self.nodes = list(walk.nested_nodes(self.model.graph.node))
         self.consumers: dict[str, list[tuple[NodeProto, int]]] = {}
         self.producer: dict[str, NodeProto] = {}
@@ -32,7 +33,7 @@ class Wiring:
             self.producer.update(dict.fromkeys(node.output[:], node))
             for body in walk.bodies(node):
                 self.constants.update((tensor.name, tensor) for tensor in body.initializer)
-            if walk.is_constant(node) and (tensor := _value_of(node)) is not None:
+            if (tensor := constant_tensor(node)) is not None:
                 self.constants[node.output[0]] = tensor
 
     def number(self, name: str) -> float | None:
@@ -93,8 +94,7 @@ class Shapes:
 
     @cached_property
     def _inferred(self) -> tuple[dict[str, TypeProto], bool]:
-        model = ModelProto()
-        model.CopyFrom(self.wiring.model)
+        model = deepcopy(self.wiring.model)
         for info in model.graph.input:
             if info.name in self.inputs and info.type.HasField("tensor_type"):
                 element = info.type.tensor_type.elem_type
@@ -126,24 +126,3 @@ def result(node: NodeProto) -> str:
 def setting(node: NodeProto, name: str, default: int = 0) -> int:
     """An integer attribute."""
     return next((int(each.i) for each in node.attribute if each.name == name), default)
-
-
-def _value_of(constant: NodeProto) -> TensorProto | None:
-    for attribute in constant.attribute:
-        if attribute.type == attribute.TENSOR and not attribute.ref_attr_name:
-            return attribute.t
-        if attribute.type in (attribute.INT, attribute.INTS, attribute.FLOAT, attribute.FLOATS):
-            value: Any = None if attribute.ref_attr_name else helper.get_attribute_value(attribute)
-            return None if value is None else numpy_helper.from_array(np.array(value))
-    return None
-
-
-def _inlined(model: ModelProto) -> ModelProto:
-    if not model.functions:
-        return model
-    from onnx import inliner
-
-    try:
-        return inliner.inline_local_functions(model)
-    except INFERENCE_ERRORS:
-        return model

@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from onnx import ModelProto
@@ -28,7 +28,7 @@ from reducer.inputs.demands import FEW, Demand, Request, demand_of
 from reducer.inputs.facts import Shapes, Wiring
 from reducer.inputs.sampling import EXTREME, Style, sample
 from reducer.inputs.sizes import Scale, Sizer
-from reducer.inputs.uses import Use, uses_of
+from reducer.inputs.uses import uses_of
 
 _SEQUENCE_LENGTH = 3
 _STRING_BYTES = 64  # about what Python and protobuf take for each
@@ -67,7 +67,7 @@ class Generator:
     ) -> None:
         self._model, self._store, self._ranges, self._seed = model, store, ranges, seed
         self._declared = {info.name: info.type for info in walk.fed_inputs(model.graph)}
-        self._uses: dict[str, list[Use]] = {}
+        self._uses_of = cache(lambda name: uses_of(name, self._wiring))
 
     def sets(
         self,
@@ -155,11 +155,6 @@ class Generator:
         count, real = math.prod(map(int, shapes.inputs[name])), is_float(self._element_type(name))
         request = Request(name, count, real, full_length, style == "wide", style == "tiny")
         return demand_of(request, self._uses_of(name), shapes)
-
-    def _uses_of(self, name: str) -> list[Use]:
-        if name not in self._uses:
-            self._uses[name] = uses_of(name, self._wiring)
-        return self._uses[name]
 
     @cached_property
     def _wiring(self) -> Wiring:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
@@ -20,10 +19,8 @@ from reducer.files.tensors.matching import Matched, load, match
 from reducer.files.tensors.specs import Spec, read_spec
 from reducer.graph import walk
 from reducer.graph.store import Handle, Store, Value, tensors_in
+from reducer.inputs.generator import Generated, Generator
 from reducer.inputs.steering import check_ranges, with_shapes
-
-if TYPE_CHECKING:
-    from reducer.inputs.generator import Generated, Generator
 
 _NAMED_IN_NOTE = 12
 
@@ -73,8 +70,6 @@ def input_sets(
     else:
         given = _sets_beside(source, wanted, store, steered=bool(shapes or ranges))
     yield from (each for each in given if len(each.values) == len(declared))
-
-    from reducer.inputs.generator import Generator  # a run on given inputs stops sooner
 
     generator = Generator(source.model, store, ranges, seed)
     incomplete = (each for each in given if len(each.values) < len(declared))
@@ -164,7 +159,7 @@ def _complete(
     given: InputSet,
     declared: Mapping[str, TypeProto],
     shapes: Mapping[str, Sequence[int]],
-    generator: "Generator",
+    generator: Generator,
     seed: int,
     runs: Callable[[InputSet], bool],
 ) -> Iterator[InputSet]:
@@ -177,7 +172,7 @@ def _complete(
         if name not in known and declared_dims(content_of(declared[name])) is None
     ]
 
-    def completed(made: "Generated") -> InputSet:
+    def completed(made: Generated) -> InputSet:
         origin = f"generated from seed {seed} ({made.description})"
         values = given.values | made.values
         return replace(

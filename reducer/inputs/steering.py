@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 from onnx import TypeProto, helper
 
@@ -24,8 +25,7 @@ def with_shapes(
     shaped = dict(types)
     for name, shape in shapes.items():
         with blaming(f"--shape {name}:{_bracketed(shape)}"):
-            shaped[name] = TypeProto()
-            shaped[name].CopyFrom(_declared(name, types))
+            shaped[name] = deepcopy(_declared(name, types))
             content = content_of(shaped[name])
             sizes = [int(size) for size in shape]
             if not all(0 <= size < 1 << 63 for size in sizes) or not fits(

@@ -72,7 +72,7 @@ def test_keys_are_exact_and_values_have_a_tolerance(keys):
 def test_a_fault_is_reduced_and_its_script_shows_it(tmp_path, key, when):
     (tmp_path / "simulated.py").write_text(SIMULATED)
     backend = f"{tmp_path / 'simulated.py'}:when={when}"
-    result = reducer.reduce(classifier(key), backend=backend, output=tmp_path / "out")
+    result = reducer.reduce(classifier(key), backend=backend, output=tmp_path / "out", jobs=1)
     assert [node.op_type for node in onnx.load(result.folder / "model.onnx").graph.node] == [when]
     assert result.record["verified"]
     assert run_script(result.folder).returncode == 1

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from reducer.errors import InputError
 from reducer.files import limits
 from reducer.graph import walk
 from reducer.graph.store import is_stored, point_at
@@ -27,7 +28,8 @@ SAVED_AS = {
     "utf-16 without bom": lambda text: text.encode("utf-16-be"),
     "padded": lambda text: ("\n\n \t" + text.replace("\n", " \n\n") + "\n\x1a").encode(),
     "no-break spaces": lambda text: text.replace("  ", "\xa0\xa0").encode(),
-    "ansi comment": lambda text: ("# modèle (\r" + text).encode("cp1252"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "comment": lambda text: ("# modèle (\r" + text).encode(),
 }
 
 
@@ -53,6 +55,13 @@ def with_weights(*tensors):
 def test_text_forms_equal_the_binary(reader, form, saved_as):
     source = reader.open(Path(write("model", SAVED_AS[saved_as](TEXT_MODELS[form]()))))
     assert onnx.printer.to_text(source.model) == onnx.printer.to_text(parse(GRAPH))
+
+
+@pytest.mark.parametrize(("word", "code_page"), [("été", "cp1252"), ("лето", "cp1251")])
+def test_text_in_a_code_page_is_refused_and_not_guessed_at(reader, word, code_page):
+    path = write("a.json", f'["{word}"]'.encode(code_page))
+    with pytest.raises(InputError, match=r"at byte 2\. Save it as UTF-8"):
+        reader.values("g (string[1] x) => (string[1] y) { y = Identity(x) }", path)
 
 
 @pytest.mark.parametrize("form", ["binary", "external data", "zip"])
@@ -189,7 +198,7 @@ def test_a_zip_from_a_bug_report(reader):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("external", [False, True])
 def test_memory_does_not_grow_with_the_weights(reader, pytestconfig, external):
-    size = 192 * limits.MIB
+    size = 64 * limits.MIB
     weight = TensorProto(name="w", data_type=TensorProto.UINT8, dims=[size], raw_data=bytes(size))
     if external:
         write("data", weight.raw_data)

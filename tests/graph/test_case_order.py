@@ -14,7 +14,9 @@ def test_a_static_size_is_smaller_than_the_symbol_that_stood_for_it(tmp_path):
 
 def test_a_constant_counts_however_it_is_spelled(tmp_path):
     case = make_case(parse("g () => (int64[2] y) { y = Constant<value_ints=[1,5]>() }"), tmp_path)
-    assert (case.elements, case.intricacy) == (4, 3)
+    assert case.elements == 4
+    plainer = parse("g () => (int64[2] y) { y = Constant<value = int64[2] {1, 0}>() }")
+    assert make_case(plainer, tmp_path).smaller_than(case)
 
 
 def test_fewer_trips_are_smaller(tmp_path):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from reducer.graph import simple_values as forms
+from reducer.graph.sources import sources_of
 from reducer.search.passes.values import simplify_values
 from tests.graphs import evaluate, make_case, parse
 from tests.search.greedy import given_values, shrink
@@ -76,7 +77,8 @@ def test_constants_in_bodies_and_items_of_sequences_are_reached(tmp_path):
             else_branch = e () => (float[2] b) <float w = {7.25}> { b = Add(x, w) }> }""")
     case = make_case(model, tmp_path, {"s": [np.array([0.3, 1.7], "f")], "c": np.array(True)})
     small = shrink(case, [simplify_values]).case
-    assert small.intricacy == 2  # the two constants, now 1
+    values = [small.store.get(source.tensor).tolist() for source in sources_of(small)]
+    assert values == [[0, 0], False, 1, 1]
     assert evaluate(small)["y"].tolist() == [1, 1]
 
 

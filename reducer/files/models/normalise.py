@@ -1,8 +1,9 @@
 """Brings a parsed model into the form that a `Case` requires."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from reducer.files.models import repair, structure
 from reducer.files.refusal import FETCH_AGAIN, Refusal, listing
@@ -19,11 +20,13 @@ def normalise(model: ModelProto, weights: Weights) -> tuple[dict[str, tuple[str,
         model.ClearField("training_info")
         notes.append("The model's training information plays no part, and is left out.")
 
-    nodes: list[NodeProto] = []
-    attributes: list[AttributeProto] = []
-    graphs = [model.graph]
-    for top in (model.graph.node, *(function.node for function in model.functions)):
-        _collect(top, nodes, graphs, attributes)
+    nodes = []
+    for node in walk.all_nodes(model):  # which enters bodies only once their attributes have types
+        nodes.append(node)
+        for attribute in node.attribute[:]:
+            if not attribute.type:
+                repair.declare_type(attribute)
+    graphs = walk.all_graphs(model)
     originals = structure.name_nodes(nodes)
     if repeated := [old for name, (old, _) in originals.items() if old and old != name]:
         names = listing(dict.fromkeys(repeated))
@@ -39,31 +42,11 @@ def normalise(model: ModelProto, weights: Weights) -> tuple[dict[str, tuple[str,
         )
 
     # Last, so that a broken graph is refused before gigabytes are copied.
-    for tensor in _tensors_beyond_walks(model, attributes):
+    for tensor in _tensors_beyond_walks(model, nodes):
         weights.settle(tensor, inline=True)
     for tensor in walk.all_tensors(model):
         weights.settle(tensor)
     return originals, notes
-
-
-def _collect(
-    top: Iterable[NodeProto],
-    nodes: list[NodeProto],
-    graphs: list[GraphProto],
-    attributes: list[AttributeProto],
-) -> None:
-    """One pass in the order of `walk.all_nodes`, which itself needs attributes to have types."""
-    for node in top:
-        nodes.append(node)
-        if not node.attribute:
-            continue
-        for attribute in node.attribute:
-            attributes.append(attribute)
-            if not attribute.type:
-                repair.declare_type(attribute)
-        for body in walk.bodies(node):
-            graphs.append(body)
-            _collect(body.node, nodes, graphs, attributes)
 
 
 def _drop_repeated_initializers(graph: GraphProto) -> list[str]:
@@ -77,9 +60,7 @@ def _drop_repeated_initializers(graph: GraphProto) -> list[str]:
     return [graph.initializer.pop(index).name for index in reversed(repeats)]
 
 
-def _tensors_beyond_walks(
-    model: ModelProto, attributes: list[AttributeProto]
-) -> Iterator[TensorProto]:
+def _tensors_beyond_walks(model: ModelProto, nodes: list[NodeProto]) -> Iterator[TensorProto]:
     """Tensors that `walk.all_tensors` passes over, and that therefore must hold their data."""
     defaults = [each for function in model.functions for each in function.attribute_proto]
     for attribute in defaults:
@@ -94,7 +75,7 @@ def _tensors_beyond_walks(
                         "a function's default body has large or external tensors, which is not "
                         "supported. Inline the function with onnx.inliner."
                     )
-    for attribute in (*attributes, *defaults):
+    for attribute in chain(defaults, *(node.attribute[:] for node in nodes)):
         single = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
         for sparse in (*single, *attribute.sparse_tensors):
             yield sparse.values

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import onnx
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
@@ -46,8 +47,6 @@ def _parse_binary(path: Path, head: bytes) -> ModelProto:
 
 
 def _parse_text(text: str) -> ModelProto:
-    from google.protobuf import json_format, text_format
-
     check_nesting(text)
     start = _COMMENTS.match(text)
     at = start.end() if start else 0

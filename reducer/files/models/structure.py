@@ -113,15 +113,10 @@ def _ranks(names: Sequence[str], edges: Iterable[tuple[int, int]], what: str) ->
 
 def _check_calls(model: ModelProto) -> None:
     """Refuse local functions whose expansion would never end, or not in time."""
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-    if not functions:
+    if not (number := walk.function_positions(model)):
         return
-    number = {key: index for index, key in enumerate(functions)}
-    graphs: list[GraphProto | FunctionProto] = [*functions.values(), model.graph]
-    calls = [
-        [number.get((n.domain, n.op_type, n.overload)) for n in walk.nested_nodes(graph.node)]
-        for graph in graphs
-    ]
+    graphs: list[GraphProto | FunctionProto] = [*model.functions, model.graph]
+    calls = [[number.get(walk.callee(n)) for n in walk.nested_nodes(each.node)] for each in graphs]
     edges = [(to, at) for at, called in enumerate(calls) for to in called if to is not None]
     names = [f"{graph.name} (number {index})" for index, graph in enumerate(graphs)]
     rank = _ranks(names, edges, "functions")

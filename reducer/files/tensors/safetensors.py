@@ -6,6 +6,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+import safetensors
 from onnx import TypeProto
 
 from reducer.files.elements import check_size, from_packed
@@ -30,8 +31,6 @@ _TYPES: dict[str, type] = {
 
 
 def read_safetensors(path: Path, origin: str) -> dict[str, Item]:
-    import safetensors
-
     deserialize: Any = safetensors.deserialize
     try:
         tensors = dict(deserialize(path.read_bytes()))

@@ -26,7 +26,8 @@ _Filler: TypeAlias = int | Literal["inputs", "constants"]
 """What stands in for a deleted node's results: the n-th operand that fits, or their values."""
 
 
-def _edits(scene: Scene) -> Iterator[Edit]:
+@each_of
+def reduce_bodies(scene: Scene) -> Iterator[Edit]:
     """Chunks before single nodes, and across all bodies, so that large gains come first."""
     inner = list(scopes_of(scene.case.model))[1:]
     work = {
@@ -117,7 +118,7 @@ def _sees_main_graph(scope: Scope) -> bool:
 
 
 def _port_edits(scene: Scene) -> Iterator[Edit]:
-    names, called = _wrappers(scene.case), _called(scene.case)
+    names, called = _wrappers(scene.case), only_calls(scene.case.model)
     for scope in scopes_of(scene.case.model):
         wrappers = [node for node in scope.nodes if node.name in names]
         read = {t for node in scope.nodes for t in walk.reads(node)} if wrappers else set()
@@ -135,11 +136,11 @@ def _port_edits(scene: Scene) -> Iterator[Edit]:
 def _wrappers(case: Case) -> set[str]:
     nodes = walk.all_nodes(case.model)
     holders = {n.name for n in nodes if walk.is_standard(n, "If") or is_repeating(case, n)}
-    return holders | only_calls(case.model)
+    return holders.union(only_calls(case.model))
 
 
 def _ending_edits(scene: Scene) -> Iterator[Edit]:
-    model, wrappers, called = scene.case.model, _wrappers(scene.case), _called(scene.case)
+    model, wrappers, called = scene.case.model, _wrappers(scene.case), only_calls(scene.case.model)
     for node in (node for node in model.graph.node if node.name in wrappers):
         bodies = [Scope(body, (node.name, at)) for at, body in enumerate(walk.bodies(node))]
         if node.name in called:
@@ -149,16 +150,6 @@ def _ending_edits(scene: Scene) -> Iterator[Edit]:
             for tensor in (t for t in made if t and t not in body.outputs):
                 build = partial(_ended_at, scene, node.name, body.key, tensor)
                 yield Edit(f"make {node.name} return {tensor}", build)
-
-
-def _called(case: Case) -> dict[str, Scope]:
-    """The local function of each call."""
-    functions = {
-        (each.domain, each.name, each.overload): Scope(each, ("", at))
-        for at, each in enumerate(case.model.functions)
-    }
-    calls = {n.name: (n.domain, n.op_type, n.overload) for n in walk.all_nodes(case.model)}
-    return {name: functions[key] for name, key in calls.items() if key in functions}
 
 
 def _unread_operands(node: NodeProto, function: Scope | None) -> list[int]:
@@ -203,6 +194,3 @@ def _ended_at(scene: Scene, wrapper: str, key: _Key, tensor: str) -> Case | None
         if body.inputs[at + 2 * (node.op_type == "Loop")] not in needed:
             drop_result(model, node, at)
     return settle_bodies(scene, model)
-
-
-reduce_bodies = each_of(_edits)

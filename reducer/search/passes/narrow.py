@@ -1,11 +1,9 @@
 """Passes that keep a small part of a large graph. Small candidates are cheap, so they go first."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
 from itertools import chain, islice
 
-from reducer.graph.case import Case
 from reducer.graph.cut import DEFAULT_STYLE, CutStyle, cut
 from reducer.search.proposal import Cursor, Edit, Proposal, Scene, each_of
 
@@ -28,49 +26,32 @@ def keeping(
     )
 
 
-def _keeping_later(scene: Scene, choose: Callable[[], Iterable[str]], summary: str) -> Edit:
-    """For a list of edits of which few are built: the nodes are chosen only then."""
-    edit = cache(lambda: keeping(scene, choose(), summary))
-
-    def otherwise() -> Case | None:
-        return (build := edit().otherwise) and build()
-
-    return Edit(summary, lambda: edit().build(), exact=True, otherwise=otherwise)
-
-
 def _up_to(node: str, count: int) -> str:
     return f"keep {count} nodes up to {node}" if count > 1 else f"keep only {node}"
 
 
+@each_of
 def _neighbourhoods(scene: Scene) -> Iterator[Edit]:
     flow = scene.recording.flow
     focus = [name for name in scene.focus if name in flow.nodes]
     if not focus:
         return
 
-    def behind(size: int) -> list[str]:
-        nearest = chain(focus, chain.from_iterable(flow.generations(focus[:1])))
-        return list(dict.fromkeys(islice(nearest, 2 * size)))[:size]
-
-    def around(size: int) -> list[str]:
-        return list(islice(chain.from_iterable(flow.by_distance(focus[:1])), size))
-
     most = max(2, len(flow.operations) // 3)
     # The fault lies anywhere in the focus, so a smaller part of it is a poor bet.
     for size in [len(focus), *(size for size in NEIGHBOURHOODS if len(focus) < size <= most)]:
-        yield _keeping_later(scene, partial(behind, size), _up_to(focus[0], size))
+        nearest = chain(focus, chain.from_iterable(flow.generations(focus[:1])))
+        behind = list(dict.fromkeys(islice(nearest, 2 * size)))[:size]
+        yield keeping(scene, behind, _up_to(focus[0], size))
         # The culprit need not be an ancestor, and a right node after the wrong one may be needed.
         if size > max(4, len(focus)):
-            summary = f"keep {size} nodes around {focus[0]}"
-            yield _keeping_later(scene, partial(around, size), summary)
-
-
-_each_neighbourhood = each_of(_neighbourhoods)
+            around = islice(chain.from_iterable(flow.by_distance(focus[:1])), size)
+            yield keeping(scene, around, f"keep {size} nodes around {focus[0]}")
 
 
 def grow(scene: Scene, cursor: Cursor) -> Proposal | None:
     """Ever larger neighbourhoods of the focus, until one fails."""
-    proposal = _each_neighbourhood(scene, cursor)
+    proposal = _neighbourhoods(scene, cursor)
     return proposal and replace(proposal, if_taken=_DONE)
 
 

@@ -5,13 +5,12 @@ from functools import partial
 from itertools import permutations
 
 import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 from onnx import NodeProto
 from onnx.defs import OpSchema
 
 from reducer.graph.case import Case
-from reducer.graph.operands import structural_operands
+from reducer.graph.operands import schema_of, structural_operands
 from reducer.graph.recording import Recording
 from reducer.graph.surgery import Graph, rewrite
 from reducer.run_cache import run_cache
@@ -134,11 +133,7 @@ def _stand_ins(recording: Recording, name: str, *, same_shape: bool) -> list[tup
 
 def _droppable(node: NodeProto, case: Case) -> Iterator[tuple[int, bool]]:
     """(position, whether it is variadic) for each operand that the schema lets go."""
-    versions = {each.domain: each.version for each in case.model.opset_import}
-    try:
-        formals = onnx.defs.get_schema(node.op_type, versions[node.domain], node.domain).inputs
-    except (onnx.defs.SchemaError, KeyError):
-        return
+    formals = schema.inputs if (schema := schema_of(node, case.model)) else []
     for position, operand in enumerate(node.input if formals else ()):
         formal = formals[min(position, len(formals) - 1)]
         spare = len(node.input) - (len(formals) - 1) > max(formal.min_arity, 1)

@@ -24,7 +24,8 @@ def ties_of(scene: Scene) -> Ties:
     return Ties(Sizes(scene.case), scene.recording.flow)
 
 
-def _shrinking_edits(scene: Scene) -> Iterator[Edit]:
+@each_of
+def shrink_shapes(scene: Scene) -> Iterator[Edit]:
     """All sizes at once, then each size wherever it occurs, then each occurrence on its own."""
     ties = ties_of(scene)
     slots = {slot: size for slot, size in ties.sizes.slots.items() if size > 1}
@@ -126,7 +127,8 @@ def _static(scene: Scene) -> Case | None:
     return scene.case.with_model(model) if retype(model, known) else None
 
 
-def _axis_edits(scene: Scene) -> Iterator[Edit]:
+@each_of
+def drop_axes(scene: Scene) -> Iterator[Edit]:
     """An axis of size 1 goes from all the tensors that have it in one place, or from just one."""
     sizes = ties_of(scene).sizes
     data = [source for source in sizes.sources if source.index not in sizes.structural]
@@ -153,7 +155,3 @@ def _dropped(scene: Scene, doomed: Mapping[int, int]) -> Case | None:
     if any(count > sizes.before[1][node] for node, count in broken.items()):
         return None
     return _vetted(scene, draft, inferred)
-
-
-shrink_shapes = each_of(_shrinking_edits)
-drop_axes = each_of(_axis_edits)

@@ -11,7 +11,8 @@ from reducer.search.passes.vetting import is_small, settle
 from reducer.search.proposal import Edit, Scene, each_of
 
 
-def _edits(scene: Scene) -> Iterator[Edit]:
+@each_of
+def tidy(scene: Scene) -> Iterator[Edit]:
     model = scene.case.model
     constants = [name for name in clutter.movable_constants(model) if name not in scene.pinned]
     attributes = list(clutter.optional_attributes(model))
@@ -51,6 +52,3 @@ def _without_attribute(scene: Scene, node: str, name: str) -> Case | None:
     model = scene.case.copy_model()
     clutter.drop_attributes({(node, name)}, model)
     return settle(scene, scene.case.with_model(model))
-
-
-tidy = each_of(_edits)

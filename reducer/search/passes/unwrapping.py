@@ -31,7 +31,8 @@ from reducer.search.passes.vetting import FINE_NODES, settle
 from reducer.search.proposal import Edit, Scene, each_of
 
 
-def _unwrapping_edits(scene: Scene) -> Iterator[Edit]:
+@each_of
+def unwrap(scene: Scene) -> Iterator[Edit]:
     case, calls = scene.case, only_calls(scene.case.model)
     for scope in scopes_of(case.model):
         # Inlining gains one node for a compile of the whole, so a long list is first cut down.
@@ -111,7 +112,8 @@ def _spared(scene: Scene) -> frozenset[str]:
     return scene.pinned | (unused - constants)
 
 
-def _trip_edits(scene: Scene) -> Iterator[Edit]:
+@each_of
+def fewer_trips(scene: Scene) -> Iterator[Edit]:
     nodes = [node for node in walk.all_nodes(scene.case.model) if is_repeating(scene.case, node)]
     sources = {source.name: source for source in (sources_of(scene.case) if nodes else ())}
     for node in nodes:
@@ -143,7 +145,3 @@ def _shorter_loop(scene: Scene, index: int, trips: int) -> Case | None:
 def _shorter_scan(scene: Scene, node: NodeProto, slot: Slot, trips: int) -> Case | None:
     plan = ties_of(scene).repair({slot: trips}, {})
     return apply_plan(scene, plan, "tail" if scan_axes(node)[0][2] else "head") if plan else None
-
-
-unwrap = each_of(_unwrapping_edits)
-fewer_trips = each_of(_trip_edits)

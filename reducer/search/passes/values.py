@@ -42,7 +42,8 @@ _WORDS: dict[Form, str] = {
 }
 
 
-def _edits(scene: Scene) -> Iterator[Edit]:
+@each_of
+def simplify_values(scene: Scene) -> Iterator[Edit]:
     roles = Roles(scene.case.model)
     fixed = roles.structural | roles.distinct
     free = [each for each in sources_of(scene.case) if each.size and each.name not in fixed]
@@ -148,6 +149,3 @@ def _simplified(scene: Scene, sources: Sequence[Source], form: Form) -> Case | N
     if any(node.op_type in _SHAPED_BY_VALUES for node in walk.all_nodes(draft.model)):
         return settle(scene, draft)
     return draft
-
-
-simplify_values = each_of(_edits)
