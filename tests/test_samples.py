@@ -1,5 +1,6 @@
-"""The samples are real bugs of real backends. One that upstream has fixed is skipped, saying so."""
+"""The samples are real bugs of real backends. To miss one fails, unless upstream has fixed it."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,47 @@ import onnx
 import pytest
 
 import reducer
-from tests.adapters.hosted import require
+from tests.adapters.hosted import Hosted, require
+from tests.graphs import evaluate, make_case
 
 SAMPLES = Path(__file__).parents[1] / "samples"
+
+KNOWN_TO_FAIL = {
+    "ort": "1.32.0",
+    "ort_transformers": "1.32.0",
+    "iree": "3.14.0",
+    "onnx_mlir": "0.4.2",
+}
+"""The releases that the samples were made on. Glow states no version, and has no later one."""
+
+
+def skip_if_fixed(sample, backend, version, scratch):
+    """For a sample on which we found nothing. Fails where the bug is there to be found."""
+    name, _, option = backend.partition(":")
+    name = name.replace("-", "_")
+    release = re.search(r"\d+\.\d+\.\d+", version)
+    assert name in KNOWN_TO_FAIL and release, f"missed {sample} on {version}"
+    assert release[0] != KNOWN_TO_FAIL[name], f"missed {sample} on {version}, which has the bug"
+    # Of any other release, ask the backend itself, without the reducer's comparison.
+    model, feeds = SAMPLES / sample / "model.onnx", dict(np.load(SAMPLES / sample / "inputs.npz"))
+    case = make_case(onnx.load(model), scratch, feeds)
+    with Hosted(name, scratch) as hosted:
+        outputs = hosted.outputs(model, feeds, **dict([option.split("=")] if option else []))
+    expected = evaluate(case)
+    for output, value in zip(case.output_names, outputs, strict=True):
+        close = np.allclose(value, expected[output], rtol=1e-3, atol=1e-3, equal_nan=True)
+        assert close, f"missed {sample} on {version}, which gets {output} wrong"
+    pytest.skip(f"upstream has fixed this bug: {backend} {version} gets {sample} right")
+
+
+def reduced(sample, backend, output, **options):
+    require(backend.partition(":")[0].replace("-", "_"))
+    result = reducer.reduce(
+        SAMPLES / sample / "model.onnx", backend=backend, output=output, **options
+    )
+    if result.status == "agrees":
+        skip_if_fixed(sample, backend, result.record["versions"]["backend"], output.parent)
+    return result
 
 
 def slow(*values):
@@ -33,16 +72,8 @@ def slow(*values):
     ],
 )
 def test_sample(tmp_path, sample, backend, kind, nodes):
-    require(backend.partition(":")[0].replace("-", "_"))
-    folder, output = SAMPLES / sample, tmp_path / "réduit à peu"
-    result = reducer.reduce(
-        folder / "model.onnx", inputs=folder / "inputs.npz", backend=backend, output=output
-    )
-    version = result.record["versions"]["backend"]
-    if result.status == "agrees":
-        # On the versions that samples/README.md names, the bug is there and it is we who missed it.
-        assert version not in (SAMPLES / "README.md").read_text(encoding="utf-8")
-        pytest.skip(f"upstream has fixed this bug: {backend} {version} gets {sample} right")
+    output = tmp_path / "réduit à peu"
+    result = reduced(sample, backend, output, inputs=SAMPLES / sample / "inputs.npz")
     assert (result.status, result.kind) == ("reduced", kind)
     assert result.nodes_after <= nodes
     assert result.record["minimal"]
@@ -53,22 +84,10 @@ def test_sample(tmp_path, sample, backend, kind, nodes):
 
 
 @pytest.mark.slow
-def test_a_result_is_a_fixed_point_and_its_zip_can_be_checked(tmp_path):
-    folder = SAMPLES / "ort-transpose-matmul"
-    first = reducer.reduce(
-        folder / "model.onnx", inputs=folder / "inputs.npz", output=tmp_path / "a"
-    )
-    if first.status == "agrees":
-        pytest.skip("upstream has fixed this bug")
+def test_generated_inputs_give_a_fixed_point_whose_zip_can_be_checked(tmp_path):
+    first = reduced("ort-transpose-matmul", "ort", tmp_path / "a")
+    assert (first.status, first.kind, first.nodes_after) == ("reduced", "mismatch", 2)
     again = reducer.reduce(first.folder, output=tmp_path / "b")
     assert again.model_path.read_bytes() == first.model_path.read_bytes()
     assert not reducer.check(tmp_path / "a.zip").agrees
     assert reducer.check(tmp_path / "a.zip", backend="ort:opt=basic", repeat=1).agrees
-
-
-@pytest.mark.slow
-def test_generated_inputs_find_the_bug_too(tmp_path):
-    model = SAMPLES / "ort-transpose-matmul" / "model.onnx"
-    with np.load(model.with_name("inputs.npz")) as given:
-        real = reducer.check(model, inputs=dict(given))
-    assert reducer.check(model).status == real.status
