@@ -53,8 +53,8 @@ class Invocation:
         from reducer.report.folder import stored_result
 
         folders = [self.folder, *sorted(self.folder.glob("failure-*"))]
-        records = {folder: stored_result(folder) or {} for folder in folders}
-        return {at: each["nodes_after"] for at, each in records.items() if each.get("kind")}
+        records = {folder: stored_result(folder) for folder in folders}
+        return {at: each.nodes_after for at, each in records.items() if each and each.kind}
 
 
 def run_command(call: Invocation) -> int:

@@ -140,7 +140,7 @@ class Shell:
 
     def save(self) -> None:
         self._reduction.save(at_any_size=True)
-        folder = self._reduction.publisher.folder.path
+        folder = self._reduction.reduction.folder.path
         self._out.say(f"Saved {size_of(self._driver.state.case)} to {folder}")
 
     def help(self, name: str = "") -> None:

@@ -94,8 +94,8 @@ class _Progress:
             self._done += 1
             said: str = event.outcome.status
             if record := event.outcome.record:
-                nodes = counted(record["nodes_after"], "node")
-                said = f"{record['kind']}, {record['nodes_before']:,} -> {nodes}"
+                nodes = counted(record.nodes_after, "node")
+                said = f"{record.kind}, {record.nodes_before:,} -> {nodes}"
             place = f"{self._done:>{len(str(self._jobs))}}/{self._jobs}"
             so_far = f"{counted(event.bugs, 'bug')}{self._time_left()}"
             self._screen.say(f"[{place}] {event.model}: {said} ({so_far})")

@@ -1,18 +1,16 @@
-"""--anonymize: the final case under new names, and a record that lets no old one through."""
+"""--anonymize: the final case under new names."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reducer.graph.anonymize import anonymize, original_values_left
-from reducer.graph.case import Case
+from reducer.graph.anonymize import anonymize
 from reducer.graph.dtypes import is_float, is_string
 from reducer.graph.recording import Recording
 from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
 from reducer.oracle.flakiness import changing_part
 from reducer.oracle.history import with_earlier_inputs
-from reducer.report.record import Record
 from reducer.search.state import State
 
 
@@ -23,38 +21,6 @@ class Anonymized:
     """The new name of each node; likewise of each tensor."""
     tensors: dict[str, str]
     checker: Checker
-
-    def conceal(self, record: Record, original: Case, stopped: bool) -> Record:
-        """What was said of the old names goes. All else in `record` is of the new case."""
-        left = original_values_left(self.state.case, original)
-        summary = "All names and metadata are replaced. " + (
-            f"Values from the original's weights or inputs may be left in {', '.join(left[:20])}"
-            f"{' and more' * (len(left) > 20)}."
-            if left
-            else "No original weight or input value is left, only shapes and small whole numbers."
-        )
-        summary += " What --resume keeps in the folder is not anonymized: share the zip." * stopped
-        options = record["options"]
-        return record | {
-            "model": "model.onnx",
-            "inputs": "withheld",
-            "notes": [],
-            "warnings": [],
-            "options": options
-            | {
-                "only_outputs": [self.tensors.get(name) for name in options["only_outputs"]],
-                "keep": [self.nodes.get(name) for name in options["keep"]],
-            },
-            "nodes": [node | {"original_name": None} for node in record["nodes"]],
-            "other_failures": [each | {"summary": "withheld"} for each in record["other_failures"]],
-            "steps": [step | {"summary": "withheld"} for step in record["steps"]],
-            "anonymized": {"applied": True, "summary": summary, "original_values_left": left},
-        }
-
-
-def not_anonymized(reason: str) -> Record:
-    summary = f"This folder is NOT anonymized: {reason}."
-    return {"applied": False, "summary": summary, "original_values_left": None}
 
 
 def disguise(checker: Checker, state: State) -> Anonymized | None:

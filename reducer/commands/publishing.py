@@ -1,22 +1,22 @@
-"""Turns a state of the search into a result folder: a quick checkpoint, or the final one."""
+"""Writes a result folder: a quick checkpoint, the verified result, or one without a search."""
 
-import shlex
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-from reducer.commands.anonymous import Anonymized, disguise
-from reducer.commands.debounce import Debounce
-from reducer.commands.inherited import left_out
-from reducer.commands.records import Ending, Registrar
+from msgspec import structs
+
+from reducer.commands import records
+from reducer.commands.anonymous import disguise
+from reducer.commands.records import Ending, Reduction
 from reducer.commands.result import Result
-from reducer.commands.resume import Fingerprint
-from reducer.commands.session import Session
 from reducer.commands.verification import Verification, why_script_cannot_start
-from reducer.oracle.checker import Values
-from reducer.oracle.failure import Tally
-from reducer.oracle.finding import Finding
+from reducer.explain.backend_view import backend_view
+from reducer.explain.cause import explain
+from reducer.explain.opinion import third_opinion
+from reducer.explain.switches import Original
+from reducer.oracle.checker import Checker, Values
 from reducer.oracle.flakiness import measure
+from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.repeats import (
     CONFIDENCE,
     ONCE,
@@ -25,9 +25,10 @@ from reducer.oracle.repeats import (
     cautious_rate,
     trials_needed,
 )
-from reducer.report.folder import ResultFolder, files_in
-from reducer.report.privacy import Privacy
-from reducer.report.record import Record, shareable, write_record
+from reducer.report import describe, result
+from reducer.report.bundle import write_backend_view, write_bundle, write_neighbour
+from reducer.report.contents import Contents
+from reducer.report.folder import write_record
 from reducer.report.reproducer import (
     Reproducer,
     without_private_notes,
@@ -36,147 +37,153 @@ from reducer.report.reproducer import (
 )
 from reducer.search.events import Note, Phase
 from reducer.search.state import State
-from reducer.workers.backend import Backend
 
-CHECKPOINT_SECONDS = 2.0  # writing one takes longer than a quick backend takes for its next gain
+NAMES_MATTER = "under new names the case no longer fails in the same way, so no zip is written"
 
 
-@dataclass
-class Publisher:
-    session: Session
-    folder: ResultFolder
-    finding: Finding
-    fingerprint: Fingerprint
-    notes: list[str] = field(default_factory=list)
+def write_checkpoint(reduction: Reduction, state: State, ending: Ending, expected: Values) -> None:
+    """The best case so far, as the search confirmed it. It asks nothing of the backend."""
+    checker, privacy = reduction.session.checker, reduction.privacy
+    case = without_private_notes(state.case, privacy)
+    plan = replace(state.signature.plan, processes="fresh")
+    reproducer = Reproducer(case, state.signature.failure, plan, expected)
+    with reduction.folder.staging() as stage:
+        write_reproducer(stage, reproducer, checker.sides, checker.traits, privacy)
+        write_record(stage, records.reduced_record(reduction, state, reproducer, ending, {}))
+        reduction.folder.commit(stage)
 
-    def __post_init__(self) -> None:
-        self.debounce = Debounce(CHECKPOINT_SECONDS)
-        """For checkpoints. One that is still waiting never replaces a final result."""
-        self._registrar = Registrar(self.session, self.finding, self.fingerprint, self.notes)
-        self._without_secrets(self._registrar.privacy)
-        self._try_the_script()
 
-    def nothing_to_reduce(self, status: str, **details: Any) -> Result:
-        record = self._registrar.about(status, self.finding.example.case, Ending())
-        record |= {"kind": None, "original_kind": None, "complete": True, **details}
-        self.debounce.cancel()
-        with self.folder.staging() as stage:
-            return self._commit(stage, shareable(record, self._registrar.privacy))
+def write_result(reduction: Reduction, state: State, ending: Ending) -> Result | str:
+    """The verified result; or why the files did not show the failure, with nothing changed."""
+    session = reduction.session
+    session.listener(Phase("verify"))
+    if session.settings.anonymize and (anonymized := disguise(session.checker, state)):
+        renamed = replace(session, checker=anonymized.checker)
+        copy = replace(reduction, session=renamed, anonymized=anonymized)
+        if isinstance(outcome := _write_verified(copy, anonymized.state, ending), Result):
+            return outcome
+    state = replace(state, case=without_private_notes(state.case, reduction.privacy))
+    return _write_verified(reduction, state, ending)
 
-    def checkpoint(self, state: State, ending: Ending, expected: Values) -> Result:
-        """The best case so far, as the search confirmed it. It asks nothing of the backend."""
-        plan, privacy = replace(state.signature.plan, processes="fresh"), self._registrar.privacy
-        state = replace(state, case=without_private_notes(state.case, privacy))
-        reproducer = Reproducer(state.case, state.signature.failure, plan, expected)
-        with self.folder.staging() as stage:
-            self._write_reproducer(stage, reproducer, privacy)
-            record = self._registrar.reduced(state, reproducer, ending, {})
-            return self._commit(stage, shareable(record, privacy))
 
-    def final(self, state: State, ending: Ending) -> Result | str:
-        """The verified result; or why the files did not show the failure, with nothing changed."""
-        session, ledger = self.session, self.session.checker.budget
-        session.listener(Phase("verify"))
-        # What follows is no part of the search.
-        counts = {"checks": ledger.checks, "nodes_checked": ledger.nodes_checked}
-        checker = session.checker
-        if session.settings.anonymize and (disguised := disguise(checker, state)):
-            session.checker = disguised.checker
-            outcome = self._verified(disguised.state, ending, counts, disguised)
-            session.checker = checker
-            if isinstance(outcome, Result):
-                return outcome
-        case = without_private_notes(state.case, self._registrar.privacy)
-        return self._verified(replace(state, case=case), ending, counts, None)
-
-    def _verified(
-        self, state: State, ending: Ending, counts: Record, disguised: Anonymized | None
-    ) -> Result | str:
-        session, checker, registrar = self.session, self.session.checker, self._registrar
-        case, failure = state.case, state.signature.failure
-        privacy = registrar.privacy
-        if disguised:
-            privacy = self._without_secrets(registrar.privacy_for(case))
-        plan, tally = self._fresh_plan(state)
-        reproducer = Reproducer(case, failure, plan, checker.expected(case))
-        known = counts | self._setup_keys() | {"verified": True, "complete": ending.stopped is None}
-        if tally:
-            known["flaky"] = asdict(tally) | {"repeats": plan.trials, "confidence": CONFIDENCE}
-        with self.folder.staging() as stage:
-            self._write_reproducer(stage, reproducer, privacy)
-            essential = set(files_in(stage))
-            verification = Verification(checker, stage, reproducer)
-            try:
-                # All this, its imports included, is done while the verification works.
-                from reducer.commands.finishing import Finisher
-
-                finisher = Finisher(registrar, stage, state, reproducer, ending, privacy, disguised)
-                written = finisher.finish(known, self.folder.archive)
-                if objection := verification.objection():
-                    return objection
-                if trouble := verification.script_trouble:  # the reports must say so
-                    known["reader_must_supply"] = (
-                        "The model and its inputs showed the failure again in a fresh process, but "
-                        f"repro.py could not: {trouble}"
-                    )
-                    finisher = replace(finisher, warnings=[])
-                    for name in set(files_in(stage)) - essential:
-                        (stage / name).unlink()
-                    written = finisher.finish(known, self.folder.archive)
-            finally:
-                verification.cancel()
-            self.debounce.cancel()
-            self.folder.commit(stage)
-        for text in finisher.warnings:
-            session.listener(Note(text, warning=True))
-        return Result(self.folder.path, written)
-
-    def _try_the_script(self) -> None:
-        """A user's adapter may not work as a copy. They should hear of that before the search."""
-        session, signature = self.session, self.finding.signature
-        setup, spec = session.sides, session.sides.backend.spec
-        if not (signature and spec) or spec.built_in or setup.in_bulk:
-            return
-        (folder := session.checker.workers.host.scratch.new_path("script")).mkdir()
-        reproducer = Reproducer(self.finding.case, signature.failure, ONCE, {})
-        traits = session.checker.traits
-        write_script(folder, reproducer, setup, traits, self._registrar.privacy)
-        if reason := why_script_cannot_start(session.checker, folder):
-            session.warn(
-                f"The result's repro.py will not run, since a copy of {spec.name} does not load "
-                f"in another folder. The model is reduced and verified all the same. {reason}"
+def _write_verified(reduction: Reduction, state: State, ending: Ending) -> Result | str:
+    session, privacy, case = reduction.session, reduction.privacy, state.case
+    checker, anonymized = session.checker, reduction.anonymized
+    plan, flaky = _fresh_plan(checker, state)
+    reproducer = Reproducer(case, state.signature.failure, plan, checker.expected(case))
+    with reduction.folder.staging() as stage:
+        write_reproducer(stage, reproducer, checker.sides, checker.traits, privacy)
+        verification = Verification(checker, stage, reproducer)
+        try:  # the experiments are made while the verification works
+            session.listener(Phase("explain"))
+            contents = _explain(reduction, stage, state, reproducer, ending)
+            if objection := verification.objection():
+                return objection
+        finally:
+            verification.cancel()
+        session.listener(Phase("report"))
+        record = contents.record
+        record.verified, record.complete, record.flaky = True, ending.stopped is None, flaky
+        if verification.script_trouble:
+            record.reader_must_supply = privacy.scrub(
+                "The model and its inputs showed the failure again in a fresh process, but "
+                f"repro.py could not: {verification.script_trouble}"
             )
+        hazards = undefined_behaviour(contents.recording, checker.recorder.evaluate)
+        warnings = [
+            f"{node} makes {hazard}, which ONNX leaves undefined: backends may differ."
+            for node, hazard in hazards.items()
+        ]
+        if anonymized:
+            records.conceal(record, anonymized, reduction)
+        record.warnings += map(privacy.scrub, warnings)
+        if session.settings.anonymize and not anonymized:
+            record.anonymized = records.not_anonymized(NAMES_MATTER)
+            about_zip = [record.anonymized.summary]
+        else:
+            about_zip = write_bundle(stage, contents, reduction.folder.archive, privacy)
+        record.warnings += about_zip
+        written = commit(reduction, stage, record)
+    for text in (*warnings, *about_zip):
+        session.listener(Note(text, warning=True))
+    return written
 
-    def _without_secrets(self, privacy: Privacy) -> Privacy:
-        for side in self._sides:
-            if side and side.spec:
-                privacy.hide(side.spec.secrets)
-        return privacy
 
-    @property
-    def _sides(self) -> tuple[Backend, Backend | None]:
-        return self.session.sides.backend, self.session.sides.reference
+def _fresh_plan(checker: Checker, state: State) -> tuple[Plan, result.Flaky | None]:
+    """A reader has no warm workers, so a flaky case's rate is measured again without them."""
+    if not state.signature.failure.flaky:
+        return Plan(processes="fresh"), None
+    tally = measure(checker, state.case, fresh=True).tally
+    rate = cautious_rate(tally.failing_trials, tally.trials)
+    trials = checker.sides.repeat or trials_needed(rate)
+    flaky = result.Flaky(**asdict(tally), repeats=trials, confidence=CONFIDENCE)
+    return Plan(trials, RUNS_PER_TRIAL, "fresh"), flaky
 
-    def _setup_keys(self) -> Record:
-        """What a reader needs in order to set the backend up as it was here."""
-        keys: Record = {"left_out": left_out(*self._sides, self.session.settings)}
-        if (spec := self.session.sides.backend.spec) and spec.release and spec.version:
-            keys["install"] = shlex.join(["pip", "install", *spec.release.requirements])
-        return keys
 
-    def _fresh_plan(self, state: State) -> tuple[Plan, Tally | None]:
-        """A reader has no warm workers, so a flaky case's rate is measured again without them."""
-        if not state.signature.failure.flaky:
-            return Plan(processes="fresh"), None
-        tally = measure(self.session.checker, state.case, fresh=True).tally
-        trials = trials_needed(cautious_rate(tally.failing_trials, tally.trials))
-        return Plan(self.session.sides.repeat or trials, RUNS_PER_TRIAL, "fresh"), tally
+def _explain(
+    reduction: Reduction, stage: Path, state: State, reproducer: Reproducer, ending: Ending
+) -> Contents:
+    """Makes the experiments, and writes their files."""
+    checker, privacy = reduction.session.checker, reduction.privacy
+    finding, case, signature = reduction.finding, state.case, state.signature
+    failure, brief = signature.failure, ending.stopped is not None
+    runs = checker.runs(case, signature.plan) if failure.wrong else ()
+    got = next((run.values for run in runs if run.wrong), {})
+    assert finding.signature is not None
+    remaining = frozenset(reduction.anonymized.nodes if reduction.anonymized else case.node_names)
+    original = Original(finding.case, finding.signature, remaining, finding.expected)
+    recording = checker.recorder.record(case)
+    cause = explain(checker, recording, signature, original, brief=brief)
+    if cause.good:
+        write_neighbour(stage, cause.good)
+    view = write_backend_view(stage, backend_view(checker, case, failure, brief=brief), privacy)
+    opinion = third_opinion(checker, case, failure, got)
+    record = records.reduced_record(reduction, state, reproducer, ending, got)
+    record.cause = describe.cause(cause, privacy, opinion)
+    record.third_opinion = result.Opinion(
+        opinion.supports, opinion.precision, privacy.scrub(opinion.summary)
+    )
+    record.backend_files = result.BackendFiles(list(view.dumps), view.commands, list(view.files))
+    return Contents(
+        result.Explained(**structs.asdict(record)),
+        recording,
+        reproducer.expected,
+        got,
+        failure.tolerances(checker.sides.tolerances.for_outputs(case)),
+        len(reduction.session.source.original_nodes),
+        view.dumps,
+    )
 
-    def _write_reproducer(self, stage: Path, reproducer: Reproducer, privacy: Privacy) -> None:
-        traits = self.session.checker.traits
-        write_reproducer(stage, reproducer, self.session.sides, traits, privacy)
 
-    def _commit(self, stage: Path, record: Record) -> Result:
-        written = write_record(stage, record | self._setup_keys())
-        self.folder.commit(stage)
-        return Result(self.folder.path, written)
+def write_verdict(reduction: Reduction, status: str) -> Result:
+    """A result with no reproducer."""
+    finding = reduction.finding
+    record = records.basic_record(reduction, status, finding.example.case)
+    if finding.signature is None:
+        found = finding.amplifier
+        record.rounding = result.Rounding(found.node, found.operator, str(found)) if found else None
+    with reduction.folder.staging() as stage:
+        return commit(reduction, stage, record)
+
+
+def try_the_script(reduction: Reduction) -> None:
+    """A user's adapter may not work as a copy. They should hear of that before the search."""
+    checker, finding = reduction.session.checker, reduction.finding
+    spec = checker.sides.backend.spec
+    if not (finding.signature and spec) or spec.built_in or checker.sides.in_bulk:
+        return
+    (folder := checker.workers.host.scratch.new_path("script")).mkdir()
+    reproducer = Reproducer(finding.case, finding.signature.failure, ONCE, {})
+    write_script(folder, reproducer, checker.sides, checker.traits, reduction.privacy)
+    if reason := why_script_cannot_start(checker, folder):
+        reduction.session.warn(
+            f"The result's repro.py will not run, since a copy of {spec.name} does not load "
+            f"in another folder. The model is reduced and verified all the same. {reason}"
+        )
+
+
+def commit(reduction: Reduction, stage: Path, record: result.Record) -> Result:
+    written = write_record(stage, record)
+    reduction.checkpoints.cancel()  # one that is still waiting must not replace this
+    reduction.folder.commit(stage)
+    return Result(reduction.folder.path, written)

@@ -1,24 +1,33 @@
-"""Gathers the record of a run from its session and its search."""
+"""Gathers the record of a result from the session, the finding and the search."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import shlex
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from reducer.commands.anonymous import not_anonymized
+from msgspec import structs
+
+from reducer.commands.anonymous import Anonymized
+from reducer.commands.debounce import Debounce
+from reducer.commands.inherited import left_out
 from reducer.commands.resume import Fingerprint
 from reducer.commands.session import Session
 from reducer.graph import walk
+from reducer.graph.anonymize import original_values_left
 from reducer.graph.case import Case
-from reducer.graph.store import Value
+from reducer.oracle.budget import Budget
+from reducer.oracle.checker import Values
 from reducer.oracle.failure import Failure
 from reducer.oracle.finding import Finding
+from reducer.report import describe
+from reducer.report.folder import ResultFolder
 from reducer.report.privacy import Privacy
-from reducer.report.record import Record, describe_failure, describe_nodes, environment
-from reducer.report.reproducer import Reproducer, reader_must_supply, shareable_pattern
+from reducer.report.reproducer import Reproducer, reader_must_supply
+from reducer.report.result import Anonymity, OtherFailure, Record, Reduced, Step
 from reducer.search.state import State
 
+CHECKPOINT_SECONDS = 2.0  # writing one takes longer than a quick backend takes for its next gain
 _OPTIONS = (
     *("seed", "rtol", "atol", "only_outputs", "reduce_rounding", "timeout", "repeat"),
     *("passes", "skip", "keep", "max_checks", "time_limit", "anonymize"),
@@ -29,111 +38,144 @@ _OPTIONS = (
 class Ending:
     """How the search stood when it stopped."""
 
-    stopped: str | None = None
+    stopped: str | None
     """Why it stopped early; None at the fixed point."""
-    other_failures: tuple[Failure, ...] = ()
-    original_kind: str | None = None
+    other_failures: tuple[Failure, ...]
+    original_kind: str | None
+    spent: Budget
+    """A copy, since the checks that follow are no part of the search."""
 
 
 @dataclass
-class Registrar:
+class Reduction:
+    """What was found in a model, and the folder that its result goes to."""
+
     session: Session
+    folder: ResultFolder
     finding: Finding
     fingerprint: Fingerprint
     notes: list[str]
+    checkpoints: Debounce = field(default_factory=lambda: Debounce(CHECKPOINT_SECONDS))
+    anonymized: Anonymized | None = None
+    """The final case under new names, in the copy that writes it."""
 
     @cached_property
     def privacy(self) -> Privacy:
-        """For results under the model's own names."""
-        return self.privacy_for(self.finding.case)
-
-    def privacy_for(self, case: Case) -> Privacy:
-        setup = self.session.sides
-        files = [*self._given_paths(), self.session.settings.folder / "model.onnx"]
-        for side in (setup.backend.spec, setup.reference and setup.reference.spec):
-            if side:
-                named = (*side.options.values(), *side.env.values(), side.python or "")
-                files += [side.adapter, *(Path(each) for each in named if os.path.isabs(each))]
-        names = case.node_names | walk.tensor_names(case.model)
-        operators = {node.op_type for node in walk.all_nodes(case.model)}
-        return Privacy(names | operators, (file.absolute().parent for file in files))
-
-    def about(self, status: str, case: Case, ending: Ending) -> Record:
-        """The keys that every record has."""
-        session, settings, setup = self.session, self.session.settings, self.session.sides
-        checker, original, reference = session.checker, self.finding.example.case, setup.reference
-        reason = "only a final, verified reproducer is"
-        return {
-            "status": status,
-            "stopped": ending.stopped,
-            "model": settings.model_name,
-            "inputs": self._without_folders(self.finding.example.origin),
-            "backend": setup.backend.label,
-            "reference": reference and reference.label,
-            "nodes_before": original.nodes,
-            "nodes_after": case.nodes,
-            "bytes_before": original.bytes,
-            "bytes_after": case.bytes,
-            "checks": checker.budget.checks,
-            "nodes_checked": checker.budget.nodes_checked,
-            "notes": list(map(self._without_folders, (*self.finding.notes, *self.notes))),
-            "warnings": list(map(self._without_folders, session.warnings)),
-            "options": {name: getattr(settings, name) for name in _OPTIONS},
-            **environment(
-                checker.traits.version,
-                checker.workers.traits(reference).version if reference else None,
-            ),
-            "fingerprint": self.fingerprint,
-            "anonymized": not_anonymized(reason) if settings.anonymize else None,
-        }
-
-    def reduced(
-        self,
-        state: State,
-        reproducer: Reproducer,
-        ending: Ending,
-        got: Mapping[str, Value],
-        renamed: Mapping[str, str] | None = None,
-    ) -> Record:
-        """As a checkpoint has it. `renamed` gives the nodes' new names, if they have any."""
-        session, case, traits = self.session, reproducer.case, self.session.checker.traits
-        assert self.finding.signature is not None
-        tolerances, origins = (
-            session.sides.tolerances.for_outputs(case),
-            session.source.original_nodes,
+        session, case = (
+            self.session,
+            (self.anonymized.state if self.anonymized else self.finding).case,
         )
-        pattern = shareable_pattern(reproducer, self.privacy)
-        if renamed is not None:
-            origins = {new: origins[old] for old, new in renamed.items() if old in origins}
-        return {
-            **self.about("reduced", case, ending),
-            **describe_failure(reproducer.failure, reproducer.expected, got, tolerances, pattern),
-            "original_kind": ending.original_kind or self.finding.signature.failure.kind,
-            "minimal": ending.stopped is None,
-            "verified": False,
-            "complete": False,
-            "flaky": None,
-            "cause": None,
-            "third_opinion": None,
-            "backend_files": None,
-            "has_expected_outputs": bool(reproducer.expected),
-            "install": traits.install or None,
-            "reader_must_supply": reader_must_supply(session.sides, traits) or None,
-            "nodes": describe_nodes(case, origins),
-            "other_failures": [
-                {"kind": each.kind, "summary": str(each)} for each in ending.other_failures
-            ],
-            "steps": [asdict(step) for step in state.steps],
-        }
+        sides = session.sides.backend, session.sides.reference
+        specs = [side.spec for side in sides if side and side.spec]
+        files = [*_given_paths(session), session.settings.folder / "model.onnx"]
+        for spec in specs:
+            named = (*spec.options.values(), *spec.env.values(), spec.python or "")
+            files += [spec.adapter, *(Path(each) for each in named if os.path.isabs(each))]
+        operators = {node.op_type for node in walk.all_nodes(case.model)}
+        return Privacy(
+            case.node_names | walk.tensor_names(case.model) | operators,
+            (file.absolute().parent for file in files),
+            (secret for spec in specs for secret in spec.secrets.items()),
+        )
 
-    def _given_paths(self) -> list[Path]:
-        settings = self.session.settings
-        given = (settings.model, settings.expected, *settings.inputs)
-        return [Path(each) for each in given if isinstance(each, str | os.PathLike)]
 
-    def _without_folders(self, text: str) -> str:
+def basic_record(reduction: Reduction, status: str, case: Case) -> Record:
+    """What every result has, for a run that has come to its end."""
+    session, finding, privacy = reduction.session, reduction.finding, reduction.privacy
+    checker, settings, original = session.checker, session.settings, finding.example.case
+    backend, reference = checker.sides.backend, checker.sides.reference
+    reference_version = checker.workers.traits(reference).version if reference else None
+    paths = sorted(_given_paths(session), key=lambda path: -len(str(path)))
+
+    def shareable(text: str) -> str:
         """The user's files by their names alone, even where they were given by relative paths."""
-        for path in sorted(self._given_paths(), key=lambda path: -len(str(path))):
+        for path in paths:
             if path.parent.name:
                 text = text.replace(f"{path.parent}{os.sep}", "")
-        return text
+        return privacy.scrub(text)
+
+    reason = "only a final, verified reproducer is"
+    return Record(
+        status=status,
+        complete=True,
+        model=privacy.scrub(settings.model_name),
+        inputs=shareable(finding.example.origin),
+        backend=privacy.scrub(backend.label),
+        reference=privacy.scrub(reference.label) if reference else None,
+        left_out=left_out(backend, reference, settings),
+        nodes_before=original.nodes,
+        nodes_after=case.nodes,
+        bytes_before=original.bytes,
+        bytes_after=case.bytes,
+        checks=checker.budget.checks,
+        nodes_checked=checker.budget.nodes_checked,
+        notes=list(map(shareable, (*finding.notes, *reduction.notes))),
+        warnings=list(map(shareable, session.warnings)),
+        options={name: getattr(settings, name) for name in _OPTIONS},
+        versions=describe.versions(checker.traits.version, reference_version, privacy),
+        platform=describe.machine(privacy),
+        fingerprint=reduction.fingerprint,
+        anonymized=not_anonymized(reason) if settings.anonymize else None,
+    )
+
+
+def reduced_record(
+    reduction: Reduction, state: State, reproducer: Reproducer, ending: Ending, got: Values
+) -> Reduced:
+    """As a checkpoint has it."""
+    session, case, failure = reduction.session, reproducer.case, reproducer.failure
+    sides, traits, privacy = session.sides, session.checker.traits, reduction.privacy
+    assert reduction.finding.signature is not None
+    install = traits.install
+    if (spec := sides.backend.spec) and spec.release and spec.version:
+        install = shlex.join(["pip", "install", *spec.release.requirements])
+    record = basic_record(reduction, "reduced", case)
+    record.checks, record.nodes_checked = ending.spent.checks, ending.spent.nodes_checked
+    record.complete, record.stopped, record.kind = False, ending.stopped, failure.kind
+    record.original_kind = ending.original_kind or reduction.finding.signature.failure.kind
+    tolerances = failure.tolerances(sides.tolerances.for_outputs(case))
+    return Reduced(
+        **structs.asdict(record),
+        symptom=failure.symptom,
+        verified=False,
+        minimal=ending.stopped is None,
+        fault=describe.fault(reproducer, privacy),
+        wrong_outputs=describe.wrong_outputs(reproducer, got, tolerances),
+        has_expected_outputs=bool(reproducer.expected),
+        install=privacy.scrub(install) or None,
+        reader_must_supply=privacy.scrub(reader_must_supply(sides, traits)) or None,
+        nodes=describe.nodes(case, session.source.original_nodes),
+        other_failures=[OtherFailure(f.kind, privacy.scrub(str(f))) for f in ending.other_failures],
+        steps=[Step(**asdict(step)) for step in state.steps],
+    )
+
+
+def conceal(record: Reduced, anonymized: Anonymized, reduction: Reduction) -> None:
+    """Takes out what was said of the old names. All else in `record` is of the new case."""
+    case, origins = anonymized.state.case, reduction.session.source.original_nodes
+    left = original_values_left(case, reduction.finding.case)
+    summary = "All names and metadata are replaced. " + (
+        f"Values from the original's weights or inputs may be left in {', '.join(left[:20])}"
+        f"{' and more' * (len(left) > 20)}."
+        if left
+        else "No original weight or input value is left, only shapes and small whole numbers."
+    )
+    if record.stopped:
+        summary += " What --resume keeps in the folder is not anonymized: share the zip."
+    record.anonymized = Anonymity(True, summary, left)
+    record.model, record.inputs, record.notes, record.warnings = "model.onnx", "withheld", [], []
+    for option, names in (("only_outputs", anonymized.tensors), ("keep", anonymized.nodes)):
+        record.options[option] = [names.get(name) for name in record.options[option]]
+    places = {n: (None, origins[old][1]) for old, n in anonymized.nodes.items() if old in origins}
+    record.nodes = describe.nodes(case, places)
+    record.other_failures = [OtherFailure(each.kind, "withheld") for each in record.other_failures]
+    record.steps = [structs.replace(step, summary="withheld") for step in record.steps]
+
+
+def not_anonymized(reason: str) -> Anonymity:
+    return Anonymity(False, f"This folder is NOT anonymized: {reason}.")
+
+
+def _given_paths(session: Session) -> list[Path]:
+    given = (session.settings.model, session.settings.expected, *session.settings.inputs)
+    return [Path(each) for each in given if isinstance(each, str | os.PathLike)]

@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from reducer.commands.publishing import Publisher
-from reducer.commands.records import Registrar
+from reducer.commands.overflowing import write_overflow
+from reducer.commands.publishing import write_verdict
+from reducer.commands.records import Reduction
 from reducer.commands.remarks import remarks_on
 from reducer.commands.result import Result
 from reducer.commands.resume import Fingerprint, Journal, fingerprint, require_same
@@ -20,6 +21,7 @@ from reducer.oracle.cache import Cache
 from reducer.oracle.find_failure import find_next_failure
 from reducer.oracle.finding import Finding
 from reducer.report.folder import ResultFolder
+from reducer.report.result import Reduced
 from reducer.report.sameness import bug_identity
 from reducer.search.events import Listener, Note
 from reducer.search.passes.table import require_known
@@ -42,12 +44,12 @@ def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = Non
         )
         with _discarded_on_refusal(journal):
             finding = session.find_failure()
-            publisher = _publisher(session, folder, finding, identity)
+            reduction = _reduction(session, folder, finding, identity)
             if finding.signature is None:
                 journal.discard()
-                return _without_search(publisher)
-            reduction = SearchLoop(publisher, journal, started)
-        return reduction.run(steer)
+                return _without_search(reduction)
+            loop = SearchLoop(reduction, journal, started)
+        return loop.run(steer)
 
 
 def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
@@ -72,25 +74,23 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
             finding = session.find_failure()
         if finding.signature is None:
             checks.discard()
-            return [_without_search(_publisher(session, top, finding, identity))]
+            return [_without_search(_reduction(session, top, finding, identity))]
         top.clear()
         for _ in range(MOST_FAILURES):
             path = settings.folder / f"failure-{len(results) + 1}"
             with _claimed(path, settings, listener) as folder:
                 journal = Journal(folder.private)
                 journal.begin(identity, Cache(), Budget(), resume=False)
-                reduction = SearchLoop(
-                    _publisher(session, folder, finding, identity), journal, started
-                )
-                result = reduction.run()
-                if results.setdefault(bug_identity(result.record), result) is not result:
+                loop = SearchLoop(_reduction(session, folder, finding, identity), journal, started)
+                result = loop.run()
+                if results.setdefault(bug_identity(result.typed), result) is not result:
                     listener(Note("That is a failure that was already reduced, at another place."))
                     folder.clear()
-            following = _after(session, finding, reduction) if result.record["complete"] else None
+            following = _after(session, finding, loop) if result.typed.complete else None
             if following is None:
                 break
             finding = following
-        if result.record["complete"]:
+        if result.typed.complete:
             checks.discard()
     return list(results.values())
 
@@ -117,11 +117,11 @@ def _each_finished_earlier(
     return []
 
 
-def _after(session: Session, finding: Finding, reduction: SearchLoop) -> Finding | None:
+def _after(session: Session, finding: Finding, loop: SearchLoop) -> Finding | None:
     """How the model fails without the nodes that the last failure needed."""
     recording = session.checker.recorder.record(finding.case)
     operations = set(recording.flow.operations)
-    states = (*reduction.driver.history, reduction.driver.state)
+    states = (*loop.driver.history, loop.driver.state)
     # A lifted body has none of the model's own nodes, so the last case that had some says which.
     culprits = next(filter(None, (operations & each.case.node_names for each in reversed(states))))
     rest = cut(recording, operations - culprits)
@@ -136,10 +136,10 @@ def _after(session: Session, finding: Finding, reduction: SearchLoop) -> Finding
 def _claimed(path: Path, settings: Settings, listener: Listener) -> Iterator[ResultFolder]:
     with contextlib.closing(ResultFolder(path)) as folder:
         folder.require_no_foreign_files()
-        earlier = folder.earlier or {}
-        holds_work = earlier.get("status") == "reduced" or Journal(folder.private).has_progress
+        earlier = folder.earlier
+        holds_work = isinstance(earlier, Reduced) or Journal(folder.private).has_progress
         if holds_work and not (settings.overwrite or settings.resume):
-            go_on = "" if earlier.get("complete") else "go on with --resume, "
+            go_on = "" if earlier and earlier.complete else "go on with --resume, "
             raise InputError(
                 f"{path} holds an earlier result. Either {go_on}replace it with --overwrite, or "
                 "choose another -o."
@@ -152,9 +152,7 @@ def _claimed(path: Path, settings: Settings, listener: Listener) -> Iterator[Res
                 )
             listener(Note(f"{folder.archive}, of an earlier result, will be replaced."))
         if earlier and not settings.resume:
-            listener(
-                Note(f"The earlier result in {path} ({earlier.get('status')}) will be replaced.")
-            )
+            listener(Note(f"The earlier result in {path} ({earlier.status}) will be replaced."))
         yield folder
 
 
@@ -174,30 +172,25 @@ def _finished_earlier(
     earlier = folder.earlier
     if not (session.settings.resume and earlier) or Journal(folder.private).exists:
         return None
-    if session.settings.overwrite and earlier.get("fingerprint") != identity:
+    if session.settings.overwrite and earlier.fingerprint != identity:
         return None  # the run was stopped before it had replaced this result
-    require_same(earlier.get("fingerprint"), identity, folder.path)
-    same_names = earlier.get("options", {}).get("anonymize") == session.settings.anonymize
-    if not (earlier.get("complete") and same_names):
+    require_same(earlier.fingerprint, identity, folder.path)
+    same_names = earlier.options.get("anonymize") == session.settings.anonymize
+    if not (earlier.complete and same_names):
         return None
     session.listener(Note(f"The run in {folder.path} had already finished."))
     return Result(folder.path, earlier)
 
 
-def _publisher(
+def _reduction(
     session: Session, folder: ResultFolder, finding: Finding, identity: Fingerprint
-) -> Publisher:
-    return Publisher(session, folder, finding, identity, remarks_on(session, finding))
+) -> Reduction:
+    return Reduction(session, folder, finding, identity, remarks_on(session, finding))
 
 
-def _without_search(publisher: Publisher) -> Result:
+def _without_search(reduction: Reduction) -> Result:
     """For a model that agrees, differs by rounding or overflows."""
-    finding = publisher.finding
+    finding = reduction.finding
     if finding.status == "fails" and finding.overflow:
-        from reducer.commands.overflowing import publish_overflow
-
-        registrar = Registrar(publisher.session, finding, publisher.fingerprint, publisher.notes)
-        return publish_overflow(registrar, publisher.folder, finding.overflow)
-    found = finding.amplifier
-    rounding = found and {"node": found.node, "op_type": found.operator, "evidence": str(found)}
-    return publisher.nothing_to_reduce(publisher.finding.status, rounding=rounding)
+        return write_overflow(reduction, finding.overflow)
+    return write_verdict(reduction, finding.status)

@@ -1,44 +1,48 @@
 """What `reduce` returns."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from reducer.report.result import Record, parse_record
+from reducer.report.archive import archive_path, is_ours
+from reducer.report.result import Record
 
 
 @dataclass(frozen=True)
 class Result:
     folder: Path
-    record: Mapping[str, Any] = field(repr=False)
-    """All of the folder's result.json; see docs/reference/results.md."""
+    typed: Record = field(repr=False)
+    """No part of the public API, which has `record`."""
 
-    @property
-    def typed(self) -> Record:
-        return parse_record(self.record)
+    @cached_property
+    def record(self) -> Mapping[str, Any]:
+        """All of the folder's result.json; see docs/reference/results.md."""
+        return dict(json.loads(self.typed.to_json()))
 
     @property
     def status(self) -> str:
         """With a reproducer, "reduced"; else "agrees", "rounding" or "unconfirmed"."""
-        return str(self.record["status"])
+        return self.typed.status
 
     @property
     def kind(self) -> str | None:
         """How the written case fails, such as "mismatch", "crash" or "overflow"."""
-        return self.record.get("kind")
+        return self.typed.kind
 
     @property
     def nodes_before(self) -> int:
-        return int(self.record["nodes_before"])
+        return self.typed.nodes_before
 
     @property
     def nodes_after(self) -> int:
-        return int(self.record["nodes_after"])
+        return self.typed.nodes_after
 
     @property
     def checks(self) -> int:
-        return int(self.record["checks"])
+        return self.typed.checks
 
     @property
     def model_path(self) -> Path | None:
@@ -47,8 +51,6 @@ class Result:
     @property
     def zip_path(self) -> Path | None:
         """The zip to attach to a report, where one was written."""
-        from reducer.report.archive import archive_path, is_ours
-
         path = archive_path(self.folder)
         if not is_ours(path):
             return None

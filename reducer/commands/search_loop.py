@@ -6,8 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from reducer.commands.publishing import Publisher
-from reducer.commands.records import Ending
+from reducer.commands.publishing import (
+    try_the_script,
+    write_checkpoint,
+    write_result,
+    write_verdict,
+)
+from reducer.commands.records import Ending, Reduction
 from reducer.commands.result import Result
 from reducer.commands.resume import Journal
 from reducer.errors import InputError
@@ -43,15 +48,16 @@ class Bookmark:
 
 
 class SearchLoop:
-    def __init__(self, publisher: Publisher, journal: Journal, started: float) -> None:
-        self.session, self.publisher, self._journal = publisher.session, publisher, journal
+    def __init__(self, reduction: Reduction, journal: Journal, started: float) -> None:
+        self.session, self.reduction, self._journal = reduction.session, reduction, journal
         settings, checker, finding = (
             self.session.settings,
             self.session.checker,
-            publisher.finding,
+            reduction.finding,
         )
         assert finding.signature is not None
         self._original, self._started = finding.example.case, started
+        try_the_script(reduction)
         state = journal.load(self._original)
         if state:
             self.session.listener(Note(f"Resuming from {state.case.nodes} nodes."))
@@ -89,7 +95,7 @@ class SearchLoop:
                     self.save(stop)
             raise
         finally:
-            self.publisher.debounce.cancel()
+            self.reduction.checkpoints.cancel()
 
     def search(self) -> None:
         """Go on to the fixed point."""
@@ -98,7 +104,7 @@ class SearchLoop:
 
     def save(self, stopped: str = RUNNING, *, at_any_size: bool = False) -> None:
         """Keep the state for --resume, and put the best case in the folder."""
-        self.publisher.debounce.cancel()
+        self.reduction.checkpoints.cancel()
         self._checkpoint(stopped, at_any_size)()
 
     def _save_soon(self) -> None:
@@ -106,7 +112,7 @@ class SearchLoop:
         if self._steered or self.driver.state.case.bytes > QUICK_CHECKPOINT_BYTES:
             self.save()
         else:
-            self.publisher.debounce.soon(self._checkpoint(RUNNING))
+            self.reduction.checkpoints.soon(self._checkpoint(RUNNING))
 
     def _checkpoint(self, stopped: str, at_any_size: bool = False) -> Callable[[], None]:
         """Asks the driver and the reference now. What it returns only writes files."""
@@ -122,7 +128,7 @@ class SearchLoop:
         due = at_any_size or state.case.bytes <= max(SINGLE_FILE_BYTES, last.bytes // 2)
         outdated = stopped != self._published_as and state.case.bytes <= QUICK_CHECKPOINT_BYTES
         if outdated or (due and state.case is not self._published):
-            self.publisher.checkpoint(state, ending, expected)
+            write_checkpoint(self.reduction, state, ending, expected)
             self._published, self._published_as = state.case, stopped
 
     def bookmark(self) -> Bookmark:
@@ -183,12 +189,12 @@ class SearchLoop:
             driver.state = state
             outcome = self._final("no smaller case held up")
         if isinstance(outcome, str):
-            self.publisher.notes.append(
+            self.reduction.notes.append(
                 f"The model failed ({failure}), but no case showed it again from its files, so "
                 f"no reproducer is written. {objection}"
             )
-            outcome = self.publisher.nothing_to_reduce("unconfirmed")
-        if outcome.record["complete"]:
+            outcome = write_verdict(self.reduction, "unconfirmed")
+        if outcome.typed.complete:
             self._journal.discard()
         else:
             self._journal.save(driver.state, self._original)
@@ -201,9 +207,9 @@ class SearchLoop:
                 f"values, the backend fails on {' and '.join(operators)} alone. The result keeps "
                 "to the model's own bug."
             )
-            if note not in self.publisher.notes:
-                self.publisher.notes.append(note)
-        return self.publisher.final(self.driver.state, self._ending(stopped, final=True))
+            if note not in self.reduction.notes:
+                self.reduction.notes.append(note)
+        return write_result(self.reduction, self.driver.state, self._ending(stopped, final=True))
 
     def _shows_at_times(self) -> bool:
         state = self.driver.state
@@ -213,7 +219,7 @@ class SearchLoop:
         return seen is not None and seen.flaky
 
     def _ending(self, stopped: str | None, *, final: bool = False) -> Ending:
-        finding, kind = self.publisher.finding, None
+        finding, kind = self.reduction.finding, None
         assert finding.signature is not None
         # Flakiness is usually found on a small case: ask whether the user's model has it too.
         if (
@@ -223,7 +229,8 @@ class SearchLoop:
         ):
             look = partial(varies, self.session.checker, finding.case)
             kind = "flaky" if look(fresh=False) or look(fresh=True) else None
-        return Ending(stopped, tuple(self.driver.other_failures.values()), kind)
+        others = tuple(self.driver.other_failures.values())
+        return Ending(stopped, others, kind, replace(self.session.checker.budget))
 
 
 def matching_nodes(case: Case, patterns: Iterable[str]) -> set[str]:

@@ -1,37 +1,50 @@
-"""Completes a verified result with its reports and its record, and packs it for sharing."""
+"""Completes a verified result with what explains it, and packs it for sharing."""
 
 import os
-from collections.abc import Callable
+import shlex
 from pathlib import Path
 
+from reducer.explain.backend_view import BackendView
+from reducer.explain.neighbour import Neighbour
+from reducer.graph.save import save_model
 from reducer.report import archive
 from reducer.report.contents import Contents
-from reducer.report.folder import STAGED_ARCHIVE
+from reducer.report.folder import STAGED_ARCHIVE, files_in, write_record
 from reducer.report.markdown import markdown
 from reducer.report.page import page
 from reducer.report.privacy import Privacy
-from reducer.report.record import Record, write_record
+from reducer.report.reproducer import write_inputs
+from reducer.report.result import Record
 
+BACKEND, GOOD_INPUTS = "backend", "good_inputs"
 NEUTRAL_TOP = "reproducer"
 
 
-def write_bundle(
-    stage: Path,
-    record: Record,
-    contents: Contents,
-    target: Path,
-    privacy: Privacy,
-    warn: Callable[[str], None],
-) -> Record:
-    """`target` is where the zip will go. Its own copy of the record lacks the warnings about it."""
+def write_neighbour(stage: Path, neighbour: Neighbour) -> None:
+    save_model(neighbour.case, stage / "good.onnx")
+    if not neighbour.same_inputs:
+        write_inputs(stage / GOOD_INPUTS, neighbour.case)
+
+
+def write_backend_view(stage: Path, view: BackendView, privacy: Privacy) -> BackendView:
+    """Returns the view as it was written, without what is private."""
+    dumps, commands = privacy.scrub_all(view.dumps), privacy.scrub_all(view.commands)
+    files = {name: text.encode(errors="replace") for name, text in dumps.items()} | view.files
+    if commands:
+        lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *map(shlex.join, commands), ""]
+        files["run.sh"] = "\n".join(lines).encode(errors="replace")
+    for name, data in files.items():
+        (stage / BACKEND).mkdir(exist_ok=True)
+        (stage / BACKEND / name).write_bytes(data)
+    return BackendView(dumps, commands, view.files)
+
+
+def write_bundle(stage: Path, contents: Contents, target: Path, privacy: Privacy) -> list[str]:
+    """Writes the reports and the zip, whose place will be `target`. Returns warnings about it."""
+    contents.record.files = files_in(stage)
     for name, render in (("report.md", markdown), ("report.html", page)):
         (stage / name).write_bytes(render(contents).encode(errors="backslashreplace"))
-    record = write_record(stage, record)
-    if warnings := _pack(stage, record, target, privacy):
-        for text in warnings:
-            warn(text)
-        record = write_record(stage, record | {"warnings": [*record["warnings"], *warnings]})
-    return record
+    return _pack(stage, write_record(stage, contents.record), target, privacy)
 
 
 def _pack(stage: Path, record: Record, target: Path, privacy: Privacy) -> list[str]:
@@ -41,16 +54,16 @@ def _pack(stage: Path, record: Record, target: Path, privacy: Privacy) -> list[s
         return ["No zip is written: its place, beside the result folder, is not writable."]
     top = target.stem
     # By default the folder is named after the model's file.
-    if record["anonymized"] or privacy.scrub(top) != top or not top.isprintable() or "\\" in top:
+    if record.anonymized or privacy.scrub(top) != top or not top.isprintable() or "\\" in top:
         top = NEUTRAL_TOP
-    archive.write_archive(stage / STAGED_ARCHIVE, stage, record["files"], top or NEUTRAL_TOP)
+    archive.write_archive(stage / STAGED_ARCHIVE, stage, record.files, top or NEUTRAL_TOP)
     warnings = []
     if (size := (stage / STAGED_ARCHIVE).stat().st_size) > archive.GITHUB_LIMIT:
         warnings.append(
             f"The zip has {size / 1e6:.0f} MB, and GitHub takes attachments of up to "
             f"{archive.GITHUB_LIMIT / 1e6:.0f} MB. Reduce it further, or link to it."
         )
-    if "adapter.py" in record["files"] and ".py" in record["backend"]:
+    if "adapter.py" in record.files and ".py" in record.backend:
         source = (stage / "adapter.py").read_text(encoding="utf-8", errors="replace")
         if "<path>" in privacy.scrub(source.removeprefix("#!/")):
             warnings.append("The zip holds your adapter as it is, and that names a local path.")

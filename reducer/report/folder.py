@@ -2,19 +2,18 @@
 
 import contextlib
 import itertools
-import json
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from reducer.errors import InputError
 from reducer.report import archive
+from reducer.report.result import Record, from_json
 
-TOOL = "onnx-reduce"
 RESULT = "result.json"
 PRIVATE = ".onnx-reduce"
 """Holds the lock, files on their way in, and what `--resume` needs."""
@@ -40,13 +39,24 @@ STAGED_ARCHIVE = "bundle.zip"
 """In a stage: the zip, which a commit puts beside the folder."""
 
 
-def stored_result(folder: Path) -> dict[str, Any] | None:
-    """The folder's result.json, if it is one of ours."""
+def stored_result(folder: Path) -> Record | None:
+    """The folder's result.json, if it is one of ours and whole."""
     with contextlib.suppress(OSError, ValueError):
-        data = json.loads((folder / RESULT).read_bytes())
-        if isinstance(data, dict) and data.get("tool") == TOOL:
-            return data
+        return from_json((folder / RESULT).read_bytes())
     return None
+
+
+def write_record(folder: Path, record: Record) -> Record:
+    """Comes last: it lists the files beside it, which marks them as ours. Returns it as stored."""
+    text = replace(record, files=sorted({*files_in(folder), RESULT})).to_json()
+    (folder / RESULT).write_text(text, "utf-8")
+    return from_json(text)
+
+
+def our_files(folder: Path) -> list[str]:
+    """Those that are there, and that the folder's result.json lists."""
+    record = stored_result(folder)
+    return [name for name in files_in(folder) if record and name in record.files]
 
 
 def files_in(folder: Path) -> list[str]:
@@ -99,12 +109,13 @@ class ResultFolder:
         self.earlier = stored_result(path)
 
     def require_no_foreign_files(self) -> None:
-        ours = self.earlier.get("files", ()) if self.earlier else ()
+        ours = our_files(self.path)
         foreign = [name for name in files_in(self.path) if name not in ours]
         foreign += [n for n in RESERVED if "." in n and (self.path / n).is_dir()]
         if foreign:
+            what = "is not ours, or is damaged" if foreign[0] == RESULT else "is not ours"
             raise InputError(
-                f"{self.path / foreign[0]} is not ours, and a result could overwrite it. "
+                f"{self.path / foreign[0]} {what}, and a result could overwrite it. "
                 "Move it away, or choose another -o."
             )
         if archive.is_foreign(self.archive):
@@ -134,9 +145,8 @@ class ResultFolder:
 
     def clear(self) -> None:
         """Remove the result that is here, and nothing else."""
-        ours = (stored_result(self.path) or {}).get("files", ())
         self._remove_archive()
-        self._remove([name for name in files_in(self.path) if name in ours])
+        self._remove(our_files(self.path))
         self._created = True
 
     def close(self) -> None:
@@ -153,11 +163,8 @@ class ResultFolder:
         if incoming := stored_result(ready):
             # The zip goes first and comes last, so that it is never that of another result.
             self._remove_archive()
-            present, waiting = files_in(self.path), files_in(ready)
-            outgoing = (stored_result(self.path) or {}).get("files", ())
-            self._remove(
-                [name for name in present if name in outgoing and name not in incoming["files"]]
-            )
+            self._remove([name for name in our_files(self.path) if name not in incoming.files])
+            waiting = files_in(ready)
             for name in waiting:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             for name in sorted(waiting, key=lambda name: name == RESULT):  # the record goes last

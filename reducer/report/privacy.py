@@ -7,7 +7,7 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _SHORTEST_NAME = 2
@@ -20,10 +20,18 @@ _BOUNDARY = r"(?:(?<![\w./\\<)\]])|(?<=file://)|(?<=-[IL]))"
 class Privacy:
     """A model's names, such as /encoder/layer.0/Add, look like paths, and are left alone."""
 
-    def __init__(self, names: Iterable[str], places: Iterable[str | os.PathLike[str]] = ()) -> None:
-        """`places` are folders known to be local, which may have any character in their names."""
+    def __init__(
+        self,
+        names: Iterable[str],
+        places: Iterable[str | os.PathLike[str]] = (),
+        secrets: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        """`places` are folders known to be local, which may have any character in their names.
+
+        `secrets` are names with values, and each value gives way to its name wherever it stands.
+        """
         self._names = set(names)
-        self._secrets: dict[str, str] = {}
+        self._secrets = {value: f"<{name}>" for name, value in secrets}
         self._lengths: dict[str, set[int]] = {}  # of the path-like names, by how they begin
         for name in self._names:
             if "/" in name or "\\" in name:
@@ -40,10 +48,6 @@ class Privacy:
             rf"|/(?P<root>{_PART})(?=/{_PART}))(?P<rest>(?:[/\\]+{_PART})*)"
             rf"|(?<![\w<])(?P<word>{words})(?![\w>])"
         )
-
-    def hide(self, secrets: Mapping[str, str]) -> None:
-        """From now on, each of these values gives way to its name, wherever it stands."""
-        self._secrets |= {value: f"<{name}>" for name, value in secrets.items()}
 
     def scrub(self, text: str) -> str:
         """A path keeps its last part, which tells a reader what kind of file it was."""

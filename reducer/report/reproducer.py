@@ -21,10 +21,9 @@ from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.repeats import Plan
 from reducer.oracle.sides import Sides
-from reducer.report import read_pb
+from reducer.report import read_pb, spelling
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
-from reducer.report.spelling import sides
 from reducer.workers import faults
 from reducer.workers.environment import FILL_BYTES, TELEMETRY_OFF
 from reducer.workers.process import MEMORY_OVERRUN
@@ -47,36 +46,32 @@ class Reproducer:
 
 
 def write_reproducer(
-    folder: Path, reproducer: Reproducer, setup: Sides, traits: Traits, privacy: Privacy
+    folder: Path, reproducer: Reproducer, sides: Sides, traits: Traits, privacy: Privacy
 ) -> None:
     case = reproducer.case
     save_model(case, folder / "model.onnx")
-    write_values(folder / DATA_SET, "input", walk.fed_inputs(case.model.graph), case.inputs, case)
-    if setup.earlier:
-        earlier, declared = (
-            with_earlier_inputs(case, setup.earlier),
-            walk.fed_inputs(case.model.graph),
-        )
-        write_values(folder / EARLIER_DATA_SET, "input", declared, earlier.inputs, case)
+    write_inputs(folder / DATA_SET, case)
+    if sides.earlier:
+        write_inputs(folder / EARLIER_DATA_SET, with_earlier_inputs(case, sides.earlier))
     if reproducer.expected:
         outputs = {name: case.store.put_value(each) for name, each in reproducer.expected.items()}
         write_values(folder / DATA_SET, "output", case.model.graph.output, outputs, case)
-    write_script(folder, reproducer, setup, traits, privacy)
+    write_script(folder, reproducer, sides, traits, privacy)
 
 
 def write_script(
-    folder: Path, reproducer: Reproducer, setup: Sides, traits: Traits, privacy: Privacy
+    folder: Path, reproducer: Reproducer, sides: Sides, traits: Traits, privacy: Privacy
 ) -> None:
     """`repro.py`, and the files that it loads."""
     for module in (compare, faults, read_pb):
         assert module.__file__ is not None
         shutil.copyfile(module.__file__, folder / Path(module.__file__).name)
-    if spec := setup.backend.spec:
+    if spec := sides.backend.spec:
         shutil.copyfile(spec.adapter, folder / "adapter.py")
     script = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
     # Names from the model enter the script only as Python literals.
     settings = pprint.pformat(
-        _settings(reproducer, setup, traits, privacy), width=96, sort_dicts=False
+        _settings(reproducer, sides, traits, privacy), width=96, sort_dicts=False
     )
     script = script.replace(_PLACEHOLDER, _PLACEHOLDER.replace("{}", settings))
     (folder / "repro.py").write_text(script, encoding="utf-8")
@@ -122,9 +117,9 @@ def script_arguments(spec: Spec) -> list[str]:
     return [f"{key}={value}" for key, value in local_options(spec).items()]
 
 
-def reader_must_supply(setup: Sides, traits: Traits) -> str:
+def reader_must_supply(sides: Sides, traits: Traits) -> str:
     """What the folder lacks for `repro.py` to run, in a sentence; empty if nothing."""
-    backend = setup.backend
+    backend = sides.backend
     data = f"model.onnx, with the inputs in {DATA_SET}"
     if traits.asks:
         return f"The failure was judged by hand, on the reporter's own device. Run {data} there."
@@ -147,6 +142,10 @@ def _left_out(spec: Spec) -> tuple[list[str], list[str]]:
     options = [key for key in local_options(spec) if not (spec.built_in and key == "bin")]
     found_alone = (*spec.share_env, BINARY_VARIABLES.get(spec.name))
     return options, [name for name in spec.env if name not in found_alone]
+
+
+def write_inputs(folder: Path, case: Case) -> None:
+    write_values(folder, "input", walk.fed_inputs(case.model.graph), case.inputs, case)
 
 
 def write_values(
@@ -172,17 +171,17 @@ def _raw(handle: Handle) -> Handle:
 
 
 def _settings(
-    reproducer: Reproducer, setup: Sides, traits: Traits, privacy: Privacy
+    reproducer: Reproducer, sides: Sides, traits: Traits, privacy: Privacy
 ) -> dict[str, Any]:
-    case, failure, backend = reproducer.case, reproducer.failure, setup.backend
+    case, failure, backend = reproducer.case, reproducer.failure, sides.backend
     spec = backend.spec
-    tolerances, fault = failure.tolerances(setup.tolerances.for_outputs(case)), failure.fault
+    tolerances, fault = failure.tolerances(sides.tolerances.for_outputs(case)), failure.fault
     operators, tensors = names_of(case) if fault else ({}, set())
     limits = {
-        "compile": setup.limits.compile(case),
-        "run": setup.limits.run(case, compiles=traits.compiles_in_run),
+        "compile": sides.limits.compile(case),
+        "run": sides.limits.run(case, compiles=traits.compiles_in_run),
     }
-    names = sides(backend.label, setup.reference.label if setup.reference else None)
+    names = spelling.sides(backend.label, sides.reference.label if sides.reference else None)
     options = dict(spec.options) if spec else {}
     local, (options_left_out, env_left_out) = (
         (local_options(spec), _left_out(spec)) if spec else ({}, ([], []))
@@ -202,9 +201,9 @@ def _settings(
         "not_measured": ["a limit on memory"] if over_limit else [],
         "path_variables": [v for k, v in BINARY_VARIABLES.items() if spec and k == spec.name],
         "install": privacy.scrub(traits.install),
-        "missing": "" if spec else reader_must_supply(setup, traits),
+        "missing": "" if spec else reader_must_supply(sides, traits),
         "judged": {name: astuple(tolerances[name]) for name in failure.outputs},
-        "earlier_run": setup.earlier is not None,
+        "earlier_run": sides.earlier is not None,
         "fault": fault
         and {
             "kind": fault.kind,

@@ -1,18 +1,19 @@
-"""The types of result.json. docs/results.md describes every key. It imports nothing heavy.
+"""The types of result.json. docs/reference/results.md describes every key.
 
 A key that is added to a format needs a default, so that what earlier releases wrote still opens.
+This imports nothing heavy, so that --help is quick.
 """
 
 import json
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
 from reducer.report.spelling import sides
 
-FORMAT, TOOL = 1, "onnx-reduce"
-Status = Literal["reduced", "agrees", "rounding", "unconfirmed"]
+FORMAT = 1
+TOOL: Final = "onnx-reduce"
 
 
 class Versions(Struct):
@@ -169,8 +170,8 @@ class Record(Struct, kw_only=True):
     """What every result has. A key that is UNSET is not written."""
 
     format: int = FORMAT
-    tool: str = TOOL
-    status: Status
+    tool: Literal["onnx-reduce"] = TOOL
+    status: str
     kind: str | None = None
     original_kind: str | None = None
     complete: bool
@@ -195,7 +196,7 @@ class Record(Struct, kw_only=True):
     fingerprint: dict[str, str]
     anonymized: Anonymity | None
     rounding: Rounding | UnsetType | None = UNSET
-    files: list[str]
+    files: list[str] = []
 
     @property
     def sides(self) -> list[str]:
@@ -239,7 +240,8 @@ class Explained(Reduced, kw_only=True):
     backend_files: BackendFiles
 
 
-def parse_record(data: Any) -> Record:
+def from_json(text: str | bytes) -> Record:
     """Raises ValueError, which names the key that is missing or wrong."""
+    data = json.loads(text)
     record = msgspec.convert(data, Record)
     return msgspec.convert(data, Reduced) if record.status == "reduced" else record

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reducer.report import archive
-from reducer.report.folder import PRIVATE, STAGED_ARCHIVE, ResultFolder, files_in, stored_result
+from reducer.report.folder import (
+    PRIVATE,
+    STAGED_ARCHIVE,
+    ResultFolder,
+    files_in,
+    our_files,
+    stored_result,
+)
 from reducer.triage.table import may_be_shared
 
 
@@ -32,8 +39,7 @@ class Bundle:
             return True
         if (self.folder / PRIVATE).exists():  # completes a change that was cut short
             ResultFolder(self.folder).close()
-        ours = (stored_result(self.folder) or {}).get("files", ())
-        return any(name not in ours for name in files_in(self.folder))
+        return our_files(self.folder) != files_in(self.folder)
 
     def show(self, source: Path) -> None:
         """Make it a copy of the result in `source`, unless it is one already."""
@@ -45,9 +51,7 @@ class Bundle:
         with contextlib.closing(ResultFolder(self.folder)) as target, target.staging() as stage:
             shutil.copytree(source, stage, dirs_exist_ok=True)
             if may_be_shared(record):
-                archive.write_archive(
-                    stage / STAGED_ARCHIVE, stage, record["files"], self.folder.name
-                )
+                archive.write_archive(stage / STAGED_ARCHIVE, stage, record.files, self.folder.name)
             target.commit(stage)
 
     def withdraw(self) -> None:

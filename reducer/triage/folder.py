@@ -14,7 +14,8 @@ from typing import Any
 from filelock import FileLock
 
 from reducer.errors import InputError
-from reducer.report.folder import TOOL, claiming, stored_result
+from reducer.report.folder import claiming, stored_result
+from reducer.report.result import TOOL
 from reducer.triage import markdown
 from reducer.triage.bundles import Bundle
 from reducer.triage.job import BUNDLE, JobFailed, Outcome, read_outcome

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from reducer.report.folder import RESULT, files_in, stored_result
-from reducer.report.record import Record
+from reducer.report.result import Reduced
 
 OPTIONS = (
     *("backend", "reference", "seed", "rtol", "atol", "reduce_rounding", "timeout", "repeat"),
@@ -41,7 +41,7 @@ class Task:
 class Outcome:
     status: Status
     detail: str = ""
-    record: Record | None = None
+    record: Reduced | None = None
     """The result.json of a model that was reduced."""
 
 
@@ -61,7 +61,7 @@ def read_outcome(entry: Path) -> Outcome | None:
     if status != "reduced":
         return Outcome(status, detail) if status in FINISHED else None
     record = stored_result(entry / BUNDLE)
-    if not (record and record.get("verified")):
+    if not (isinstance(record, Reduced) and record.verified):
         return None
-    whole = record.get("files") == sorted({*files_in(entry / BUNDLE), RESULT})
+    whole = record.files == sorted({*files_in(entry / BUNDLE), RESULT})
     return Outcome(status, detail, record) if whole else None

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from reducer.report.folder import TOOL
-from reducer.report.record import Record
+from reducer.report.result import TOOL, Record, Reduced
 from reducer.report.sameness import bug_identity
 from reducer.triage.job import Outcome, Status
 
@@ -33,7 +32,7 @@ class Row:
     outcome: Outcome
 
     @property
-    def record(self) -> Record:
+    def record(self) -> Reduced:
         assert self.outcome.record is not None
         return self.outcome.record
 
@@ -51,7 +50,7 @@ def identity_of(record: Record) -> str:
 
 def may_be_shared(record: Record) -> bool:
     """A result that --anonymize could not rename has no report, and must get no zip."""
-    return "report.md" in record["files"]
+    return "report.md" in record.files
 
 
 def group(rows: Iterable[Row]) -> list[Bug]:
@@ -90,15 +89,15 @@ def spell_operators(operators: Iterable[str]) -> str:
     return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
 
 
-def _symptom(record: Record) -> str:
-    if record["fault"]:
-        return str(record["fault"]["summary"])
-    return str(next((each["summary"] for each in record["wrong_outputs"]), record["symptom"]))
+def _symptom(record: Reduced) -> str:
+    if record.fault:
+        return record.fault.summary
+    return next((each.summary for each in record.wrong_outputs), record.symptom)
 
 
 def _size(row: Row) -> tuple[object, ...]:
     record = row.record
-    size = record["nodes_after"], not record["minimal"], record["bytes_after"]
+    size = record.nodes_after, not record.minimal, record.bytes_after
     return not may_be_shared(record), *size, row.model
 
 
@@ -107,15 +106,17 @@ def _describe(name: str, bug: Bug) -> dict[str, Any]:
     return {
         "name": name,
         "zip": f"{name}.zip" if may_be_shared(record) else None,
-        "kind": record["kind"],
+        "kind": record.kind,
         "symptom": _symptom(record),
-        "cause": (record.get("cause") or {}).get("summary"),
-        "operators": [node["op_type"] for node in record["nodes"]],
-        "nodes": record["nodes_after"],
+        "cause": record.cause and record.cause.summary,
+        "operators": [node.op_type for node in record.nodes],
+        "nodes": record.nodes_after,
         "members": [
             {
                 "model": row.model,
-                **{key: row.record[key] for key in ("nodes_before", "nodes_after", "minimal")},
+                "nodes_before": row.record.nodes_before,
+                "nodes_after": row.record.nodes_after,
+                "minimal": row.record.minimal,
             }
             for row in bug.members
         ],

@@ -2,14 +2,14 @@
 
 from reducer.cli.summary import describe
 from reducer.commands.result import Result
-from tests.report.records import released_record
+from tests.report.records import released_json, released_record
 
-RECORD = released_record()
+RECORD = released_json()
 OPINION = RECORD["third_opinion"]["summary"]
 
 
 def summary(folder, **keys):
-    return describe(Result(folder, RECORD | keys))
+    return describe(Result(folder, released_record(**keys)))
 
 
 def test_other_failures_are_cut_short(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import reducer
-from reducer.report.record import FORMAT
+from reducer.report.result import FORMAT
 from tests.triage.campaigns import members, save, table_in, triage, wrong
 
 RELEASED = Path(__file__).with_name("released")

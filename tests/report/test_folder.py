@@ -7,8 +7,14 @@ import pytest
 
 from reducer.errors import InputError
 from reducer.report import archive
-from reducer.report.folder import STAGED_ARCHIVE, ResultFolder, files_in, stored_result
-from reducer.report.record import write_record
+from reducer.report.folder import (
+    STAGED_ARCHIVE,
+    ResultFolder,
+    files_in,
+    stored_result,
+    write_record,
+)
+from tests.report.records import released_record
 
 
 def claimed(path):
@@ -20,9 +26,9 @@ def publish(folder, files, *, packed=False):
         for name, text in files.items():
             (stage / name).parent.mkdir(exist_ok=True)
             (stage / name).write_text(text)
-        record = write_record(stage, {"status": "reduced"})
+        record = write_record(stage, released_record())
         if packed:
-            archive.write_archive(stage / STAGED_ARCHIVE, stage, record["files"], "top")
+            archive.write_archive(stage / STAGED_ARCHIVE, stage, record.files, "top")
         folder.commit(stage)
 
 
@@ -97,7 +103,7 @@ def test_a_commit_that_was_cut_short_is_completed_by_the_next_run(tmp_path, monk
             publish(folder, {"model.onnx": "new", "repro.py": "new"}, packed=True)
     assert not (tmp_path / "out.zip").exists()
     with claimed(tmp_path / "out") as folder:
-        assert sorted(files_in(folder.path)) == stored_result(folder.path)["files"]
+        assert sorted(files_in(folder.path)) == stored_result(folder.path).files
     with zipfile.ZipFile(tmp_path / "out.zip") as packed:
         assert packed.read("top/model.onnx") == (tmp_path / "out/model.onnx").read_bytes() == b"new"
 

@@ -144,7 +144,7 @@ def test_a_checkpoint_says_that_it_is_not_anonymized(tmp_path):
     options = {"inputs": [{"SECRET_x": X}], "backend": planted(when="Sin"), "anonymize": True}
     with pytest.raises(KeyboardInterrupt):
         run_reduce(Settings(model=secret_model(), output=tmp_path, **options), print, interrupt)
-    assert "NOT anonymized" in stored_result(tmp_path)["anonymized"]["summary"]
+    assert "NOT anonymized" in stored_result(tmp_path).anonymized.summary
     assert not archive.archive_path(tmp_path).exists()
 
 

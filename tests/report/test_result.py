@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from msgspec.structs import replace
 
 import reducer
 from reducer.api import run_reduce
 from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.report import archive
+from reducer.report.result import StaleRead
 from reducer.report.sameness import bug_identity
 from tests.adapters.hosted import require
 from tests.explain.simulated import planted, rewriting
@@ -136,7 +138,7 @@ def identity_of(graph, backend, folder, **options):
     passes = ["delete", "tidy"]
     feeds = random_feeds(model)
     return bug_identity(
-        reduce(model, folder, inputs=feeds, backend=backend, passes=passes, **options).record
+        reduce(model, folder, inputs=feeds, backend=backend, passes=passes, **options).typed
     )
 
 
@@ -166,8 +168,9 @@ def test_two_bugs_in_one_operator_stay_apart(tmp_path):
 
 def test_stale_reads_are_one_bug_whichever_nodes_they_hit(relu_clip):
     def stale(nodes):
-        cause = {**relu_clip.record["cause"], "stale_read": {"node": nodes[0]["name"]}}
-        return bug_identity({**relu_clip.record, "cause": cause, "nodes": nodes})
+        read = StaleRead("", nodes[0].name, "a", "b", None, None)
+        cause = replace(relu_clip.typed.cause, stale_read=read)
+        return bug_identity(replace(relu_clip.typed, cause=cause, nodes=nodes))
 
-    nodes = relu_clip.record["nodes"]
-    assert stale(nodes[:1]) == stale(nodes[1:]) != bug_identity(relu_clip.record)
+    nodes = relu_clip.typed.nodes
+    assert stale(nodes[:1]) == stale(nodes[1:]) != bug_identity(relu_clip.typed)

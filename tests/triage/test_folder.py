@@ -4,6 +4,7 @@ from reducer.errors import InputError
 from reducer.triage.folder import TriageFolder
 from reducer.triage.job import Outcome
 from reducer.triage.table import Row, group
+from tests.report.records import released_record
 
 
 @pytest.mark.parametrize("name", ["triage.json", "triage.md"])
@@ -16,8 +17,7 @@ def test_a_table_that_is_not_ours_is_never_overwritten(tmp_path, name):
 
 def test_the_bundle_comes_from_the_member_that_reduced_furthest():
     def row(name, nodes, size):
-        record = {"status": "reduced", "kind": "mismatch", "files": ["report.md"], "minimal": True}
-        record |= {"nodes_after": nodes, "bytes_after": size}
+        record = released_record(nodes_after=nodes, bytes_after=size)
         return Row(name, name, Outcome("reduced", "", record))
 
     (bug,) = group([row("a", 3, 10), row("b", 2, 90), row("c", 2, 50)])

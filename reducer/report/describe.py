@@ -1,0 +1,117 @@
+"""Makes the parts of a record. All that may quote a backend or a user is scrubbed here."""
+
+import contextlib
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import numpy as np
+import onnx
+
+from reducer.explain.cause import Cause
+from reducer.explain.opinion import Opinion
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.store import Value
+from reducer.oracle.compare import Tolerance, side_by_side
+from reducer.report import result
+from reducer.report.privacy import Privacy
+from reducer.report.reproducer import Reproducer, shareable_pattern
+from reducer.version import __version__
+
+
+def versions(backend: str, reference: str | None, privacy: Privacy) -> result.Versions:
+    libraries = onnx.__version__, np.__version__, platform.python_version()
+    return result.Versions(*privacy.scrub_all([__version__, backend, reference, *libraries]))
+
+
+def machine(privacy: Privacy) -> result.Platform:
+    distribution = processor = None
+    with contextlib.suppress(OSError):
+        distribution = platform.freedesktop_os_release().get("PRETTY_NAME")
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
+        named = re.search(r"^model name\s*: (.+)", file.read(4096), re.MULTILINE)
+        processor = named[1] if named else None
+    facts = platform.system(), platform.release(), distribution, platform.machine(), processor
+    return result.Platform(*privacy.scrub_all(facts))
+
+
+def nodes(case: Case, origins: Mapping[str, tuple[str | None, int]]) -> list[result.Node]:
+    """Each remaining node with its place in the user's model; None for one that a pass made."""
+    given = {tensor.name: tensor for tensor in case.model.graph.initializer}
+    given |= {name: each for name, each in case.inputs.items() if type(each) is onnx.TensorProto}
+    return [
+        result.Node(
+            node.name,
+            node.op_type,
+            list(node.input),
+            list(node.output),
+            [each.name for each in node.attribute],
+            [_type_text(given[each]) if each in given else None for each in node.input],
+            *origins.get(node.name, (None, None)),
+        )
+        for node in walk.all_nodes(case.model)
+        if not walk.is_constant(node)
+    ]
+
+
+def _type_text(tensor: onnx.TensorProto) -> str:
+    name = onnx.TensorProto.DataType.Name(tensor.data_type).lower()
+    return f"{name}[{','.join(map(str, tensor.dims))}]"
+
+
+def fault(reproducer: Reproducer, privacy: Privacy) -> result.Fault | None:
+    if (found := reproducer.failure.fault) is None:
+        return None
+    return result.Fault(
+        stage=found.stage,
+        signal=found.signal_name or None,
+        unsupported=found.unsupported,
+        operators=list(reproducer.failure.blamed),
+        summary=privacy.scrub(str(found)),
+        message=privacy.scrub(found.message),
+        pattern=shareable_pattern(reproducer, privacy),
+    )
+
+
+def wrong_outputs(
+    reproducer: Reproducer, got: Mapping[str, Value], tolerances: Mapping[str, Tolerance]
+) -> list[result.WrongOutput]:
+    """`got` may be empty, where the backend's values are not at hand."""
+
+    def elements(name: str) -> list[result.Element]:
+        if name not in got:
+            return []
+        rows = side_by_side(reproducer.expected[name], got[name], tolerances[name])
+        return [result.Element(*row) for row in rows]
+
+    return [
+        result.WrongOutput(
+            each.name, each.category, each.summary, each.margin > 1, elements(each.name)
+        )
+        for each in reproducer.failure.wrong
+    ]
+
+
+def cause(found: Cause, privacy: Privacy, opinion: Opinion | None = None) -> result.Cause:
+    stale, good, finding = found.stale_read, found.good, privacy.scrub(found.summary)
+    read = {"summary": f"{stale}: a reused buffer.", **asdict(stale)} if stale else None
+    doubted = opinion is not None and opinion.supports == "backend"
+    return result.Cause(
+        summary="The reference may be the wrong one, but measured against it: " * doubted + finding,
+        finding=finding,
+        first_wrong_node=found.inner_node or found.first_wrong_node,
+        first_wrong_inside=found.first_wrong_node if found.inner_node else None,
+        first_wrong_tensor=found.first_wrong_tensor,
+        wrong_alone=found.wrong_alone,
+        bystanders=list(found.bystanders),
+        passes=list(found.passes),
+        passes_for_original=list(found.passes_for_original),
+        on_original=found.on_original,
+        workaround=found.workaround and privacy.scrub(found.workaround),
+        by_design=found.by_design,
+        stale_read=result.StaleRead(**privacy.scrub_all(read)) if read else None,
+        good=result.Good(f"It is right when {good.edit}.", good.same_inputs) if good else None,
+        experiments=[result.Experiment(**privacy.scrub_all(asdict(e))) for e in found.experiments],
+    )
