@@ -48,6 +48,8 @@ def _finding(found: "Comparison") -> str:
     backend, reference = sides(found.backend, found.reference)
     if found.kind == "overflow":
         return f"The model overflows: {found.failure}"
+    if found.by_design:
+        return f"{backend} differs from {reference} by design, not by a bug: {found.by_design}."
     if found.status == "fails":
         return f"{backend} fails ({found.kind}): {found.failure}"
     if found.status == "rounding":

@@ -1,6 +1,5 @@
 """A whole `check`: compare the two sides, and write nothing."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reducer.commands.overflowing import KIND, explanation
@@ -9,15 +8,12 @@ from reducer.commands.session import Session, open_session
 from reducer.commands.settings import Settings
 from reducer.explain.layers import Layer, layer_errors
 from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
-from reducer.graph.recording import Recording
 from reducer.oracle.by_design import by_design
-from reducer.oracle.checker import Checker
 from reducer.oracle.distance import largest_error
 from reducer.oracle.finding import Finding
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
 from reducer.oracle.runs import Run
-from reducer.oracle.signature import Signature
 from reducer.oracle.within import wrong_within
 from reducer.report.wording import type_text
 from reducer.search.events import Listener, Phase
@@ -50,6 +46,8 @@ class Comparison:
     inputs: str
     notes: tuple[str, ...]
     layers: tuple[Layer, ...]
+    by_design: str | None = None
+    """What the backend does on purpose, if that is the failure."""
 
     @property
     def agrees(self) -> bool:
@@ -69,11 +67,16 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
             kind, failure = signature.failure.kind, str(signature.failure)
         elif finding.status == "fails" and (overflow := finding.overflow):
             kind, failure, node = KIND, explanation(overflow), overflow.node
+        reason = by_design(checker, recording, signature) if signature else None
         if signature and signature.failure.wrong:
             listener(Phase("locate"))
             location = first_wrong(checker, recording, signature)
             node = location.node if location else None
-            notes += _on_mismatch(checker, recording, signature, node)
+            if reason and signature.cure:
+                options = " and ".join(signature.cure)
+                notes.append(f"With the option {options}, the model was run again, and agrees.")
+            elif node and (signed := find_zero_sign(checker, recording, signature, node)):
+                notes.append(f"Before that, only a zero's sign differs, first in {signed}.")
             if node and (inner := wrong_within(checker, recording, signature, node)):
                 notes.append(f"{inner} is inside {node}.")
                 node = inner
@@ -88,19 +91,8 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
             finding.example.origin,
             (*notes, *remarks_on(session, finding)),
             layer_errors(checker, recording) if settings.layers else (),
+            reason,
         )
-
-
-def _on_mismatch(
-    checker: Checker, recording: Recording, signature: Signature, node: str | None
-) -> Iterator[str]:
-    if reason := by_design(checker, recording, signature):
-        yield f"This is lower precision by design, not a bug: {reason}."
-        if signature.cure:
-            options = " and ".join(signature.cure)
-            yield f"With the option {options}, the model was run again, and agrees."
-    elif node and (signed := find_zero_sign(checker, recording, signature, node)):
-        yield f"Before that, only the sign of a zero differs, first in the result of {signed}."
 
 
 def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparison, ...]:
@@ -123,11 +115,11 @@ def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparis
             verdict = "differs" if name in real else "rounding" if difference else "agrees"
             detail = difference.summary if difference else ""
             if name in overflowing and name not in real:
-                verdict, detail = "overflows", f"without the overflow, {overflowing[name]}"
+                verdict, detail = "overflows", overflowing[name].replace("differ", "are changed", 1)
             elif name in real and signature:
                 detail = next(each.summary for each in signature.failure.wrong if each.name == name)
             elif differs_in_zero_sign(expected, got):
                 detail = "only the sign of some zeros differs"
-            error = largest_error(expected, got)
+            error = None if verdict == "overflows" else largest_error(expected, got)
             rows.append(OutputComparison(name, type_text(expected), verdict, error, detail))
     return tuple(rows)

@@ -14,7 +14,8 @@ from reducer.explain.opinion import Opinion
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.store import Value
-from reducer.oracle.compare import Tolerance, side_by_side
+from reducer.oracle.compare import Tolerance, compare, side_by_side
+from reducer.oracle.failure import WrongOutput
 from reducer.report import result
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer, shareable_pattern
@@ -80,18 +81,15 @@ def wrong_outputs(
 ) -> list[result.WrongOutput]:
     """`got` may be empty, where the backend's values are not at hand."""
 
-    def elements(name: str) -> list[result.Element]:
-        if name not in got:
-            return []
-        rows = side_by_side(reproducer.expected[name], got[name], tolerances[name])
-        return [result.Element(*row) for row in rows]
+    def described(wrong: WrongOutput) -> result.WrongOutput:
+        name, summary, rows = wrong.name, wrong.summary, list[list[str]]()
+        if name in got:  # which may be another run's than the failure, and have other values
+            sides = reproducer.expected[name], got[name], tolerances[name]
+            summary, rows = (compare(*sides) or wrong).summary, side_by_side(*sides)
+        elements = [result.Element(*row) for row in rows]
+        return result.WrongOutput(name, wrong.category, summary, wrong.margin > 1, elements)
 
-    return [
-        result.WrongOutput(
-            each.name, each.category, each.summary, each.margin > 1, elements(each.name)
-        )
-        for each in reproducer.failure.wrong
-    ]
+    return list(map(described, reproducer.failure.wrong))
 
 
 def cause(found: Cause, privacy: Privacy, opinion: Opinion | None = None) -> result.Cause:

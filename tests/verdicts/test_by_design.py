@@ -44,7 +44,7 @@ def test_quantized_weights_that_pull_the_other_operand_down_are_named():
         w=RNG.integers(-60, 60, (64, 32)).astype(np.int8),
     )
     found = check(model, "ort", {"x": RNG.normal(size=(4, 64)).astype("f")})
-    assert "by design" in said(found)
+    assert "MatMulNBits" in found.by_design
     assert "session.qdq_matmulnbits_accuracy_level=1, the model was run again" in said(found)
 
 
@@ -52,4 +52,4 @@ def test_int64_in_32_bits_is_named():
     model = "g (int64[2] x) => (int64[2] y) { y = Mul(x, x) }"
     found = check(model, installed("openvino"), {"x": np.array([100_000, 3])})
     assert found.kind == "mismatch"
-    assert "by design, not a bug: it computes int64 in 32 bits" in said(found)
+    assert found.by_design.startswith("it computes int64 in 32 bits")
