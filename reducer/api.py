@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from reducer.commands.head_start import head_start
 from reducer.commands.result import Result
 from reducer.commands.settings import BackendChoice, PathLike, Settings, Tensors
 
@@ -60,14 +61,12 @@ def check(
     return run_check(_settings(model, options, CheckOptions, layers=layers), _ignore)
 
 
-# What follows is private. The command uses it to listen to a run and to steer it.
+# What follows is private. Each imports the heavy code only once the backends have their head start.
 
 
 def run_reduce(
     settings: Settings, listener: "Listener", steer: "Steer | None" = None, *, each: bool = False
 ) -> list[Result]:
-    from reducer.commands.head_start import head_start
-
     with head_start(settings, to_reduce=True) as started:
         from reducer.commands.reduce import reduce_each, reduce_one
 
@@ -75,8 +74,6 @@ def run_reduce(
 
 
 def run_check(settings: Settings, listener: "Listener") -> "Comparison":
-    from reducer.commands.head_start import head_start
-
     with head_start(settings, to_reduce=False) as started:
         from reducer.commands.check import compare_backends
 

@@ -8,6 +8,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, NoReturn
 
 from reducer.commands.settings import Settings
@@ -36,6 +37,12 @@ exit codes:
 _CHECK_EPILOG = """\
 exit codes:
   0 they agree    1 they do not    2 bad usage or input    70 a fault of our own"""
+_TRIAGE_EPILOG = """\
+A second run with the same -o does only what is new, changed or unfinished.
+
+exit codes:
+  0 a bug was found    1 none was    2 bad usage or input
+  70 none was, but a job failed      130 Ctrl-C    143 SIGTERM"""
 
 
 class Parser(argparse.ArgumentParser):
@@ -53,14 +60,23 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{printable(message)}. See `{self.prog} --help`.")
 
 
-def parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """`job` says which of the commands it is."""
+    others = {"check": _parse_check, "triage": _parse_triage, "backends": _parse_backends}
+    job = argv[0] if argv and argv[0] in others else "reduce"
+    options = others[job](argv[1:]) if job in others else _parse_reduce(argv)
+    options.job = job
+    return options
+
+
+def _parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
     about = "Reduce an ONNX model that fails on a compiler or runtime to the few nodes\n"
     parser = Parser("", _USAGE, about + "that show why.", _REDUCE_EPILOG)
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     _add_comparison(parser)
     _add_reduction(parser)
     _add_display(parser)
-    options = _parse(parser, argv)
+    options = _parse_with_command(parser, argv)
     for mode in ("step", "manual"):
         for other in ("manual", "all", "json"):
             if mode != other and getattr(options, mode) and getattr(options, other):
@@ -68,19 +84,46 @@ def parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def parse_check(argv: Sequence[str]) -> argparse.Namespace:
+def _parse_check(argv: Sequence[str]) -> argparse.Namespace:
     about = "Compare a backend with the reference on a model, and write nothing."
     parser = Parser("check", "%(prog)s MODEL [options]", about, _CHECK_EPILOG)
     parser.add_argument("--layers", action="store_true", help="list each tensor's error")
     _add_comparison(parser)
     _add_display(parser)
-    return _parse(parser, argv)
+    return _parse_with_command(parser, argv)
 
 
-def parse_backends(argv: Sequence[str]) -> argparse.Namespace:
+def _parse_backends(argv: Sequence[str]) -> argparse.Namespace:
     parser = Parser("backends", "%(prog)s [--json]", "List the built-in backends.")
     parser.add_argument("--json", action="store_true", help="print an object per line")
     return parser.parse_args(argv)
+
+
+def _parse_triage(argv: Sequence[str]) -> argparse.Namespace:
+    about = "Check and reduce every model under a folder, and write one bundle and one zip\n"
+    usage = "%(prog)s FOLDER [--backend SPEC] [-o OUT] [options]"
+    parser = Parser("triage", usage, about + "for each distinct bug.", _TRIAGE_EPILOG)
+    parser.add_argument("model", metavar="FOLDER", help="models, with inputs beside them or none")
+    parser.set_defaults(shapes=None, ranges=None)
+    _add_sides(parser)
+    add = _add_failure_rules(parser).add_argument
+    add("--seed", type=int, metavar="N", help="for generated inputs (default 0)")
+
+    add = parser.add_argument_group("the result").add_argument
+    add("-o", "--output", metavar="OUT", help="the output folder (default FOLDER-triage)")
+    add("--anonymize", action="store_true", help="in the bundles, rename everything")
+    _add_search_bounds(parser, "the search, for each model")
+
+    add = parser.add_argument_group("where the work is done").add_argument
+    add("-j", "--jobs", type=int, metavar="N", help="models at a time (default: by the machine)")
+    add("--scheduler", metavar="ADDRESS", help="on this Dask cluster, such as tcp://HOST:8786")
+
+    add = parser.add_argument_group("what is shown").add_argument
+    add("--quiet", action="store_true", help="no progress: only warnings and the table")
+    add("--json", action="store_true", help="print the table as triage.json has it")
+    options = parser.parse_args(argv)
+    options.output = options.output or f"{Path(options.model).resolve().name}-triage"
+    return options
 
 
 def settings_from(options: argparse.Namespace) -> Settings:
@@ -114,7 +157,7 @@ def without_secrets(argv: Sequence[str]) -> list[str]:
     return words
 
 
-def add_sides(parser: Parser) -> argparse._ArgumentGroup:
+def _add_sides(parser: Parser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("what to compare (a SPEC is name:key=value,...)")
     add = group.add_argument
     add("--backend", metavar="SPEC", help="the backend under test, or adapter.py (default ort)")
@@ -122,7 +165,7 @@ def add_sides(parser: Parser) -> argparse._ArgumentGroup:
     return group
 
 
-def add_failure_rules(parser: Parser) -> argparse._ArgumentGroup:
+def _add_failure_rules(parser: Parser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("what counts as a failure")
     add = group.add_argument
     add("--rtol", type=float, metavar="X", help="relative tolerance, as in numpy")
@@ -134,7 +177,7 @@ def add_failure_rules(parser: Parser) -> argparse._ArgumentGroup:
     return group
 
 
-def add_search_bounds(parser: Parser, title: str) -> argparse._ArgumentGroup:
+def _add_search_bounds(parser: Parser, title: str) -> argparse._ArgumentGroup:
     group = parser.add_argument_group(title)
     add = group.add_argument
     listed: dict[str, Any] = {"action": "extend", "type": _comma_list, "metavar": "A,B"}
@@ -149,7 +192,7 @@ def _add_comparison(parser: Parser) -> None:
     parser.add_argument(
         "model", nargs="?", metavar="MODEL", help="an ONNX file, or a folder or zip that holds one"
     )
-    add = add_sides(parser).add_argument
+    add = _add_sides(parser).add_argument
     add(
         "--check",
         dest="check_command",
@@ -180,7 +223,7 @@ def _add_comparison(parser: Parser) -> None:
     )
     add("--seed", type=int, metavar="N", help="for generated inputs (default 0)")
 
-    add = add_failure_rules(parser).add_argument
+    add = _add_failure_rules(parser).add_argument
     add(
         "--only-output",
         dest="only_outputs",
@@ -198,7 +241,7 @@ def _add_reduction(parser: Parser) -> None:
     add("--all", action="store_true", help="reduce each distinct failure, to its own folder")
     add("--anonymize", action="store_true", help="rename everything, and strip metadata")
 
-    add = add_search_bounds(parser, "the search").add_argument
+    add = _add_search_bounds(parser, "the search").add_argument
     add("--keep", action="append", metavar="NODE", help="pin a node, or a glob; repeatable")
     add("-j", "--jobs", type=int, metavar="N", help="checks at a time (default: by the machine)")
     add("--step", action="store_true", help="steer the search from a prompt")
@@ -213,7 +256,7 @@ def _add_display(parser: Parser) -> None:
     group.add_argument("--json", action="store_true", help="an event per line, the result last")
 
 
-def _parse(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
+def _parse_with_command(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
     end = _end_of_our_flags(argv)
     if end == len(argv) or argv[end] == "--":
         options = parser.parse_args(argv)

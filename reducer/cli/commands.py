@@ -1,78 +1,39 @@
-"""Each of the command's jobs, wired to the API and to a display. Heavy imports wait for parsing."""
+"""Each of the command's jobs, wired to a display. `main` imports it after the head start."""
 
 import argparse
 import contextlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from reducer import api
-from reducer.cli import arguments, summary, tables
+from reducer.cli import summary, tables
+from reducer.cli.invocation import Invocation
+from reducer.cli.json_lines import JsonLines
+from reducer.cli.live import live_view
+from reducer.cli.manual import Interview
+from reducer.cli.progress import PlainProgress
 from reducer.cli.script_command import script_command
-from reducer.cli.terminal import Screen, shell_line
+from reducer.cli.step import take_steps
+from reducer.cli.terminal import shell_line
+from reducer.cli.triage import triage
+from reducer.commands.availability import survey_backends
+from reducer.commands.check import compare_backends
+from reducer.commands.reduce import reduce_each, reduce_one
+from reducer.commands.search_loop import Steer
 from reducer.commands.settings import Settings
 from reducer.report.spelling import in_bytes
+from reducer.search.events import Confirmed, Event, Listener, Phase
 from reducer.workers.releases import CACHE_PARTS, cache_folder, cached_bytes, cached_environments
 
-if TYPE_CHECKING:
-    from reducer.commands.search_loop import Steer
-    from reducer.search.events import Event, Listener
 
-
-@dataclass
-class Invocation:
-    """One use of the command, and as much of its progress as its last words need."""
-
-    argv: list[str]
-    out: Screen
-    err: Screen
-    json: bool = False
-    folder: Path | None = None
-    """Where a reduction writes."""
-    begun: bool = False
-    """The folder holds this run's state for --resume."""
-    confirmed: bool = False
-    """A case in the folder is this run's, and not an earlier one's."""
-
-    def following(self, show: "Listener") -> "Listener":
-        from reducer.search.events import Confirmed, Phase
-
-        def listen(event: "Event") -> None:
-            self.begun |= event == Phase("confirm")
-            self.confirmed |= isinstance(event, Confirmed)
-            show(event)
-
-        return listen
-
-    def saved_cases(self) -> dict[Path, int]:
-        """How many nodes the best case has, by folder: --all makes several."""
-        if not (self.folder and self.confirmed):
-            return {}
-        from reducer.report.folder import stored_result
-
-        folders = [self.folder, *sorted(self.folder.glob("failure-*"))]
-        records = {folder: stored_result(folder) for folder in folders}
-        return {at: each.nodes_after for at, each in records.items() if each and each.kind}
-
-
-def run_command(call: Invocation) -> int:
-    job, rest = call.argv[:1], call.argv[1:]
-    if job == ["triage"]:
-        from reducer.cli import triage
-
-        return triage.main(rest)
-    if job == ["backends"]:
-        return _backends(call, arguments.parse_backends(rest))
-    if job == ["check"]:
-        return _check(call, arguments.parse_check(rest))
-    return _reduce(call, arguments.parse_reduce(call.argv))
+def run(call: Invocation, options: argparse.Namespace, settings: Settings | None) -> int:
+    if settings is None:
+        return _backends(call, options)
+    job = {"reduce": _reduce, "check": _check, "triage": triage}[options.job]
+    return job(call, options, settings)
 
 
 def _backends(call: Invocation, options: argparse.Namespace) -> int:
-    from reducer.commands.availability import survey_backends
-
     found = survey_backends()
     if options.json:
         for each in found:
@@ -94,11 +55,9 @@ def _cache() -> list[str]:
     ]
 
 
-def _check(call: Invocation, options: argparse.Namespace) -> int:
-    call.json = options.json
-    settings = arguments.settings_from(options)
-    with _started(call, settings) as settings, _display(call, options) as listener:
-        comparison = api.run_check(settings, listener)
+def _check(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
+    with _display(call, options) as listener:
+        comparison = compare_backends(settings, listener)
     if options.json:
         call.out.emit({"event": "result", "agrees": comparison.agrees, **asdict(comparison)})
     else:
@@ -106,27 +65,26 @@ def _check(call: Invocation, options: argparse.Namespace) -> int:
     return 0 if comparison.agrees else 1
 
 
-def _reduce(call: Invocation, options: argparse.Namespace) -> int:
-    call.json = options.json
-    settings = arguments.settings_from(options)
-    call.folder, call.confirmed = settings.folder, settings.resume
+def _reduce(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
     if {"--resume", "--overwrite"}.intersection(settings.check_command[-1:]):
         stray = settings.check_command[-1]
         call.err.say(f"warning: {stray} goes to the check command. If it is ours, put it first.")
     with contextlib.ExitStack() as stack:
-        settings = stack.enter_context(_started(call, settings))
-        steer: Steer | None = None
-        if options.step:
-            from reducer.cli.step import take_steps
-
-            steer = partial(take_steps, out=call.out)
-        elif options.manual:
-            from reducer.cli.manual import Interview
-
-            interview = stack.enter_context(contextlib.closing(Interview(call.folder, call.out)))
+        steer: Steer | None = partial(take_steps, out=call.out) if options.step else None
+        if options.manual:
+            interview = Interview(settings.folder, call.out)
+            stack.callback(interview.close)
             settings, steer = replace(settings, ask=interview.ask), interview.steer
-        listener = call.following(stack.enter_context(_display(call, options)))
-        results = api.run_reduce(settings, listener, steer, each=options.all)
+        show = stack.enter_context(_display(call, options))
+
+        def listen(event: Event) -> None:
+            call.begun |= event == Phase("confirm")
+            call.confirmed |= isinstance(event, Confirmed)
+            show(event)
+
+        results = (
+            reduce_each(settings, listen) if options.all else [reduce_one(settings, listen, steer)]
+        )
     for number, result in enumerate(results):
         if options.json:
             call.out.emit({"event": "result", "folder": str(result.folder), **result.record})
@@ -136,17 +94,8 @@ def _reduce(call: Invocation, options: argparse.Namespace) -> int:
     return 0 if any(result.status == "reduced" for result in results) else 1
 
 
-def _started(call: Invocation, settings: Settings) -> contextlib.AbstractContextManager[Settings]:
-    from reducer.commands.head_start import head_start
-
-    return head_start(settings, to_reduce=call.folder is not None)
-
-
 @contextlib.contextmanager
-def _display(call: Invocation, options: argparse.Namespace) -> Iterator["Listener"]:
-    from reducer.cli.json_lines import JsonLines
-    from reducer.cli.progress import PlainProgress
-
+def _display(call: Invocation, options: argparse.Namespace) -> Iterator[Listener]:
     quiet, verbose = options.quiet, options.verbose
     step, manual = getattr(options, "step", False), getattr(options, "manual", False)
     if options.json:
@@ -154,7 +103,5 @@ def _display(call: Invocation, options: argparse.Namespace) -> Iterator["Listene
     elif call.err.is_plain or quiet or verbose or step or manual:
         yield PlainProgress(call.err, quiet, verbose, steps=not step)
     else:
-        from reducer.cli.live import live_view
-
         with live_view(call.err) as view:
             yield view

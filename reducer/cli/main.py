@@ -1,6 +1,7 @@
 """The `onnx-reduce` command: picks the job, and turns however it ends into an exit code."""
 
 import atexit
+import contextlib
 import errno
 import gc
 import os
@@ -12,10 +13,11 @@ from typing import Any
 
 from reducer.cli import arguments
 from reducer.cli.arguments import PROGRAM
-from reducer.cli.commands import Invocation, run_command
 from reducer.cli.exit_codes import BAD_INPUT, OWN_FAULT, SIGNALLED
+from reducer.cli.invocation import Invocation
 from reducer.cli.signals import ignore_signals, signal_of, stopping_on_signals
 from reducer.cli.terminal import Line, Styled, shell_line, standard_screens
+from reducer.commands.head_start import head_start
 from reducer.errors import InputError
 from reducer.report.spelling import counted
 
@@ -52,6 +54,20 @@ def main(argv: Sequence[str] | None = None) -> int:
             frames = "".join(traceback.format_exception(error, limit=-FRAMES_SHOWN, chain=False))
             message = f"This is a fault of our own; please report it.\n{frames}"
             return _end(call, OWN_FAULT, "error", message)
+
+
+def run_command(call: Invocation) -> int:
+    options = arguments.parse(call.argv)
+    call.json = options.job in ("reduce", "check") and options.json
+    settings = None if options.job == "backends" else arguments.settings_from(options)
+    with contextlib.ExitStack() as stack:
+        if settings and options.job != "triage":
+            if to_reduce := options.job == "reduce":
+                call.folder, call.confirmed = settings.folder, settings.resume
+            settings = stack.enter_context(head_start(settings, to_reduce=to_reduce))
+        from reducer.cli import commands  # only now: it brings in numpy, onnx and all our code
+
+        return commands.run(call, options, settings)
 
 
 def _refusal_by_system(error: Exception) -> str | None:

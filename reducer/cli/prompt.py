@@ -42,6 +42,7 @@ def plain_reader(prompt: str, out: Screen) -> Read:
 def editing_reader(prompt: str, out: Screen, choices: Choices) -> Read:
     if not (out.is_terminal and sys.stdin and sys.stdin.isatty()):
         return plain_reader(prompt, out)
+    # Imported here, as it would add a seventh of a second to every run that has no prompt.
     from prompt_toolkit import PromptSession
     from prompt_toolkit.completion import CompleteEvent, Completer, Completion
     from prompt_toolkit.document import Document

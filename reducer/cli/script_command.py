@@ -6,13 +6,12 @@ import sys
 
 from reducer.commands.result import Result
 from reducer.commands.settings import BackendChoice
+from reducer.report.reproducer import script_arguments
 from reducer.workers.spec import parse_spec
 
 
 def script_command(backend: BackendChoice | None, result: Result) -> list[str]:
     """`backend` is None where the user named none. It holds no value of a variable."""
-    from reducer.report.reproducer import script_arguments
-
     if "adapter.py" not in result.record["files"] or callable(backend):
         return []
     spec, script = parse_spec(backend or result.record["backend"]), str(result.folder / "repro.py")

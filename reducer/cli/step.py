@@ -13,6 +13,7 @@ from reducer.cli.signals import Terminated
 from reducer.cli.terminal import Screen, Styled, columns
 from reducer.commands.search_loop import SearchLoop, matching_nodes
 from reducer.errors import InputError
+from reducer.explain.cause import explain
 from reducer.graph import walk
 from reducer.oracle.verdict import Answer
 from reducer.report.spelling import counted
@@ -131,8 +132,6 @@ class Shell:
         self._out.say(*inspection.history(self._driver))
 
     def why(self) -> None:
-        from reducer.explain.cause import explain
-
         driver = self._driver
         self._out.say(
             explain(driver.checker, driver.scene.recording, driver.state.signature).summary

@@ -1,20 +1,17 @@
 """What `check` and `backends` print."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from reducer.cli.terminal import Line, Styled, columns
+from reducer.commands.availability import Availability
+from reducer.commands.check import Comparison
+from reducer.explain.layers import Layer
 from reducer.report.spelling import sides
-
-if TYPE_CHECKING:
-    from reducer.commands.availability import Availability
-    from reducer.commands.check import Comparison
-    from reducer.explain.layers import Layer
 
 _STYLES = {"differs": "red", "overflows": "red", "rounding": "yellow"}
 
 
-def comparison(found: "Comparison") -> Iterator[Line]:
+def comparison(found: Comparison) -> Iterator[Line]:
     if found.layers:
         yield from (*_layers(found.layers), "")
     if found.outputs:
@@ -34,7 +31,7 @@ def comparison(found: "Comparison") -> Iterator[Line]:
     yield from found.notes
 
 
-def backends(found: Sequence["Availability"]) -> Iterator[Line]:
+def backends(found: Sequence[Availability]) -> Iterator[Line]:
     rows = [(each.name, "usable" if each.usable else "not usable", each.version) for each in found]
     for line, backend in zip(columns(rows, ""), found, strict=True):
         yield Styled(line, "green" if backend.usable else "yellow")
@@ -44,7 +41,7 @@ def backends(found: Sequence["Availability"]) -> Iterator[Line]:
             yield Styled(f"  to get it: {backend.install}", "dim")
 
 
-def _finding(found: "Comparison") -> str:
+def _finding(found: Comparison) -> str:
     backend, reference = sides(found.backend, found.reference)
     if found.kind == "overflow":
         return f"The model overflows: {found.failure}"
@@ -59,7 +56,7 @@ def _finding(found: "Comparison") -> str:
     return f"{backend} agrees with {reference}."
 
 
-def _layers(layers: Sequence["Layer"]) -> Iterator[Line]:
+def _layers(layers: Sequence[Layer]) -> Iterator[Line]:
     worst = max(layers, key=lambda layer: (layer.own, layer.accumulated))
     marked = worst if worst.own or worst.accumulated else None
     rows = [

@@ -11,12 +11,12 @@ import textwrap
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, TypeAlias
+from typing import Any, NamedTuple, TextIO, TypeAlias
+
+from rich.cells import cell_len
+from rich.console import Console
 
 from reducer.report.spelling import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 WIDEST_COLUMN = 48  # one long name does not push the other rows off the screen
 
@@ -46,8 +46,6 @@ def shell_line(words: Iterable[str]) -> str:
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
     """Rows of equal length, aligned. Nothing is cut off, so that names can be copied."""
-    from rich.cells import cell_len
-
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(cell_len, each)), WIDEST_COLUMN) for each in zip(*cells, strict=True)]
 
@@ -78,9 +76,7 @@ class Screen:
         return not self.is_terminal or bool(os.environ.get("NO_COLOR"))
 
     @cached_property
-    def console(self) -> "Console":
-        from rich.console import Console
-
+    def console(self) -> Console:
         return Console(file=self._stream, markup=False, emoji=False, highlight=False)
 
     def can_encode(self, text: str) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Collection
@@ -14,8 +15,6 @@ RUN_VARIABLE = "ONNX_REDUCE_RUN"
 
 def end_group(leader: int) -> None:
     if sys.platform == "win32":
-        import subprocess
-
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
     else:
         with contextlib.suppress(OSError):

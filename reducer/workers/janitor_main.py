@@ -1,22 +1,18 @@
 """Outlives a reducer that is killed, to stop its workers and remove its temporary files.
 
 A leaf. It reads one JSON entry a line, `[add, process group or path]`, until its input closes.
-Most runs clear up themselves and dismiss it, so until then it imports nothing.
 """
 
+import contextlib
+import json
+import os
+import runpy
 import sys
 
 
 def main() -> None:
-    lines = sys.stdin.buffer.readlines()
-
-    import contextlib
-    import json
-    import os
-    import runpy
-
     entries: set[int | str] = set()
-    for line in lines:
+    for line in sys.stdin.buffer:
         with contextlib.suppress(ValueError):  # the last line may be torn
             add, entry = json.loads(line)
             (entries.add if add else entries.discard)(entry)

@@ -20,6 +20,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+from uv import find_uv_bin
+
 from reducer.errors import InputError
 from reducer.workers.package_index import uv_settings
 
@@ -83,8 +86,6 @@ class Release:
         """Raises InputError if it cannot be had. An environment appears whole or not at all."""
         if self.is_fetched:
             return
-        from filelock import FileLock
-
         announce(f"Fetching {self} from your package index, once, into {self.folder}.")
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -116,8 +117,6 @@ class Release:
 
     def _uv(self, arguments: list[str], work: str, env: dict[str, str]) -> None:
         """Not in the current directory: a stranger's folder could name an index in its uv.toml."""
-        from uv import find_uv_bin
-
         ours = [
             "--no-python-downloads",
             "--color=never",

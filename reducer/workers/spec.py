@@ -1,5 +1,6 @@
 """SPECs: `name:key=value,...`, for a built-in backend or an adapter file."""
 
+import difflib
 import importlib.util
 import os
 import re
@@ -146,8 +147,6 @@ def anchored(path: str) -> str:
 
 
 def suggestion(word: str, known: list[str] | tuple[str, ...]) -> str:
-    import difflib
-
     close = difflib.get_close_matches(word, known, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 

@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 if sys.platform != "win32":
     import resource
 
@@ -67,8 +69,6 @@ def maps_as_pairs(value: Any) -> Any:
         return list(map(maps_as_pairs, value))
     if not isinstance(value, dict):
         return value
-    import numpy as np
-
     keys = sorted(value)
     kind = object if keys and isinstance(keys[0], (str, bytes)) else np.int64
     values = np.array([value[key] for key in keys])

@@ -10,7 +10,7 @@ from tests.cli.command import ROOT
 
 
 def settings(*argv):
-    return arguments.settings_from(arguments.parse_reduce(argv))
+    return arguments.settings_from(arguments.parse(argv))
 
 
 def test_flags_reach_the_settings():
@@ -81,7 +81,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
-    assert imported.isdisjoint({"numpy", "onnx", "networkx", "rich", "prompt_toolkit", "psutil"})
+    assert imported.isdisjoint({"numpy", "onnx", "networkx", "onnx_graphsurgeon", "prompt_toolkit"})
 
 
 @pytest.mark.parametrize("job", [[], ["check"]])

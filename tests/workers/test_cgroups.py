@@ -53,7 +53,6 @@ def enter(tmp_path, monkeypatch):
     """On a machine with 64 cores and 256 GiB."""
     memory = SimpleNamespace(total=256 * GIB, available=200 * GIB)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    monkeypatch.setattr(capacity, "_unused_bytes", lambda: 100 * GIB)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
     monkeypatch.setattr(cgroups, "PROCESS", tmp_path)
     cgroups._groups.cache_clear()
