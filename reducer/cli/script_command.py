@@ -12,9 +12,9 @@ from reducer.workers.spec import parse_spec
 
 def script_command(backend: BackendChoice | None, result: Result) -> list[str]:
     """`backend` is None where the user named none. It holds no value of a variable."""
-    if "adapter.py" not in result.record["files"] or callable(backend):
+    if "adapter.py" not in result.typed.files or callable(backend):
         return []
-    spec, script = parse_spec(backend or result.record["backend"]), str(result.folder / "repro.py")
+    spec, script = parse_spec(backend or result.typed.backend), str(result.folder / "repro.py")
     python = spec.python or sys.executable
     if shutil.which("python") == python:
         python = "python"

@@ -51,8 +51,8 @@ class _Progress:
             self._screen.say(f"{counted(event.models, 'model')} found, {event.jobs:,} to do.")
         else:
             self._done += 1
-            said: str = event.outcome.status
-            if record := event.outcome.record:
+            said: str = event.result.status
+            if record := event.result.record:
                 nodes = counted(record.nodes_after, "node")
                 said = f"{record.kind}, {record.nodes_before:,} -> {nodes}"
             place = f"{self._done:>{len(str(self._jobs))}}/{self._jobs}"

@@ -18,7 +18,7 @@ from reducer.search.events import Note
 from reducer.search.passes.table import require_known
 from reducer.triage.cluster import ClusterJobs, ClusterLost
 from reducer.triage.folder import TriageFolder
-from reducer.triage.job import OPTIONS, SIDES, JobFailed, Options, Outcome
+from reducer.triage.job import OPTIONS, SIDES, JobFailed, JobResult, Options
 from reducer.triage.local import LocalJobs
 from reducer.triage.subjects import Subject, Unopened, find_subjects
 from reducer.triage.table import Row, Table, group, identity_of, make_table
@@ -42,7 +42,7 @@ class Planned:
 @dataclass(frozen=True)
 class Finished:
     model: str
-    outcome: Outcome
+    result: JobResult
     bugs: int
     """Distinct ones so far."""
 
@@ -74,9 +74,9 @@ class Campaign:
         self._settings, self._scheduler, self._listener = settings, scheduler, listener
         self._about: dict[str, Any] = {}
         self._keys: dict[str, str] = {}
-        self._outcomes: dict[str, Outcome] = {}
+        self._results: dict[str, JobResult] = {}
         self._running: dict[str, tuple[Subject, threading.Thread]] = {}
-        self._answers: queue.SimpleQueue[tuple[str, Outcome | ClusterLost]] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[tuple[str, JobResult | ClusterLost]] = queue.SimpleQueue()
         self.table: Table | None = None
         """As last written. It is there after an interruption too."""
 
@@ -88,17 +88,17 @@ class Campaign:
             raise InputError(f"{settings.model} holds no ONNX model. Check the path.")
         self._fetch([parse_spec(options[side]) for side in SIDES])
         with (
-            contextlib.closing(TriageFolder(settings.folder)) as shelf,
+            contextlib.closing(TriageFolder(settings.folder)) as folder,
             contextlib.closing(self._open_jobs(options)) as jobs,
         ):
             basis = self._basis(options, jobs)
-            waiting = self._plan([first, *found], basis, shelf)
+            waiting = self._plan([first, *found], basis, folder)
             try:
-                self._work(waiting, jobs, shelf)
+                self._work(waiting, jobs, folder)
             finally:
                 jobs.close()
-                self._wind_down(shelf)
-                table = self._publish(shelf)
+                self._wind_down(folder)
+                table = self._publish(folder)
         return table
 
     def _fetch(self, specs: list[Spec]) -> None:
@@ -113,7 +113,7 @@ class Campaign:
         return ClusterJobs(options, self._settings.jobs, self._scheduler, self._warn)
 
     def _basis(self, options: Options, jobs: Jobs) -> str:
-        """All that an outcome depends on, but for the model's own files."""
+        """All that a result depends on, but for the model's own files."""
         try:
             versions = {"onnx-reduce": __version__, **jobs.versions()}
         except JobFailed as error:
@@ -124,31 +124,31 @@ class Campaign:
         return ascii((versions, {**options, **sides}))
 
     def _plan(
-        self, found: list[Subject | Unopened], basis: str, shelf: TriageFolder
+        self, found: list[Subject | Unopened], basis: str, folder: TriageFolder
     ) -> dict[str, Subject]:
         waiting: dict[str, Subject] = {}
         for each in found:
             if isinstance(each, Unopened):
                 key = self._keys[each.name] = f"unopened {each.name}"
-                self._outcomes[key] = Outcome("unreadable", each.reason)
+                self._results[key] = JobResult("unreadable", each.reason)
                 continue
             key = hashlib.sha256(f"{basis}{each.digest}".encode()).hexdigest()[:32]
             self._keys[each.name] = key
-            if outcome := self._outcomes.get(key) or shelf.outcome(key):
-                self._outcomes[key] = outcome
+            if result := self._results.get(key) or folder.result(key):
+                self._results[key] = result
             else:
                 waiting.setdefault(key, each)
         self._listener(Planned(len(found), len(waiting)))
         return waiting
 
-    def _work(self, subjects: dict[str, Subject], jobs: Jobs, shelf: TriageFolder) -> None:
+    def _work(self, subjects: dict[str, Subject], jobs: Jobs, folder: TriageFolder) -> None:
         waiting, published = deque(subjects.items()), time.monotonic()
-        bugs = {identity_of(each.record) for each in self._outcomes.values() if each.record}
+        bugs = {identity_of(each.record) for each in self._results.values() if each.record}
         while waiting or self._running:
             capacity = jobs.capacity()
             while waiting and self._has_room(waiting[0][1], capacity):
                 key, subject = waiting.popleft()
-                thread = threading.Thread(target=self._do, args=(key, subject, jobs, shelf))
+                thread = threading.Thread(target=self._do, args=(key, subject, jobs, folder))
                 thread.daemon = True
                 thread.start()
                 self._running[key] = subject, thread
@@ -158,47 +158,47 @@ class Campaign:
                 continue
             if isinstance(answer, ClusterLost):
                 raise answer
-            self._outcomes[key] = answer
+            self._results[key] = answer
             if answer.record:
                 bugs.add(identity_of(answer.record))
             self._listener(Finished(self._running.pop(key)[0].name, answer, len(bugs)))
             if time.monotonic() - published > PUBLISH_SECONDS:
-                self._publish(shelf)
+                self._publish(folder)
                 published = time.monotonic()
 
     def _has_room(self, subject: Subject, capacity: int) -> bool:
         load = subject.bytes + sum(each.bytes for each, _ in self._running.values())
         return not self._running or (len(self._running) < capacity and load <= MOST_BYTES_IN_FLIGHT)
 
-    def _do(self, key: str, subject: Subject, jobs: Jobs, shelf: TriageFolder) -> None:
-        """On a thread of its own, which no Ctrl-C reaches: work that is finished gets shelved."""
-        answer: Outcome | ClusterLost
+    def _do(self, key: str, subject: Subject, jobs: Jobs, folder: TriageFolder) -> None:
+        """On a thread of its own, which no Ctrl-C reaches: work that is finished is kept."""
+        answer: JobResult | ClusterLost
         try:
-            with shelf.incoming() as entry:
+            with folder.incoming() as entry:
                 jobs.run(subject, entry)
-                answer = shelf.keep(key, entry)
+                answer = folder.keep(key, entry)
         except ClusterLost as lost:
             answer = lost
         except (JobFailed, InputError, OSError) as error:
-            answer = Outcome("failed", str(error))
+            answer = JobResult("failed", str(error))
         except Exception as error:
-            answer = Outcome("failed", f"A fault of our own; please report it. {error!r}")
+            answer = JobResult("failed", f"A fault of our own; please report it. {error!r}")
         self._answers.put((key, answer))
 
-    def _wind_down(self, shelf: TriageFolder) -> None:
+    def _wind_down(self, folder: TriageFolder) -> None:
         deadline = time.monotonic() + WIND_DOWN_SECONDS
         for key, (_, thread) in self._running.items():
             thread.join(max(deadline - time.monotonic(), 0))
-            if outcome := shelf.outcome(key):
-                self._outcomes[key] = outcome
+            if result := folder.result(key):
+                self._results[key] = result
 
-    def _publish(self, shelf: TriageFolder) -> Table:
+    def _publish(self, folder: TriageFolder) -> Table:
         rows = [
-            Row(model, key, self._outcomes.get(key, Outcome("pending")))
+            Row(model, key, self._results.get(key, JobResult("pending")))
             for model, key in self._keys.items()
         ]
-        table = make_table(self._about, rows, shelf.hand_out(group(rows)))
-        shelf.write_table(table)
+        table = make_table(self._about, rows, folder.hand_out(group(rows)))
+        folder.write_table(table)
         self.table = table
         return table
 

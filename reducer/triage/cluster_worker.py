@@ -19,11 +19,11 @@ from reducer.version import __version__
 LINGER_SECONDS = 30
 
 
-class _Lodging:
-    """Keeps job processes warm between tasks, and leaves nothing on a worker that is idle."""
+class _WarmProcesses:
+    """Keeps job processes between tasks, and leaves nothing on a worker that is idle."""
 
     def __init__(self) -> None:
-        self._lock, self._guests = threading.Lock(), 0
+        self._lock, self._users = threading.Lock(), 0
         self._processes: dict[int | None, JobProcesses] = {}
         self._timer: threading.Timer | None = None
 
@@ -32,12 +32,12 @@ class _Lodging:
         with self._lock:
             if memory_limit not in self._processes:
                 self._processes[memory_limit] = JobProcesses(memory_limit)
-            self._guests += 1
+            self._users += 1
         try:
             yield self._processes[memory_limit]
         finally:
             with self._lock:
-                self._guests -= 1
+                self._users -= 1
                 if self._timer:
                     self._timer.cancel()
                 self._timer = threading.Timer(LINGER_SECONDS, self._close_if_idle)
@@ -46,11 +46,11 @@ class _Lodging:
 
     def _close_if_idle(self) -> None:
         with self._lock:
-            while self._processes and not self._guests:
+            while self._processes and not self._users:
                 self._processes.popitem()[1].close()
 
 
-_lodging, _writing_adapter = _Lodging(), threading.Lock()
+_warm, _writing_adapter = _WarmProcesses(), threading.Lock()
 
 
 def serve(version: str, request: bytes) -> tuple[str, Any]:
@@ -59,7 +59,7 @@ def serve(version: str, request: bytes) -> tuple[str, Any]:
         return "refused", f"it has onnx-reduce {__version__}. Install {version} there."
     method, options, adapters, arguments = pickle.loads(request)
     try:
-        with _lodging.processes(options["memory_limit"]) as processes:
+        with _warm.processes(options["memory_limit"]) as processes:
             for side, (name, content) in adapters.items():
                 options[side] = f"{_adapter_file(processes, name, content)}{options[side]}"
             if method == "versions":

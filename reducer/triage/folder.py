@@ -18,7 +18,7 @@ from reducer.report.folder import claiming, stored_result
 from reducer.report.result import TOOL
 from reducer.triage import markdown
 from reducer.triage.bundles import Bundle
-from reducer.triage.job import BUNDLE, JobFailed, Outcome, read_outcome
+from reducer.triage.job import BUNDLE, JobFailed, JobResult, read_job_result
 from reducer.triage.table import Bug, Table, identity_of
 
 PRIVATE = ".onnx-reduce-triage"
@@ -42,8 +42,8 @@ class TriageFolder:
             self._entries.mkdir(exist_ok=True)
         self._identities = self._earlier_bugs()
 
-    def outcome(self, key: str) -> Outcome | None:
-        return read_outcome(self._entries / key)
+    def result(self, key: str) -> JobResult | None:
+        return read_job_result(self._entries / key)
 
     @contextlib.contextmanager
     def incoming(self) -> Iterator[Path]:
@@ -55,13 +55,13 @@ class TriageFolder:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def keep(self, key: str, entry: Path) -> Outcome:
-        outcome = read_outcome(entry)
-        if outcome is None:
+    def keep(self, key: str, entry: Path) -> JobResult:
+        result = read_job_result(entry)
+        if result is None:
             raise JobFailed("Its job gave no whole, verified result.")
         shutil.rmtree(self._entries / key, ignore_errors=True)  # a damaged one
         os.rename(entry, self._entries / key)
-        return outcome
+        return result
 
     def hand_out(self, bugs: Sequence[Bug]) -> dict[str, Bug]:
         """One bundle for each bug, under the name that it has had before; and no other."""

@@ -15,7 +15,7 @@ OPTIONS = (
 )
 """The settings that hold for every model. They are plain values; a SPEC is its text."""
 SIDES = ("backend", "reference")
-OUTCOME, BUNDLE = "outcome.json", "bundle"
+JOB_RESULT, BUNDLE = "outcome.json", "bundle"
 
 Options: TypeAlias = Mapping[str, Any]
 Status: TypeAlias = Literal[
@@ -38,30 +38,30 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     status: Status
     detail: str = ""
     record: Reduced | None = None
     """The result.json of a model that was reduced."""
 
 
-def write_outcome(entry: Path, outcome: Outcome) -> None:
-    """A job leaves an entry: a folder with its outcome and, if there is one, its bundle."""
-    brief = {key: value for key, value in asdict(outcome).items() if key != "record"}
-    (entry / OUTCOME).write_text(json.dumps(brief), "utf-8")
+def write_job_result(entry: Path, result: JobResult) -> None:
+    """A job leaves an entry: a folder with its result and, if there is one, its bundle."""
+    brief = {key: value for key, value in asdict(result).items() if key != "record"}
+    (entry / JOB_RESULT).write_text(json.dumps(brief), "utf-8")
 
 
-def read_outcome(entry: Path) -> Outcome | None:
+def read_job_result(entry: Path) -> JobResult | None:
     """None for an entry that is missing or damaged."""
     try:
-        brief = json.loads((entry / OUTCOME).read_bytes())
+        brief = json.loads((entry / JOB_RESULT).read_bytes())
         status, detail = brief["status"], str(brief["detail"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
     if status != "reduced":
-        return Outcome(status, detail) if status in FINISHED else None
+        return JobResult(status, detail) if status in FINISHED else None
     record = stored_result(entry / BUNDLE)
     if not (isinstance(record, Reduced) and record.verified):
         return None
     whole = record.files == sorted({*files_in(entry / BUNDLE), RESULT})
-    return Outcome(status, detail, record) if whole else None
+    return JobResult(status, detail, record) if whole else None

@@ -12,7 +12,7 @@ from reducer.commands.fetching import fetch_releases
 from reducer.commands.result import Result
 from reducer.commands.settings import Settings
 from reducer.errors import InputError
-from reducer.triage.job import BUNDLE, SIDES, JobFailed, Options, Outcome, Task, write_outcome
+from reducer.triage.job import BUNDLE, SIDES, JobFailed, JobResult, Options, Task, write_job_result
 from reducer.workers import wire
 from reducer.workers.backend import Backend
 from reducer.workers.fork_server import ForkServer
@@ -43,12 +43,12 @@ class Reducer:
         return {side: self._workers.traits(each).version for side, each in sides.items()}
 
     def reduce(self, task: Task, folder: Path, entry: Path) -> None:
-        was_warm, outcome = self._served > 0, self._attempt(task, folder, entry)
-        if outcome.status == "unconfirmed" and was_warm:  # an earlier model may be to blame
-            outcome = self._attempt(task, folder, entry)
-        write_outcome(entry, outcome)
+        was_warm, result = self._served > 0, self._attempt(task, folder, entry)
+        if result.status == "unconfirmed" and was_warm:  # an earlier model may be to blame
+            result = self._attempt(task, folder, entry)
+        write_job_result(entry, result)
 
-    def _attempt(self, task: Task, folder: Path, entry: Path) -> Outcome:
+    def _attempt(self, task: Task, folder: Path, entry: Path) -> JobResult:
         self.versions(task.options)  # a backend that is missing is not the model's fault
         work = self._scratch.new_path("job")
         settings = Settings(
@@ -67,7 +67,7 @@ class Reducer:
         except InputError as error:
             end = "unreadable"
             said = str(error).removeprefix(f"{settings.model}: ")
-            return Outcome("unreadable", said.replace(f"{folder}{os.sep}", ""))
+            return JobResult("unreadable", said.replace(f"{folder}{os.sep}", ""))
         finally:
             shutil.rmtree(work, ignore_errors=True)
             self._served += 1
@@ -85,20 +85,20 @@ def _reduce(settings: Settings, inputs_optional: bool) -> Result:
     return _reduce(replace(settings, inputs=(), overwrite=True), False)
 
 
-def _keep(result: Result, entry: Path) -> Outcome:
-    record = result.record
-    inputs = os.path.basename(record["inputs"])
+def _keep(result: Result, entry: Path) -> JobResult:
+    record = result.typed
+    inputs = os.path.basename(record.inputs)
     match result.status:
         case "reduced":
-            for name in record["files"]:
+            for name in record.files:
                 (entry / BUNDLE / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(result.folder / name, entry / BUNDLE / name)
-            return Outcome("reduced")
+            return JobResult("reduced")
         case "agrees":
-            return Outcome("agrees", f"Inputs: {inputs}.")
+            return JobResult("agrees", f"Inputs: {inputs}.")
         case "rounding":
-            return Outcome("rounding", (record["rounding"] or {}).get("evidence", ""))
-    return Outcome("unconfirmed", record["notes"][-1])
+            return JobResult("rounding", record.rounding.evidence if record.rounding else "")
+    return JobResult("unconfirmed", record.notes[-1])
 
 
 def main(memory_limit: int | None) -> None:

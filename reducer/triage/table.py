@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from reducer.report.result import TOOL, Record, Reduced
 from reducer.report.sameness import bug_identity
-from reducer.triage.job import Outcome, Status
+from reducer.triage.job import JobResult, Status
 
 FORMAT = 1
 OTHERS: Mapping[Status, str] = {
@@ -28,13 +28,13 @@ Table: TypeAlias = dict[str, Any]
 class Row:
     model: str
     key: str
-    """Of its entry on the shelf."""
-    outcome: Outcome
+    """Of its entry on the folder."""
+    result: JobResult
 
     @property
     def record(self) -> Reduced:
-        assert self.outcome.record is not None
-        return self.outcome.record
+        assert self.result.record is not None
+        return self.result.record
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def group(rows: Iterable[Row]) -> list[Bug]:
     """The bugs with most members first."""
     members: dict[str, list[Row]] = {}
     for row in rows:
-        if row.outcome.record:
+        if row.result.record:
             members.setdefault(identity_of(row.record), []).append(row)
     bugs = [Bug(identity, tuple(sorted(each, key=_size))) for identity, each in members.items()]
     return sorted(bugs, key=lambda bug: (-len(bug.members), bug.identity))
@@ -67,9 +67,9 @@ def make_table(about: Mapping[str, Any], rows: Sequence[Row], bugs: Mapping[str,
     """`bugs` are by the name of their folder."""
     others: Table = {
         status: [
-            {"model": row.model, "detail": row.outcome.detail}
+            {"model": row.model, "detail": row.result.detail}
             for row in rows
-            if row.outcome.status == status
+            if row.result.status == status
         ]
         for status in OTHERS
     }
