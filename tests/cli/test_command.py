@@ -61,7 +61,7 @@ def test_json_is_all_that_stdout_holds(unbroken):
 
 
 def test_an_unsupported_operator_is_called_that(place):
-    done = place.holding(small_chain(), "when=Tanh,fault=unsupported").reduce()
+    done = place.holding(small_chain(), "when=Tanh,fault=unsupported").reduce("-j", "1")
     assert re.search(r"Unsupported operator on .*: Tanh\.", done.stdout)
 
 
@@ -95,9 +95,7 @@ def test_the_live_view_fits_80_columns_and_no_color_is_plain(place):
     assert max(map(len, lines)) <= 80
     assert any(re.match(r"  nodes +30 → 2 ", line) for line in lines)
     assert any(re.match(r"✗ .*\[bold\].*← wrong output", line) for line in lines)
-    with PseudoTerminal(
-        place, *place.arguments("--overwrite", "--max-checks", "8"), NO_COLOR="1"
-    ) as plain:
+    with PseudoTerminal(place, "m.onnx", "--overwrite", *FAILS_WITH_TANH, NO_COLOR="1") as plain:
         assert plain.wait() == 0
     assert "\x1b" not in plain.output and "Reducing 30 nodes" in plain.output
 

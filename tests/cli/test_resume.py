@@ -20,6 +20,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"),
 ]
 SERIAL = ("--json", "-j", "1")
+ALL = ("--all", "--repeat", "1", "--passes", "delete")
 
 
 def written_case(folder):
@@ -193,13 +194,13 @@ def test_resuming_a_finished_run_checks_nothing(unbroken):
 
 def test_all_is_resumed_without_asking_again(tmp_path):
     place = Place(tmp_path).holding(graphs.chain(12, {3: "Sin", 9: "Tanh"}), "when=Sin,when2=Tanh")
-    stopped = stop_at(place, "verify", signal.SIGTERM, more=("--all",))
+    stopped = stop_at(place, "verify", signal.SIGTERM, more=ALL)
     assert stopped.returncode == 143 and "(1 node) is in m-reduced/failure-1" in stopped.stderr
     first = place.compiled[0]
-    results = events(place.reduce("--all", "--resume", "--json", "--quiet").stdout)
+    results = events(place.reduce(*ALL, "--resume", "--json", "--quiet").stdout)
     assert sorted(each["nodes"][0]["op_type"] for each in results) == ["Sin", "Tanh"]
     assert place.compiled.count(first) == 1
     assert not (place.folder / ".onnx-reduce").exists()
-    other = place.reduce("--all", "--resume", "--rtol", "0.1")
+    other = place.reduce(*ALL, "--resume", "--rtol", "0.1")
     assert other.returncode == 2 and "--rtol" in other.stderr
     assert (place.folder / "failure-2" / "model.onnx").exists()

@@ -17,8 +17,10 @@ from reducer.cli.arguments import without_secrets
 from reducer.commands.settings import Settings
 from reducer.commands.user_code import code_of
 from reducer.search.events import Note, Phase
+from reducer.workers.backend import Backend
 from reducer.workers.check_command import CheckCommand
 from reducer.workers.spec import parse_spec
+from reducer.workers.worker import Adapter
 from tests.graphs import parse
 from tests.report.results import X, files_holding, reduce, run_script, zipped
 
@@ -212,7 +214,7 @@ def test_what_counts_as_the_users_code(tmp_path, monkeypatch, backend, edited):
     monkeypatch.chdir(tmp_path)
     for name, text in {"check.py": "import rules", "rules.py": "", "tool": "#!/bin/sh"}.items():
         (tmp_path / name).write_text(text)
-    backend = parse_spec(backend) if isinstance(backend, str) else backend
+    backend = Backend(Adapter(parse_spec(backend)) if isinstance(backend, str) else backend)
     before = code_of(backend)
     os.utime(edited, (0, 0))
     assert code_of(backend) == before

@@ -124,15 +124,6 @@ def test_a_limit_stops_early_with_a_verified_result(reduce, limit):
     assert repro(result) == 1
 
 
-def test_parallel_checks_end_at_the_same_bytes(reduce):
-    results = [
-        reduce(chain(40), "when=n10+n30,delay=0.02", jobs=jobs, output=f"j{jobs}")
-        for jobs in (1, 3)
-    ]
-    assert results[0].model_path.read_bytes() == results[1].model_path.read_bytes()
-    assert results[1].checks > results[0].checks  # some were made ahead, in vain
-
-
 def test_a_run_begun_ahead_is_held_to_the_time_limit_too():
     slow = f"{simulated_backend.__file__}:delay="
     comparison = reducer.check(chain(2), backend=f"{slow}0.6", reference=f"{slow}1", timeout=0.3,

@@ -34,7 +34,8 @@ def check(model, backend, inputs=(), **options):
 def reduce(model, backend, folder, inputs=(), **options):
     model = parse(model) if isinstance(model, str) else model
     inputs = [inputs] if isinstance(inputs, dict) else inputs
-    return reducer.reduce(model, backend=backend, inputs=inputs, output=folder / "out", **options)
+    options = {"output": folder / "out", "repeat": 1, **options}  # no fault here comes and goes
+    return reducer.reduce(model, backend=backend, inputs=inputs, **options)
 
 
 def said(found):

@@ -6,6 +6,8 @@ import pytest
 from reducer.adapters import ort
 from tests.verdicts.sides import check, installed, reduce, said, with_weights
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 PRODUCT = "g (uint8[4,64] x) => (int32[4,16] y) { y = MatMulInteger(x, w) }"
 FULL = {"x": np.full((4, 64), 255, np.uint8)}

@@ -12,6 +12,7 @@ CASES = Path(__file__).with_name("cases")
 KINDS = {"healthy": None, "wrong": "mismatch", "overflow": "overflow"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", sorted(CASES.iterdir()), ids=lambda folder: folder.name)
 def test_the_verdict_is_right(folder, tmp_path):
     case = json.loads((folder / "case.json").read_text())

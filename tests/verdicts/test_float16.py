@@ -10,6 +10,8 @@ from reducer.cli.main import main
 from tests.graphs import parse
 from tests.verdicts.sides import check, reduce, said, simulated
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = "onnx-reference"
 SUM_OF_EXPONENTIALS = """g (float16[4] x) => (float16[1] y) {
     e = Exp(x)\n total = ReduceSum(e)\n y = Log(total) }"""

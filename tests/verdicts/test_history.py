@@ -7,6 +7,8 @@ import pytest
 import reducer
 from tests.verdicts.sides import check, reduce, repro, said, simulated
 
+pytestmark = pytest.mark.slow
+
 MODEL = "g (float[n,3] x) => (float[n,3] y) { a = Sin(x)\n b = Neg(a)\n c = Tanh(b)\n y = Abs(c) }"
 KEEPS_ITS_BUFFER = '''
 """A SIMULATED backend whose Tanh computes no more rows than it did in its first run."""

@@ -6,6 +6,8 @@ import pytest
 from tests.graphs import parse
 from tests.verdicts.sides import check, installed, reduce, repro, said, simulated, with_weights
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 DETECTOR = """g ({t}[200] at, {t}[200] logit) => ({t}[400] y) <float width = {{1920}}> {{
     k = CastLike(width, at)\n box = Mul(at, k)\n score = Softsign(logit)

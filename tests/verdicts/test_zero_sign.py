@@ -1,8 +1,11 @@
 """Where only the sign of a zero differs, that is what is said."""
 
 import numpy as np
+import pytest
 
 from tests.verdicts.sides import check, reduce, said, simulated
+
+pytestmark = pytest.mark.slow
 
 ZEROS = {"x": np.float32([0, 0])}
 
