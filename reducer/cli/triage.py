@@ -15,6 +15,7 @@ from reducer.report.spelling import counted
 from reducer.search.events import Note
 from reducer.triage.campaign import Campaign, Event, Planned
 from reducer.triage.folder import MARKDOWN
+from reducer.triage.markdown import why_no_zip
 from reducer.triage.table import OTHERS, Table, spell_operators
 
 MODELS_SHOWN = 5
@@ -75,7 +76,7 @@ def _lines(table: Table, folder: Path) -> Iterator[Line]:
     for bug in bugs:
         members = [each["model"] for each in bug["members"]]
         form = f"{counted(bug['nodes'], 'node')} ({spell_operators(bug['operators'])})"
-        place = folder / (bug["zip"] or f"{bug['name']} (not anonymized, so no zip)")
+        place = folder / (bug["zip"] or f"{bug['name']} ({why_no_zip(bug)})")
         yield from ("", Styled(f"{place}: {bug['kind']} in {form}", "bold"))
         yield f"  {bug['cause'] or bug['symptom']}"
         shown = ", ".join(members[:MODELS_SHOWN])

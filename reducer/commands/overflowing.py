@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from reducer.commands.publishing import commit
-from reducer.commands.records import Reduction, basic_record
+from reducer.commands.records import Reduction, basic_record, not_anonymized
 from reducer.commands.result import Result
 from reducer.explain.cause import Cause
 from reducer.graph.float16 import LARGEST
@@ -26,6 +26,10 @@ def write_overflow(reduction: Reduction, overflow: Overflow) -> Result:
     case, privacy = overflow.alone, reduction.privacy
     basic = basic_record(reduction, "reduced", case)
     basic.kind = basic.original_kind = KIND
+    if basic.anonymized:
+        basic.anonymized = not_anonymized(
+            "an overflow is yours to fix, so nothing is drafted to share"
+        )
     record = result.Reduced(
         **structs.asdict(basic),
         symptom=KIND,

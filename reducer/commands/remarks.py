@@ -14,6 +14,7 @@ from reducer.oracle.compare import compare, flattened, typical_size, widened
 from reducer.oracle.cure import precision_settings
 from reducer.oracle.distance import largest_error
 from reducer.oracle.finding import Finding
+from reducer.oracle.overflow import find_overflow
 from reducer.oracle.precision import describe
 from reducer.report.spelling import counted
 
@@ -45,13 +46,20 @@ def _on_values(session: Session, finding: Finding) -> Iterator[str]:
     worst = max(errors, key=lambda name: errors[name] or 0.0, default=None)
     if worst and (error := errors[worst]):
         size = typical_size(*map(widened, pairs[worst]))
-        what = f"{error:.2g}" if np.isfinite(error) else "infinite"
-        yield f"The largest error is {what}, in {worst}, whose values are typically {size:.2g}."
+        said = (
+            f"The largest error is {error:.2g}, in {worst}, whose values are typically {size:.2g}."
+        )
+        yield said if np.isfinite(error) else f"In {worst}, only one side has NaN or infinity."
     elif signed := [name for name, pair in pairs.items() if differs_in_zero_sign(*pair)]:
         yield f"The outputs are equal. Only the sign of some zeros differs, in {signed[0]}."
     elif errors and None not in errors.values():
         yield "The outputs are equal in every element."
-    if finding.status == "rounding":
+    is_off = finding.status == "rounding" or any(map(_has_nan, expected.values()))
+    may_underflow = is_off and not (finding.overflow or finding.example.extreme)
+    if may_underflow and (underflow := find_overflow(checker, case, names, under=True)):
+        where = "On a GPU the model would underflow" if underflow.hidden else "The model underflows"
+        yield f"{where}, which changes its outputs: {underflow}. Keep that node in float32."
+    elif finding.status == "rounding":
         yield str(
             finding.amplifier
             or "The reference's own outputs change as much when only its rounding changes."

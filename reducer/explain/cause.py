@@ -165,6 +165,8 @@ def _with_passes(experiments: Experiments, cause: Cause, original: Original | No
 
 def _summary(experiments: Experiments, cause: Cause) -> str:
     sentence = _finding(experiments, cause)
+    if experiments.checker.sides.earlier:
+        sentence = f"In a second run, after one on other inputs: {sentence}"
     if cause.passes:
         names = ", ".join(cause.passes)
         remedy = f"turning off {names}" if turned(cause.passes) == "off" else names

@@ -55,6 +55,9 @@ BLENDING = _named("BatchNormalization Conv ConvTranspose GridSample Resize RoiAl
 EXPONENTIAL = _named("Cosh Exp Pow Sigmoid Sinh Softmax Softplus")
 """Backends differ in how close to the ends of the type these become 0 or infinite."""
 
+QUANTIZING_INSIDE = _named("DynamicQuantizeLSTM DynamicQuantizeMatMul")
+"""They round their first operand to 8 bits on the way."""
+
 DISCONTINUOUS = _named(
     """ArgMax ArgMin Cast CastLike Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual
     Hardmax IsInf IsNaN Less LessOrEqual Mod NonMaxSuppression NonZero QuantizeLinear Round Shrink

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs
 
 from reducer.graph import walk
+from reducer.graph.arithmetic import requantizes
 from reducer.graph.operands import schema_of
 from reducer.graph.types import innermost
 
@@ -18,7 +19,7 @@ FLOATS = frozenset[int](
 
 
 class TypeConflict(Exception):
-    """A node is given two types where it takes one, or its result is declared as another."""
+    """A node is given two float types where it takes one, or its result is declared as another."""
 
 
 def element_types(model: ModelProto) -> dict[str, int]:
@@ -74,10 +75,11 @@ def _results(
     like = next((code for code in operands if code in FLOATS), 0)
     schema = schema_of(node, model)
     if schema is None:
-        return [], [like]
+        return [], [0 if requantizes(node) else like]
     bound: dict[str, int] = {}
     for formal, code in zip(_spread(schema.inputs, len(operands)), operands, strict=False):
-        if code and formal.is_homogeneous and bound.setdefault(formal.type_str, code) != code:
+        first = bound.setdefault(formal.type_str, code) if code and formal.is_homogeneous else code
+        if first != code and {first, code} <= FLOATS:  # any other clash may be a wrong guess
             raise TypeConflict(node.name)
     results = _spread(schema.outputs, len(node.output))
     sure = [bound.get(formal.type_str, 0) for formal in results]

@@ -20,11 +20,11 @@ from reducer.graph.store import Value
 from reducer.graph.types import innermost, with_functions_inlined
 
 HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
-LARGEST = 65504.0
+LARGEST, SMALLEST = 65504.0, 2.0**-14  # below the second, float16 loses its digits
 _ROUNDS_TO_LARGEST = 65519.0
 
-MayOverflow = Callable[[str], bool]
-"""Says by a node's name whether its float16 results become infinite beyond `LARGEST`."""
+Range = Callable[[str], tuple[bool, bool]]
+"""By a node's name: whether its float16 results may underflow, and whether they may overflow."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def without_functions(case: Case) -> Case:
     return case.with_model(with_functions_inlined(case.model)) if case.model.functions else case
 
 
-def widened(case: Case, rounding: MayOverflow | None = None) -> Widened | None:
+def widened(case: Case, rounding: Range | None = None) -> Widened | None:
     """With `rounding`, each result is rounded to the type that it had, as a GPU would store it.
 
     None if the case has no 16-bit floats, or is ill-typed: that must not be made to run.
@@ -84,7 +84,7 @@ class _Widener:
     case: Case
     halves: Mapping[str, int]
     taken: set[str]
-    rounding: MayOverflow | None
+    rounding: Range | None
 
     def rewrite(self, graph: GraphProto) -> None:
         nodes = list(self._cast_weights(graph))
@@ -123,20 +123,23 @@ class _Widener:
         elif attribute.t.data_type in HALVES:
             attribute.t.CopyFrom(store.put(store.get(attribute.t).astype(np.float32)))
 
-    def _round(self, source: str, target: str, may_overflow: bool) -> list[NodeProto]:
+    def _round(self, source: str, target: str, ends: tuple[bool, bool]) -> list[NodeProto]:
+        """Beyond an end that does not hold, a value stays as it is."""
         code, half = self.halves[target], self._name(target)
-        if may_overflow or code != TensorProto.FLOAT16:
-            return [_cast(source, half, code), _cast(half, target, TensorProto.FLOAT)]
-        rounded, size, limit, beyond = (self._name(target) for _ in range(4))
-        largest = helper.make_tensor("", TensorProto.FLOAT, [], [_ROUNDS_TO_LARGEST])
-        return [
-            _cast(source, half, code),
-            _cast(half, rounded, TensorProto.FLOAT),
-            helper.make_node("Abs", [source], [size]),
-            helper.make_node("Constant", [], [limit], value=largest),
-            helper.make_node("Greater", [size, limit], [beyond]),
-            helper.make_node("Where", [beyond, source, rounded], [target]),
-        ]
+        nodes = [_cast(source, half, code), _cast(half, self._name(target), TensorProto.FLOAT)]
+        tests = ("Less", SMALLEST), ("Greater", _ROUNDS_TO_LARGEST)
+        for holds, (test, end) in zip(ends, tests, strict=True):
+            if not holds and code == TensorProto.FLOAT16:
+                size, limit, beyond, kept = (self._name(target) for _ in range(4))
+                value = helper.make_tensor("", TensorProto.FLOAT, [], [end])
+                nodes += [
+                    helper.make_node("Abs", [source], [size]),
+                    helper.make_node("Constant", [], [limit], value=value),
+                    helper.make_node(test, [size, limit], [beyond]),
+                    helper.make_node("Where", [beyond, source, nodes[-1].output[0]], [kept]),
+                ]
+        nodes[-1].output[0] = target
+        return nodes
 
     def _name(self, like: str) -> str:
         return walk.fresh_name(f"{like}_rounding", self.taken)

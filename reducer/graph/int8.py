@@ -12,13 +12,19 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.element_types import TypeConflict, element_types
 
-# The positions of the two factors, each with that of its zero point.
+# The positions of the integer factors, each with that of its zero point.
 _FACTORS = {
+    "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
+    "DynamicQuantizeMatMul": ((1, 3),),
     "MatMulInteger": ((0, 2), (1, 3)),
+    "MatMulIntegerToFloat": ((0, 4), (1, 5)),
+    "QAttention": ((0, 6), (1, 7)),
+    "QGemm": ((0, 2), (3, 5)),
     "QLinearConv": ((0, 2), (3, 5)),
     "QLinearMatMul": ((0, 2), (3, 5)),
 }
-_RESULT_ZERO_POINT = 7
+_RESULT_ZERO_POINTS = {"QGemm": 8, "QLinearConv": 7, "QLinearMatMul": 7}
+_DOMAINS = (*walk.STANDARD_DOMAINS, "com.microsoft")
 _OFFSET = 128
 
 
@@ -57,10 +63,11 @@ def _unsigned(node: NodeProto, types: Mapping[str, int], taken: set[str]) -> Ite
     def is_signed(at: int) -> bool:
         return at < len(node.input) and types.get(node.input[at]) == TensorProto.INT8
 
-    factors = _FACTORS.get(node.op_type, ()) if node.domain in walk.STANDARD_DOMAINS else ()
+    factors = _FACTORS.get(node.op_type, ()) if node.domain in _DOMAINS else ()
     positions = [at for pair in factors if any(map(is_signed, pair)) for at in pair]
-    signed_result = bool(positions) and is_signed(_RESULT_ZERO_POINT)
-    for at in positions + [_RESULT_ZERO_POINT] * signed_result:
+    last = _RESULT_ZERO_POINTS.get(node.op_type, len(node.input))
+    signed_result = bool(positions) and is_signed(last)
+    for at in positions + [last] * signed_result:
         node.input.extend([""] * (at + 1 - len(node.input)))
         source, node.input[at] = node.input[at], name()
         if source:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from onnx import TensorProto
 
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
+from reducer.graph.sources import sources_of, with_arrays
 from reducer.oracle.checker import Checker
 from reducer.oracle.cure import cures, fewest, precision_settings
 from reducer.oracle.signature import Signature
@@ -39,7 +41,21 @@ def by_design(checker: Checker, recording: Recording, signature: Signature) -> s
     wide = _beyond_32_bits(recording, signature.failure.outputs)
     if wide and checker.precision.narrows_int64(recording.case.store):
         return f"it computes int64 in 32 bits, which cannot hold the values of {wide}"
+    narrow = _with_7_bit_weights(recording.case)
+    saturates = narrow and checker.precision.saturates_int8(narrow.store)
+    if narrow and saturates and cures(checker, narrow, signature, ()):
+        return (
+            "it adds pairs of 8-bit products in 16 bits on this processor, which saturates. It is "
+            "right with the weights cut to 7 bits, so quantize with reduce_range"
+        )
     return None
+
+
+def _with_7_bit_weights(case: Case) -> Case | None:
+    signed = (each for each in sources_of(case) if each.tensor.data_type == TensorProto.INT8)
+    weights = {each.index: case.store.get(each.tensor) for each in signed if each.size > 1}
+    halved = {at: each // 2 for at, each in weights.items() if each.min() < -64 or each.max() > 64}
+    return with_arrays(case, halved) if halved else None
 
 
 def _beyond_32_bits(recording: Recording, outputs: Sequence[str]) -> str | None:

@@ -23,7 +23,7 @@ class Faithful:
 
     def __call__(self, case: Case) -> Widened | None:
         exact = with_unsigned_products(case)
-        wide = widened(exact, lambda node: self.overflows)
+        wide = widened(exact, lambda node: (True, self.overflows))
         return wide or (None if exact is case else Widened(exact, {}))
 
 

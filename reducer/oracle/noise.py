@@ -99,7 +99,7 @@ class Noise:
                     moved < FINE * (np.abs(widened(expected)) + typical), moved, allowed
                 )
             return Tolerance(
-                share, 0.0, np.asarray(allowed + share * terms + rules.floor * typical)
+                share, 0.0, np.asarray(allowed + share * terms + rules.floor(expected, typical))
             )
 
     def _are_rare_steps(

@@ -88,16 +88,15 @@ class _Nudger:
         for node in graph.node:
             for body in walk.bodies(node):
                 self.rewrite(body)
-            if node.op_type in arithmetic.DISCONTINUOUS:
-                node.input[:] = [self._before_a_step(node, name) for name in node.input]
-            if arithmetic.is_exact(node) or self._adds_counts(node):
-                self._jitter.nodes.append(node)
-                continue
-            operands = node.input[:]
+            operands, exact = node.input[:], arithmetic.is_exact(node) or self._adds_counts(node)
             for at, name in enumerate(operands):
                 if self._types.get(name) in FLOATS and name not in structural:
-                    node.input[at] = self._operand(node, at, operands)
+                    node.input[at] = self._on_arrival(node, name)
+                    if not exact:
+                        node.input[at] = self._operand(node, at, operands)
             self._jitter.nodes.append(node)
+            if exact:
+                continue
             for at, name in enumerate(node.output):
                 if self._is_rounded(node, name, operands) and name not in structural:
                     node.output[at] = self._jitter.name()
@@ -107,19 +106,36 @@ class _Nudger:
         graph.MergeFrom(rebuilt)
         self._jitter.nodes = outer
 
-    def _before_a_step(self, node: NodeProto, name: str) -> str:
-        """With few bits a nudge is hardly larger than rounding, and would seldom cross an edge."""
-        size = self._nudged.get(name, 0.0)
-        steps = not node.op_type.startswith("Cast") or self._types.get(node.output[0]) not in FLOATS
-        if not (steps and size > FLOAT32_NUDGE) or "Quantize" in node.op_type:
-            return name
-        return self._jitter.scale(name, min(4 * size, LARGEST_NUDGE))
+    def _on_arrival(self, node: NodeProto, name: str) -> str:
+        """A backend that keeps its tensors in fewer bits rounds inputs and weights too."""
+        code, size, moved = self._types[name], self._nudged.get(name, 0.0), name
+        kept = self._bits[code].stored
+        if not size and kept < Bits.usual(code).results and not self._fits_in(name, kept):
+            size = _nudge_for(kept)
+            moved = self._jitter.scale(name, size)
+        # With few bits a nudge is hardly larger than rounding, and would seldom cross an edge.
+        to_float = node.op_type.startswith("Cast") and self._types.get(node.output[0]) in FLOATS
+        steps = node.op_type in arithmetic.DISCONTINUOUS and "Quantize" not in node.op_type
+        if steps and not to_float and size > FLOAT32_NUDGE:
+            return self._jitter.scale(moved, min(4 * size, LARGEST_NUDGE))
+        return moved
+
+    def _fits_in(self, name: str, bits: int) -> bool:
+        if (value := self._recorded(name)) is None or self._is_extreme(name):
+            return value is not None
+        digits = np.ldexp(np.frexp(value.astype(np.float64))[0], bits + 1)
+        return bool((digits == np.rint(digits)).all())
 
     def _operand(self, node: NodeProto, at: int, operands: list[str]) -> str:
-        name, operator = operands[at], node.op_type
-        moved = name if name in self._nudged or not self._has_denormals(name) else self._flush(name)
+        name, moved, operator = operands[at], node.input[at], node.op_type
+        if name not in self._nudged and self._has_denormals(name):
+            moved = self._flush(moved, name)
         if operator == "QuantizeLinear":
             return self._off_the_tie(node, moved, operands) if at == 0 else moved
+        if operator in arithmetic.QUANTIZING_INSIDE and at == 0:
+            value = self._recorded(name)  # a backend may as well leave that rounding out
+            reach = 0.0 if value is None else float(np.abs(value).max(initial=0.0))
+            return self._jitter.shift(moved, reach / 255) if 0 < reach < np.inf else moved
         if arithmetic.requantizes(node):
             scales = (each for each in operands if self._types.get(each) in FLOATS)
             return (
@@ -181,8 +197,7 @@ class _Nudger:
         """The largest relative nudge that a node gives to one of its tensors."""
         code = self._types[tensor]
         bits, multiplies = self._bits[code], node.op_type in arithmetic.MULTIPLYING
-        # No hardware multiplies in bfloat16 without keeping other tensors in it too.
-        kept = min(bits.results, bits.factors) if multiplies or bits.factors < 10 else bits.results
+        kept = min(bits.stored, bits.factors) if multiplies else bits.stored
         size = _nudge_for(kept)
         if bits.sums < FLOAT32_BITS and (multiplies or node.op_type in arithmetic.AVERAGING):
             size = max(size, math.sqrt(self._terms(node, operands)) * 2.0**-bits.sums / 2)
@@ -262,7 +277,7 @@ class _Nudger:
         small = value[np.abs(value) < max(float(np.finfo(value.dtype).tiny), _FLUSHED)]
         return bool(small.size if or_zeros else small.any())
 
-    def _flush(self, source: str, name: str = "") -> str:
+    def _flush(self, source: str, name: str) -> str:
         """Processors may take the numbers below the smallest normal float32 for 0."""
-        is_float32 = self._types[name or source] == TensorProto.FLOAT
+        is_float32 = self._types[name] == TensorProto.FLOAT
         return self._jitter.flush(source, _FLUSHED) if is_float32 else source

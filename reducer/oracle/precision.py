@@ -33,6 +33,11 @@ class Bits:
     """While it adds up."""
     results: int
 
+    @property
+    def stored(self) -> int:
+        """No hardware multiplies in bfloat16 without keeping other tensors in it too."""
+        return min(self.results, self.factors) if self.factors < 10 else self.results
+
     @classmethod
     def usual(cls, code: int) -> "Bits":
         """Kernels add 16-bit floats up in float32."""
@@ -67,6 +72,22 @@ class Precision:
         wrapped, saturated = [int((x * x).astype(np.int32)[0]), 9], [2**31 - 1, 9]
         return isinstance(got, np.ndarray) and got.tolist() in (wrapped, saturated, [-(2**31), 9])
 
+    def saturates_int8(self, store: Store) -> bool:
+        """Whether a pair of the largest products comes out as the largest 16-bit number."""
+        x, w = np.full((4, _TERMS), 255, np.float32), np.full((_TERMS, _COLUMNS), 127, np.int8)
+        held = {"w": w, "one": np.float32(1), "zero": np.uint8(0), "signed_zero": np.int8(0)}
+        nodes = [
+            helper.make_node("QuantizeLinear", ["x", "one", "zero"], ["q"]),
+            helper.make_node("DequantizeLinear", ["q", "one", "zero"], ["a"]),
+            helper.make_node("DequantizeLinear", ["w", "one", "signed_zero"], ["b"]),
+            helper.make_node("MatMul", ["a", "b"], ["y"]),
+        ]
+        weights = [numpy_helper.from_array(np.asarray(each), name) for name, each in held.items()]
+        model = _model(nodes, {"x": x}, {"y": (len(x), _COLUMNS)}, weights)
+        outcome = self.run(self.sides.backend, Case(model, {"x": store.put(x)}, store))
+        got = outcome.runs[0]["y"] if isinstance(outcome, Outputs) and outcome.runs else None
+        return isinstance(got, np.ndarray) and bool((got == (2**15 - 1) * _TERMS // 2).all())
+
     def _lower(self, recording: Recording, *sides: Backend) -> dict[int, Bits]:
         values = (*recording.computed.values(), *recording.case.feeds().values())
         present = {element_type(each) for each in values if isinstance(each, np.ndarray)}
@@ -92,9 +113,8 @@ def describe(lower: Mapping[int, Bits]) -> Iterator[str]:
     for code, bits in lower.items():
         usual, name = Bits.usual(code), helper.tensor_dtype_to_np_dtype(code).name
         known = {7: "bfloat16", 10: "float16", FLOAT32_BITS: "float32"}
-        if bits.results < usual.results or bits.factors < min(usual.factors, 10):
-            kept = min(bits.results, bits.factors)
-            yield f"computes {name} in {known.get(kept, f'{kept} bits')}"
+        if bits.stored < usual.stored:
+            yield f"computes {name} in {known.get(bits.stored, f'{bits.stored} bits')}"
         elif bits.factors < usual.factors:
             like = ", as TF32 does" * (bits.factors == 10 and code == TensorProto.FLOAT)
             yield f"multiplies {name} with {bits.factors} of its {usual.factors} bits{like}"

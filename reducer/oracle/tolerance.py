@@ -11,7 +11,7 @@ from onnx import TensorProto
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.element_types import types_brought_in
-from reducer.graph.store import Value
+from reducer.graph.store import Array, Value
 from reducer.oracle.compare import Tolerance, compare, flattened, is_inexact, typical_size, widened
 from reducer.run_cache import run_cache
 
@@ -32,10 +32,10 @@ class Tolerances:
     def are_given(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
-    @property
-    def floor(self) -> float:
-        """No element is held closer than this share of its output's usual size."""
-        return max(self.share / 100, 1e-6)
+    def floor(self, expected: Array, typical: float) -> Array:
+        """No element is held closer than this. A small one may be a score, and not a blurred 0."""
+        most, size = max(self.share / 100, 1e-6) * typical, np.abs(widened(expected))
+        return np.where(size > 0, np.clip(size / 20, 1e-7 * typical, most), most)
 
     def for_outputs(self, case: Case) -> dict[str, Tolerance]:
         if self.are_given:
@@ -54,8 +54,8 @@ class Tolerances:
             return False
         if compare(expected, got, Tolerance(self.share, 0.0)) is None:
             return False
-        floor = self.floor * typical_size(widened(expected), widened(got))
-        return compare(expected, got, Tolerance(self.share, floor)) is not None
+        floor = self.floor(expected, typical_size(widened(expected), widened(got)))
+        return compare(expected, got, Tolerance(self.share, 0.0, floor)) is not None
 
 
 @run_cache(2)

@@ -24,7 +24,7 @@ from reducer.workers.workers import Workers
 
 MODELS_PER_WORKER = 100  # bounds what a backend can leak
 FRAMES_SHOWN = 6
-_HARMLESS = ("agrees", "rounding", "unreadable", "mismatch", "error")
+_HARMLESS = ("agrees", "rounding", "unreadable", "mismatch", "error", "overflow")
 """After any other end, a worker's heap may be damaged, and must not mislead the next model."""
 
 
@@ -95,7 +95,8 @@ def _keep(result: Result, entry: Path) -> JobResult:
                 shutil.move(result.folder / name, entry / BUNDLE / name)
             return JobResult("reduced")
         case "agrees":
-            return JobResult("agrees", f"Inputs: {inputs}.")
+            on_a_gpu = (note for note in record.notes if note.startswith("On a GPU"))
+            return JobResult("agrees", " ".join([f"Inputs: {inputs}.", *on_a_gpu]))
         case "rounding":
             return JobResult("rounding", record.rounding.evidence if record.rounding else "")
     return JobResult("unconfirmed", record.notes[-1])

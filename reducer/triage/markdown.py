@@ -62,7 +62,15 @@ def _lines(table: Table) -> Iterator[str]:
             yield markdown.table(("Model", "Detail"), rows)
 
 
+def why_no_zip(bug: Table) -> str:
+    return (
+        "the model's own fault, so no zip"
+        if bug["kind"] == "overflow"
+        else "not anonymized, so no zip"
+    )
+
+
 def _links(bug: Table) -> str:
     if not bug["zip"]:
-        return f"{bug['name']} (not anonymized, so no zip)"
+        return f"{bug['name']} ({why_no_zip(bug)})"
     return f"[{bug['name']}]({bug['name']}/report.md) ([zip]({bug['zip']}))"

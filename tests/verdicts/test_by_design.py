@@ -55,3 +55,48 @@ def test_int64_in_32_bits_is_named():
     found = check(model, installed("openvino"), {"x": np.array([100_000, 3])})
     assert found.kind == "mismatch"
     assert found.by_design.startswith("it computes int64 in 32 bits")
+
+
+def test_the_reference_does_not_saturate_in_its_own_operators_either():
+    model = with_weights(
+        """g (uint8[4,64] x) => (float[4,16] y) <float one = {1}, uint8 z = {0}, int8 wz = {0}> {
+            y = com.microsoft.QGemm(x, one, z, w, one, wz) }""",
+        w=np.full((64, 16), 127, np.int8),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+
+    def exact(model, feeds):
+        return [np.full((4, 16), 255 * 127 * 64, "f")]
+
+    assert check(model, exact, FULL).status == "agrees"
+
+
+SATURATING = """
+"A SIMULATED backend that knows no setting: its QDQ products saturate, and it may have a bug too."
+import numpy as np, onnx
+def compile(model, options):
+    graph = onnx.load(model).graph
+    if [node.op_type for node in graph.node][-1:] != ["MatMul"] or len(graph.node) != 4:
+        raise NotImplementedError("only a quantized MatMul is simulated")
+    weights = next(onnx.numpy_helper.to_array(t) for t in graph.initializer if t.name == "w")
+    return weights.astype(int), float(options.get("gain", 1))
+def run(compiled, feeds):
+    w, gain = compiled
+    products = feeds["x"].astype(int)[:, :, None] * w
+    pairs = (products[:, ::2] + products[:, 1::2]).clip(-(2**15), 2**15 - 1)
+    return [(pairs.sum(1) * (gain if w.shape[1] == 16 else 1)).astype("f")]
+"""
+
+
+@pytest.mark.parametrize(("gain", "on_purpose"), [(1, True), (1.5, False)])
+def test_any_backend_is_probed_for_saturation_which_excuses_no_bug(tmp_path, gain, on_purpose):
+    (tmp_path / "simulated_pairs.py").write_text(SATURATING)
+    model = with_weights(
+        """g (float[4,64] x) => (float[4,16] y) <float one = {1}, uint8 z = {0}, int8 wz = {0}> {
+            q = QuantizeLinear(x, one, z)\n d = DequantizeLinear(q, one, z)
+            dw = DequantizeLinear(w, one, wz)\n y = MatMul(d, dw) }""",
+        w=np.full((64, 16), 120, np.int8),
+    )
+    backend = f"{tmp_path / 'simulated_pairs.py'}:gain={gain}"
+    found = check(model, backend, {"x": np.full((4, 64), 200, "f")})
+    assert (found.kind, "reduce_range" in (found.by_design or "")) == ("mismatch", on_purpose)

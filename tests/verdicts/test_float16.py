@@ -88,3 +88,11 @@ def test_values_that_were_generated_to_be_large_overflow_no_model():
 def test_a_model_that_mixes_two_float_types_is_not_made_to_run():
     with pytest.raises(reducer.InputError, match="invalid"):
         check("g (float16[2] a, float[2] b) => (float[2] y) { y = Add(a, b) }", "ort")
+
+
+def test_an_underflow_that_would_ruin_the_outputs_is_named():
+    model = """g (float16[2] x) => (float16[2] y) {
+        s = Mul(x, x)\n r = Sqrt(s)\n y = Div(x, r) }"""
+    found = check(model, "ort", {"x": np.float16([1e-4, -1e-4])})
+    assert found.agrees
+    assert "On a GPU the model would underflow, which changes its outputs: Mul_s" in said(found)

@@ -61,5 +61,6 @@ def test_generated_inputs_that_the_reference_rejects_are_no_report():
 def test_the_earlier_inputs_are_anonymized_too(tmp_path):
     result = reduce(MODEL, simulated("stale=1"), tmp_path, rows(5), anonymize=True)
     assert result.record["anonymized"]["applied"]
+    assert result.record["cause"]["summary"].startswith("In a second run")
     earlier = onnx.load_tensor(result.folder / "test_data_set_1" / "input_0.pb")
     assert set(onnx.numpy_helper.to_array(earlier).flat) == {2}

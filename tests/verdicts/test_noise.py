@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 from tests.graphs import parse
+from tests.search.in_process import healthy
 from tests.verdicts.sides import check, installed, reduce, repro, said, simulated, with_weights
 
 pytestmark = pytest.mark.slow
@@ -170,3 +172,21 @@ def test_an_approximation_that_passes_is_mentioned_with_its_node():
     assert "larger than rounding explains" in said(rough)
     assert "It begins at Gelu_gelu" in said(rough)
     assert "larger than rounding explains" not in said(check(model, "ort", inputs))
+
+
+def test_a_small_score_is_not_taken_for_a_blurred_zero():
+    inputs = {"at": np.linspace(0.5, 1, 300, dtype="f"), "logit": np.full(100, 2e-3, "f")}
+    model = DETECTOR.format(t="float").replace("[200] at", "[300] at").replace("[200]", "[100]")
+    assert check(model, simulated("swap=Softsign>Neg"), inputs).kind == "mismatch"
+
+
+@pytest.mark.parametrize(("x", "status"), [(0.501, "rounding"), (0.6, "fails")])
+def test_a_backend_in_bfloat16_rounds_its_inputs_too(x, status):
+    def in_bfloat16(model, feeds):
+        """A simulated one. It calls any value below 0.7 small, which is a bug for some."""
+        if model.graph.node[0].op_type == "Greater":
+            return [feeds["x"] > 0.7]
+        return healthy(model, {k: x.astype(bfloat16).astype(x.dtype) for k, x in feeds.items()})
+
+    model = "g (float[1] x) => (bool[1] y) <float half = {0.5}> { y = Greater(x, half) }"
+    assert check(model, in_bfloat16, {"x": np.float32([x])}).status == status
