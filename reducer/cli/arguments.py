@@ -62,14 +62,14 @@ class Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """`job` says which of the commands it is."""
-    others = {"check": _parse_check, "triage": _parse_triage, "backends": _parse_backends}
+    others = {"check": parse_check, "triage": parse_triage, "backends": parse_backends}
     job = argv[0] if argv and argv[0] in others else "reduce"
-    options = others[job](argv[1:]) if job in others else _parse_reduce(argv)
+    options = others[job](argv[1:]) if job in others else parse_reduce(argv)
     options.job = job
     return options
 
 
-def _parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
+def parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
     about = "Reduce an ONNX model that fails on a compiler or runtime to the few nodes\n"
     parser = Parser("", _USAGE, about + "that show why.", _REDUCE_EPILOG)
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
@@ -84,7 +84,7 @@ def _parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _parse_check(argv: Sequence[str]) -> argparse.Namespace:
+def parse_check(argv: Sequence[str]) -> argparse.Namespace:
     about = "Compare a backend with the reference on a model, and write nothing."
     parser = Parser("check", "%(prog)s MODEL [options]", about, _CHECK_EPILOG)
     parser.add_argument("--layers", action="store_true", help="list each tensor's error")
@@ -93,13 +93,13 @@ def _parse_check(argv: Sequence[str]) -> argparse.Namespace:
     return _parse_with_command(parser, argv)
 
 
-def _parse_backends(argv: Sequence[str]) -> argparse.Namespace:
+def parse_backends(argv: Sequence[str]) -> argparse.Namespace:
     parser = Parser("backends", "%(prog)s [--json]", "List the built-in backends.")
     parser.add_argument("--json", action="store_true", help="print an object per line")
     return parser.parse_args(argv)
 
 
-def _parse_triage(argv: Sequence[str]) -> argparse.Namespace:
+def parse_triage(argv: Sequence[str]) -> argparse.Namespace:
     about = "Check and reduce every model under a folder, and write one bundle and one zip\n"
     usage = "%(prog)s FOLDER [--backend SPEC] [-o OUT] [options]"
     parser = Parser("triage", usage, about + "for each distinct bug.", _TRIAGE_EPILOG)
