@@ -1,7 +1,7 @@
 """The messages between the reducer and a worker.
 
 A leaf: the worker loads it by path. Arrays travel as plain builtins, since the two sides may have
-different major versions of numpy, and large ones through a file, not the pipe.
+different major versions of numpy, and large ones through a file.
 """
 
 from __future__ import annotations
