@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pytest
 
-from reducer.cli import arguments, triage
+from reducer.cli import arguments
 from reducer.errors import InputError
 from reducer.search.passes.table import PASSES
 
@@ -115,20 +115,11 @@ def our_commands(page):
     return [shlex.split(line, comments=True) for line in lines]
 
 
-def parse(words):
-    jobs = {
-        "check": arguments.parse_check,
-        "triage": triage._parse,
-        "backends": arguments.parse_backends,
-    }
-    return jobs[words[0]](words[1:]) if words[0] in jobs else arguments.parse_reduce(words)
-
-
 @pytest.mark.parametrize("page", [page for page in PAGES if our_commands(page)])
 def test_commands_parse_and_their_samples_exist(page):
     for words in our_commands(page):
         try:
-            parse(words)
+            arguments.parse(words)
         except InputError as error:
             pytest.fail(f"onnx-reduce {shlex.join(words)}: {error}")
         for word in words:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reducer.cli.arguments import parse_triage
 from reducer.cli.exit_codes import OWN_FAULT
 from reducer.cli.invocation import Invocation
 from reducer.cli.progress import note_line
@@ -20,7 +19,6 @@ from reducer.triage.markdown import why_no_zip
 from reducer.triage.table import OTHERS, Table, spell_operators
 
 MODELS_SHOWN = 5
-_parse = parse_triage  # the test of the docs looks for it here
 
 
 def triage(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
