@@ -20,7 +20,7 @@ from reducer.oracle.compare import (
 from reducer.oracle.distance import distance
 from reducer.oracle.draws import DRAWS, Draws
 from reducer.oracle.nudge import FLOAT32_NUDGE
-from reducer.oracle.tolerance import Tolerances
+from reducer.oracle.tolerance import FLOAT32, Tolerances
 
 FIRST_DRAWS = 3  # enough to clear most of what the plain tolerance passes
 MOST_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
@@ -111,7 +111,7 @@ class Noise:
             return False
         assert self._largest is not None and self._second is not None
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
-        without = self._allowing(self._second, expected, got, rules)
+        without = self._allowing(self._second, expected, got, replace(rules, share=FLOAT32))
         with np.errstate(invalid="ignore"):
             foreseen = without.elements + without.rtol * np.abs(widened(expected))
             steps = self._largest[(self._largest > foreseen) & np.isfinite(self._largest)]

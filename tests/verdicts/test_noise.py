@@ -190,3 +190,15 @@ def test_a_backend_in_bfloat16_rounds_its_inputs_too(x, status):
 
     model = "g (float[1] x) => (bool[1] y) <float half = {0.5}> { y = Greater(x, half) }"
     assert check(model, in_bfloat16, {"x": np.float32([x])}).status == status
+
+
+def test_a_few_elements_just_above_the_noise_are_mentioned():
+    def with_strays(model, feeds):
+        (y, *others) = healthy(model, feeds)
+        y.flat[:20] *= np.float32(1 + 6e-6)
+        return [y, *others]
+
+    model = "g (float[5000] x) => (float[5000] y) { y = Mul(x, x) }"
+    found = check(model, with_strays, {"x": RNG.uniform(1, 1.1, 5000).astype("f")})
+    assert found.status == "agrees"
+    assert "larger than rounding explains: 20 of 5000" in said(found)
