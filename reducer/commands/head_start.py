@@ -15,9 +15,6 @@ from reducer.workers.spec import DEFAULT_BACKEND, DEFAULT_REFERENCE, Spec, parse
 @contextlib.contextmanager
 def head_start(settings: Settings, *, to_reduce: bool) -> Iterator[Settings]:
     """The settings with their fork server. On the way out, no process or temporary file is left."""
-    if settings.fork_server:
-        yield settings
-        return
     with contextlib.closing(Scratch()) as scratch, contextlib.closing(ForkServer(scratch)) as made:
         backend, reference = _named_specs(settings) if not settings.workers else (None, None)
         for spec in filter(None, (backend, reference)):

@@ -12,7 +12,6 @@ import onnx
 
 from reducer.commands.capacity import jobs_that_fit
 from reducer.commands.fetching import fetch_releases
-from reducer.commands.head_start import head_start
 from reducer.commands.inherited import has_stored_outputs, inherit, reported_on, with_version
 from reducer.commands.settings import BackendChoice, Settings
 from reducer.commands.stored_outputs import hold_to_stored_outputs
@@ -180,9 +179,8 @@ class Session:
 def open_session(
     settings: Settings, listener: Listener, *, to_reduce: bool = False
 ) -> Iterator[Session]:
-    """On the way out, no process, temporary file or cached case is left."""
+    """For settings from `head_start`. On the way out, no worker or cached case is left."""
     with contextlib.ExitStack() as stack:
-        settings = stack.enter_context(head_start(settings, to_reduce=to_reduce))
         stack.callback(clear_run_caches)
         assert settings.fork_server is not None
         scratch = settings.fork_server.scratch
