@@ -43,13 +43,17 @@ AVERAGING = _named(
 GATED = _named("BiasGelu FastGelu Gelu HardSwish Mish QuickGelu Swish")
 """Their operand times an approximated function of it."""
 
-APPROXIMATED = (RECURRENT | GATED) | _named(
-    """Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf HardSigmoid LogSoftmax Selu Sigmoid Sin
-    Sinh Softplus Tan Tanh"""
+LOG_OF_SUM = _named("LogSoftmax SoftmaxCrossEntropyLoss")
+
+APPROXIMATED = (RECURRENT | GATED | LOG_OF_SUM) | _named(
+    """Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf HardSigmoid Selu Sigmoid Sin Sinh Softplus
+    Tan Tanh"""
 )
 """Often computed as a difference of numbers near 1, so that a small result has the same error."""
 
-BLENDING = _named("BatchNormalization Conv ConvTranspose GridSample Resize RoiAlign Upsample")
+BLENDING = _named(
+    "BatchNormalization Conv ConvTranspose DFT GridSample Resize RoiAlign STFT Upsample"
+)
 """Their fast algorithms let an element's neighbours, or folded constants, into its error."""
 
 EXPONENTIAL = _named("Cosh Exp Pow Sigmoid Sinh Softmax Softplus")

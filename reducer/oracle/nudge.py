@@ -178,7 +178,7 @@ class _Nudger:
 
     def _weight(self, operator: str, operand: str) -> str | None:
         """Of an approximation's error. The result at zero, which every backend has, stays exact."""
-        if operator in arithmetic.RECURRENT:
+        if operator in arithmetic.RECURRENT | arithmetic.LOG_OF_SUM:  # these mix their elements
             return None
         return operand if operator in arithmetic.GATED else self._jitter.sign(operand)
 

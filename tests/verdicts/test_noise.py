@@ -202,3 +202,18 @@ def test_a_few_elements_just_above_the_noise_are_mentioned():
     found = check(model, with_strays, {"x": RNG.uniform(1, 1.1, 5000).astype("f")})
     assert found.status == "agrees"
     assert "larger than rounding explains: 20 of 5000" in said(found)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "x", "error"),
+    [
+        ("LogSoftmax(x)", "1,2", [[0, -17]], 4e-8),
+        ("DFT(x)", "1,4,2", [[[900, 0], [900, 0], [900, 0], [900, 0]]], 2e-4),
+    ],
+)
+def test_a_zero_that_comes_from_mixing_elements_has_their_error(node, shape, x, error):
+    def a_little_off(model, feeds):
+        return [each + np.float32(error) for each in healthy(model, feeds)]
+
+    model = f"g (float[{shape}] x) => (float[{shape}] y) {{ y = {node} }}"
+    assert check(model, a_little_off, {"x": np.float32(x)}).agrees
