@@ -1,0 +1,94 @@
+"""The inputs of a repair: those that its search uses, and others that it must not see."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count, cycle, islice
+
+from reducer.commands.session import Session
+from reducer.errors import InputError
+from reducer.graph.case import Case
+from reducer.inputs.nearby import nearby
+from reducer.inputs.sets import InputSet, input_sets
+from reducer.oracle.finding import Example
+from reducer.search.events import Note
+from reducer.workers.runner import Fault
+
+HELD_BACK = 4
+"""Of the user's sets, every so-manieth is kept from the search, unless the repair fails on it."""
+UNSEEN = 4
+"""How many more are made for each verification."""
+MOST_DRAWS = 12
+
+
+class RepairInputs:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._seeds = count(session.settings.seed + 1)
+        sets = self._sets(session.settings.seed)
+        for note in dict.fromkeys(n for each in sets if not each.generated for n in each.notes):
+            session.listener(Note(note))
+        if any(each.overrides for each in sets):
+            session.warn("Values for initializers are ignored: the repaired model keeps its own.")
+        self.given = [self._example(each) for each in sets]
+        self.generated = all(each.generated for each in sets)
+        held = [] if self.generated else self.given[HELD_BACK - 1 :: HELD_BACK]
+        self.searched = [each for each in self.given if each not in held]
+        self._held = held
+        self._known = {each.case.digest for each in self.given}
+
+    def unseen(self) -> list[Example]:
+        """What is still held back, and sets that no earlier call has given."""
+        return [*self._held, *islice(self._new(), UNSEEN)]
+
+    def reveal(self, examples: list[Example]) -> None:
+        """From now on, the search uses these too."""
+        self.searched += examples
+        self._held = [each for each in self._held if each not in examples]
+
+    def _new(self) -> Iterator[Example]:
+        """Where the user's inputs have no neighbours that run, generated ones must do."""
+        found = False
+        for source in (self._generated,) if self.generated else (self._nearby, self._generated):
+            for example in islice(source(), 0 if found else MOST_DRAWS):
+                case = example.case
+                if case.digest not in self._known and self._runs(case):
+                    self._known.add(case.digest)
+                    found = True
+                    yield example
+
+    def _nearby(self) -> Iterator[Example]:
+        for example, seed in zip(cycle(self.given), self._seeds, strict=False):
+            case = replace(
+                example.case, inputs=nearby(example.case.inputs, self._session.store, seed)
+            )
+            yield Example(case, f"near {example.origin}, from seed {seed}", generated=True)
+
+    def _generated(self) -> Iterator[Example]:
+        with contextlib.suppress(InputError):
+            for seed in islice(self._seeds, UNSEEN):
+                yield from map(self._example, self._sets(seed, bare=not self.generated))
+
+    def _sets(self, seed: int, *, bare: bool = False) -> list[InputSet]:
+        """`bare` leaves out the user's values. No repair is held to inputs that we made extreme."""
+        session, given = self._session, self._session.settings
+        sets = input_sets(
+            replace(session.source, data_sets=()) if bare else session.source,
+            session.store,
+            inputs=() if bare else given.inputs,
+            shapes=given.shapes,
+            ranges=given.ranges,
+            seed=seed,
+            runs=lambda inputs: self._runs(self._example(inputs).case),
+        )
+        return [each for each in sets if not each.extreme]
+
+    def _runs(self, case: Case) -> bool:
+        """Other inputs cannot help a reference that does not even load the model."""
+        outcome = self._session.checker.reference_outcome(case)
+        return not (isinstance(outcome, Fault) and outcome.stage == "run")
+
+    def _example(self, inputs: InputSet) -> Example:
+        case = Case(self._session.source.model, inputs.values, self._session.store)
+        about = inputs.origin, inputs.generated, inputs.notes, inputs.position
+        return Example(case, *about, inputs.description)
