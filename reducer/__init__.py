@@ -5,7 +5,8 @@ The names in `__all__` are the whole public API. Every submodule is private.
 
 from typing import TYPE_CHECKING, Any
 
-from reducer.api import check, reduce
+from reducer.api import check, reduce, repair
+from reducer.commands.repair_result import RepairResult
 from reducer.commands.result import Result
 from reducer.errors import InputError
 from reducer.version import __version__
@@ -13,7 +14,16 @@ from reducer.version import __version__
 if TYPE_CHECKING:
     from reducer.commands.check import Comparison
 
-__all__ = ["Comparison", "InputError", "Result", "__version__", "check", "reduce"]
+__all__ = [
+    "Comparison",
+    "InputError",
+    "RepairResult",
+    "Result",
+    "__version__",
+    "check",
+    "reduce",
+    "repair",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from reducer.commands.head_start import head_start
+from reducer.commands.repair_result import RepairResult
 from reducer.commands.result import Result
 from reducer.commands.settings import BackendChoice, PathLike, Settings, Tensors
 
@@ -49,6 +50,28 @@ class ReduceOptions(CheckOptions, total=False):
     jobs: int
 
 
+class RepairOptions(TypedDict, total=False):
+    to: str
+    backend: BackendChoice
+    reference: BackendChoice
+    inputs: Tensors | Sequence[Tensors]
+    shapes: Mapping[str, Sequence[int]]
+    ranges: Mapping[str, tuple[float, float]]
+    seed: int
+    rtol: float
+    atol: float
+    timeout: float
+    repeat: int
+    memory_limit: int
+    output: PathLike
+    overwrite: bool
+    resume: bool
+    keep: Sequence[str]
+    max_checks: int
+    time_limit: float
+    jobs: int
+
+
 def reduce(model: "PathLike | ModelProto", **options: Unpack[ReduceOptions]) -> Result:
     """Reduce a failing model and write the result folder. Raises InputError on bad input."""
     return run_reduce(_settings(model, options, ReduceOptions), _ignore)[0]
@@ -59,6 +82,15 @@ def check(
 ) -> "Comparison":
     """Compare the backend with the reference, and write nothing. Raises InputError on bad input."""
     return run_check(_settings(model, options, CheckOptions, layers=layers), _ignore)
+
+
+def repair(model: "PathLike | ModelProto", **options: Unpack[RepairOptions]) -> RepairResult:
+    """Write the whole model, changed so that it works. Raises InputError on bad input."""
+    settings = _settings(model, options, RepairOptions, repairs=True)
+    with head_start(settings, to_reduce=False) as started:
+        from reducer.commands.repair import repair_model
+
+        return repair_model(started, _ignore)
 
 
 # What follows is private. Each imports the heavy code only once the backends have their head start.

@@ -11,7 +11,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
-from reducer.commands.settings import Settings
+from reducer.commands.settings import PRECISIONS, Settings
 from reducer.errors import InputError
 from reducer.files.notation import parse_range, parse_shape
 from reducer.report.spelling import printable
@@ -20,9 +20,11 @@ from reducer.workers.spec import parse_spec
 
 PROGRAM = "onnx-reduce"
 
+_MODEL_HELP = "an ONNX file, or a folder or zip that holds one"
 _USAGE = """\
 %(prog)s MODEL [options]           reduce it to a reproducer
        %(prog)s check MODEL [options]     only compare, and write nothing
+       %(prog)s repair MODEL [options]    hand back the whole model, working
        %(prog)s triage FOLDER [options]   reduce and group many models
        %(prog)s backends                  list the backends"""
 _REDUCE_EPILOG = """\
@@ -37,6 +39,14 @@ exit codes:
 _CHECK_EPILOG = """\
 exit codes:
   0 they agree    1 they do not    2 bad usage or input    70 a fault of our own"""
+_REPAIR_EPILOG = """\
+examples:
+  onnx-reduce repair model.onnx --to fp16 --inputs a.npz --inputs b.npz
+  onnx-reduce repair model.onnx --backend openvino
+
+exit codes:
+  0 a working model was written    1 no repair was found    2 bad usage or input
+  70 a fault of our own            130 Ctrl-C               143 SIGTERM"""
 _TRIAGE_EPILOG = """\
 A second run with the same -o does only what is new, changed or unfinished.
 
@@ -62,7 +72,12 @@ class Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """`job` says which of the commands it is."""
-    others = {"check": parse_check, "triage": parse_triage, "backends": parse_backends}
+    others = {
+        "check": parse_check,
+        "repair": parse_repair,
+        "triage": parse_triage,
+        "backends": parse_backends,
+    }
     job = argv[0] if argv and argv[0] in others else "reduce"
     options = others[job](argv[1:]) if job in others else parse_reduce(argv)
     options.job = job
@@ -91,6 +106,33 @@ def parse_check(argv: Sequence[str]) -> argparse.Namespace:
     _add_comparison(parser)
     _add_display(parser)
     return _parse_with_command(parser, argv)
+
+
+def parse_repair(argv: Sequence[str]) -> argparse.Namespace:
+    about = "Write the whole model, changed as little as makes it work in a lower precision\n"
+    usage = "%(prog)s MODEL (--to TYPE | --backend SPEC) [options]"
+    parser = Parser("repair", usage, about + "or on a backend that gets it wrong.", _REPAIR_EPILOG)
+    parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    parser.set_defaults(repairs=True)
+    add = _add_sides(parser).add_argument
+    add(
+        "--to", metavar="TYPE", help=f"convert it: {', '.join(PRECISIONS)}; --backend then confirms"
+    )
+    _add_inputs(parser, expected=False)
+    _add_failure_rules(parser, rounding=False)
+
+    add = parser.add_argument_group("the result").add_argument
+    add("-o", "--output", metavar="DIR", help="the result folder (default <model>-repaired)")
+    add("--overwrite", action="store_true", help="replace an earlier result")
+    add("--resume", action="store_true", help="go on with a run that was stopped")
+
+    add = parser.add_argument_group("the search").add_argument
+    add("--keep", action="append", metavar="NODE", help="with --to, keep a node or glob in float32")
+    add("--max-checks", type=int, metavar="N", help="stop after N checks, with the best so far")
+    add("--time-limit", type=float, metavar="SECONDS", help="likewise, after this long")
+    add("-j", "--jobs", type=int, metavar="N", help="checks at a time (default: by the machine)")
+    _add_display(parser)
+    return parser.parse_args(argv)
 
 
 def parse_backends(argv: Sequence[str]) -> argparse.Namespace:
@@ -165,12 +207,13 @@ def _add_sides(parser: Parser) -> argparse._ArgumentGroup:
     return group
 
 
-def _add_failure_rules(parser: Parser) -> argparse._ArgumentGroup:
+def _add_failure_rules(parser: Parser, *, rounding: bool = True) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("what counts as a failure")
     add = group.add_argument
     add("--rtol", type=float, metavar="X", help="relative tolerance, as in numpy")
     add("--atol", type=float, metavar="X", help="absolute tolerance, as in numpy")
-    add("--reduce-rounding", action="store_true", help="count amplified rounding as a failure")
+    if rounding:
+        add("--reduce-rounding", action="store_true", help="count amplified rounding as a failure")
     add("--timeout", type=float, metavar="SECONDS", help="a longer compile or run is a hang")
     add("--repeat", type=int, metavar="N", help="tries for a failure that comes and goes")
     add("--memory-limit", type=int, metavar="MB", help="a backend that uses more has crashed")
@@ -189,9 +232,7 @@ def _add_search_bounds(parser: Parser, title: str) -> argparse._ArgumentGroup:
 
 
 def _add_comparison(parser: Parser) -> None:
-    parser.add_argument(
-        "model", nargs="?", metavar="MODEL", help="an ONNX file, or a folder or zip that holds one"
-    )
+    parser.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL_HELP)
     add = _add_sides(parser).add_argument
     add(
         "--check",
@@ -204,9 +245,24 @@ def _add_comparison(parser: Parser) -> None:
     add("--fail-code", **several, metavar="N", help="only these exit codes mean the bug")
     add("--fail-regex", **several, metavar="RE", help="only output that matches means the bug")
 
+    _add_inputs(parser)
+    add = _add_failure_rules(parser).add_argument
+    add(
+        "--only-output",
+        dest="only_outputs",
+        action="append",
+        metavar="NAME",
+        help="judge only this output; repeatable",
+    )
+
+
+def _add_inputs(parser: Parser, *, expected: bool = True) -> None:
     add = parser.add_argument_group("inputs (generated where not given)").add_argument
     add("--inputs", action="append", metavar="FILE", help=".npz, name=x.npy, .pb...; repeatable")
-    add("--expected", metavar="FILE", help="your expected outputs: says which side they support")
+    if expected:
+        add(
+            "--expected", metavar="FILE", help="your expected outputs: says which side they support"
+        )
     add(
         "--shape",
         dest="shapes",
@@ -222,15 +278,6 @@ def _add_comparison(parser: Parser) -> None:
         help="an input's values; repeatable",
     )
     add("--seed", type=int, metavar="N", help="for generated inputs (default 0)")
-
-    add = _add_failure_rules(parser).add_argument
-    add(
-        "--only-output",
-        dest="only_outputs",
-        action="append",
-        metavar="NAME",
-        help="judge only this output; repeatable",
-    )
 
 
 def _add_reduction(parser: Parser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
 
-from reducer.cli import summary, tables
+from reducer.cli import repair, summary, tables
 from reducer.cli.invocation import Invocation
 from reducer.cli.json_lines import JsonLines
 from reducer.cli.live import live_view
@@ -19,6 +19,7 @@ from reducer.cli.triage import triage
 from reducer.commands.availability import survey_backends
 from reducer.commands.check import compare_backends
 from reducer.commands.reduce import reduce_each, reduce_one
+from reducer.commands.repair import repair_model
 from reducer.commands.search_loop import Steer
 from reducer.commands.settings import Settings
 from reducer.report.spelling import in_bytes
@@ -29,7 +30,7 @@ from reducer.workers.releases import CACHE_PARTS, cache_folder, cached_bytes, ca
 def run(call: Invocation, options: argparse.Namespace, settings: Settings | None) -> int:
     if settings is None:
         return _backends(call, options)
-    job = {"reduce": _reduce, "check": _check, "triage": triage}[options.job]
+    job = {"reduce": _reduce, "check": _check, "repair": _repair, "triage": triage}[options.job]
     return job(call, options, settings)
 
 
@@ -92,6 +93,21 @@ def _reduce(call: Invocation, options: argparse.Namespace, settings: Settings) -
             command = script_command(settings.backend, result)
             call.out.say(*[""] * bool(number), *summary.describe(result, command))
     return 0 if any(result.status == "reduced" for result in results) else 1
+
+
+def _repair(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
+    with _display(call, options) as show:
+
+        def listen(event: Event) -> None:
+            call.begun |= event == Phase("confirm")
+            show(event)
+
+        result = repair_model(settings, listen)
+    if options.json:
+        call.out.emit({"event": "result", "folder": str(result.folder), **result.record})
+    else:
+        call.out.say(*repair.describe(result))
+    return 0 if result.repaired else 1
 
 
 @contextlib.contextmanager

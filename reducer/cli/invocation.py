@@ -17,6 +17,8 @@ class Invocation:
     json: bool = False
     folder: Path | None = None
     """Where a reduction writes."""
+    unsaved: str = "No case had been saved yet."
+    """What to say if the folder holds no case."""
     begun: bool = False
     """The folder holds this run's state for --resume."""
     confirmed: bool = False

@@ -1,11 +1,11 @@
 """`--json`: an event per line. docs/reference/usage.md describes them."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from reducer.cli.terminal import Screen
 from reducer.graph.case import Case
-from reducer.search.events import BackendOutput, Confirmed, Event, Note, Phase, Tried
+from reducer.search.events import Attempted, BackendOutput, Confirmed, Event, Note, Phase, Tried
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ def _described(event: Event) -> tuple[str, dict[str, Any]]:
             return "backend_output", {"text": text}
         case Confirmed(case, failure):
             return "confirmed", {"kind": failure.kind, "failure": str(failure), **_size(case)}
+        case Attempted():
+            return "attempted", asdict(event)
         case Tried():
             return "tried", {
                 "pass": event.pass_name,

@@ -15,7 +15,7 @@ from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.oracle.failure import Failure
 from reducer.report.spelling import counted, in_bytes, printable
-from reducer.search.events import Confirmed, Event, Listener, Note, Phase, Tried
+from reducer.search.events import Attempted, Confirmed, Event, Listener, Note, Phase, Tried
 
 REDRAWS_PER_SECOND = 4
 MOST_NODES_DRAWN = 16
@@ -66,6 +66,11 @@ class LiveView:
                 self._screen.say(f"It fails ({failure.kind}): {failure}")
                 self._sizes = []
                 self._show(case, failure)
+            case Attempted(summary, outcome, adopted, checks):
+                self._sizes, self._graph = [], None
+                self._counts = [*self._counts[:1], (time.monotonic(), checks)]
+                if adopted or not self._latest:
+                    self._latest = f"{summary}: {outcome}"
             case Tried():
                 self._pass = event.pass_name
                 self._counts = [*self._counts[:1], (time.monotonic(), event.checks)]

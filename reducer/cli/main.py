@@ -58,12 +58,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(call: Invocation) -> int:
     options = arguments.parse(call.argv)
-    call.json = options.job in ("reduce", "check") and options.json
+    call.json = options.job in ("reduce", "check", "repair") and options.json
     settings = None if options.job == "backends" else arguments.settings_from(options)
     with contextlib.ExitStack() as stack:
         if settings and options.job != "triage":
             if to_reduce := options.job == "reduce":
                 call.folder, call.confirmed = settings.folder, settings.resume
+            elif settings.repairs:
+                call.folder, call.unsaved = settings.folder, "No model has been written."
             settings = stack.enter_context(head_start(settings, to_reduce=to_reduce))
         from reducer.cli import commands  # only now: it brings in numpy, onnx and all our code
 
@@ -102,7 +104,7 @@ def _end(call: Invocation, code: int, event: str, message: str, *, goes_on: bool
         lines += [
             f"The best case so far ({counted(nodes, 'node')}) is in {folder}"
             for folder, nodes in saved.items()
-        ] or ["No case had been saved yet."]
+        ] or [call.unsaved]
         lines += ["To go on" + ", with each <NAME> filled in" * (argv != call.argv) + ":"]
         lines += [f"  {command}"]
         ending |= {"folder": str(call.folder) if saved else None, "resume": command}

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from reducer.cli.terminal import Line, Screen, Styled
 from reducer.graph.case import Case
 from reducer.report.spelling import counted, in_bytes
-from reducer.search.events import BackendOutput, Confirmed, Event, Note, Phase, Tried
+from reducer.search.events import Attempted, BackendOutput, Confirmed, Event, Note, Phase, Tried
 
 PHASES = {
     "load": "Reading the model",
     "confirm": "Looking for a failure",
     "locate": "Locating the failure",
     "reduce": "Reducing",
+    "rank": "Ranking the nodes by their error",
+    "repair": "Searching for a repair",
     "verify": "Verifying the written files",
     "explain": "Looking for the cause",
     "report": "Writing the report",
@@ -55,6 +57,8 @@ class PlainProgress:
                 outcome = size_of(event.best) if event.adopted else event.verdict
                 line = f"[{event.checks:>4}] {event.pass_name}: {event.summary} -> {outcome}"
                 return [Styled(line, "" if event.adopted else "dim")]
+            case Attempted(summary, result, adopted, checks) if adopted or self.verbose:
+                return [Styled(f"[{checks:>4}] {summary} -> {result}", "" if adopted else "dim")]
             case BackendOutput(text) if self.verbose:
                 said = _COLOURS.sub("", text).expandtabs().splitlines()
                 return [Styled(f"  | {line}", "dim") for line in said]

@@ -19,6 +19,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 BackendChoice: TypeAlias = PathLike | Callable[["ModelProto", dict[str, Any]], Any]
 Tensors: TypeAlias = PathLike | Mapping[str, Any]
 
+PRECISIONS = {"fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+"""What --to takes, and how a sentence spells it."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -49,6 +52,10 @@ class Settings:
     """In megabytes."""
     layers: bool = False
 
+    repairs: bool = False
+    """The command is `repair`."""
+    to: str | None = None
+
     output: PathLike | None = None
     overwrite: bool = False
     resume: bool = False
@@ -69,6 +76,8 @@ class Settings:
             _require(name, getattr(self, name), lambda value: value >= 0, "zero or more")
         for name in ("timeout", "repeat", "memory_limit", "max_checks", "time_limit", "jobs"):
             _require(name, getattr(self, name), lambda value: value > 0, "above zero")
+        if self.to is not None and self.to not in PRECISIONS:
+            raise InputError(f"--to must be one of {', '.join(PRECISIONS)}, not {self.to!r}.")
         if sum(map(bool, (self.backend, self.check_command, self.ask))) > 1:
             raise InputError("Give only one of --backend, --check and --manual.")
         if (self.fail_codes or self.fail_patterns) and not self.check_command:
@@ -82,7 +91,8 @@ class Settings:
 
     @property
     def folder(self) -> Path:
-        return Path(self.output or f"{Path(self.model_name).stem}-reduced")
+        ending = "repaired" if self.repairs else "reduced"
+        return Path(self.output or f"{Path(self.model_name).stem}-{ending}")
 
 
 def _require(name: str, value: float | None, holds: Callable[[float], bool], wanted: str) -> None:

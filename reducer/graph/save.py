@@ -25,8 +25,8 @@ def whole_model(case: Case) -> ModelProto:
     return model
 
 
-def save_model(case: Case, path: Path) -> None:
-    if case.stored_bytes <= SINGLE_FILE_BYTES:
+def save_model(case: Case, path: Path, single_file_bytes: int | None = None) -> None:
+    if case.stored_bytes <= (SINGLE_FILE_BYTES if single_file_bytes is None else single_file_bytes):
         path.write_bytes(whole_model(case).SerializeToString(deterministic=True))
         return
     model, data_path = case.copy_model(), path.with_name(path.name + ".data")

@@ -11,7 +11,9 @@ from reducer.oracle.verdict import Verdict
 
 @dataclass(frozen=True)
 class Phase:
-    name: Literal["load", "confirm", "locate", "reduce", "verify", "explain", "report"]
+    name: Literal[
+        "load", "confirm", "locate", "reduce", "rank", "repair", "verify", "explain", "report"
+    ]
 
 
 @dataclass(frozen=True)
@@ -51,5 +53,15 @@ class Tried:
         return self.best is not self.before
 
 
-Event: TypeAlias = Phase | Note | BackendOutput | Confirmed | Tried
+@dataclass(frozen=True)
+class Attempted:
+    """A step of a repair's search."""
+
+    summary: str
+    outcome: str
+    adopted: bool
+    checks: int
+
+
+Event: TypeAlias = Phase | Note | BackendOutput | Confirmed | Tried | Attempted
 Listener: TypeAlias = Callable[[Event], None]
