@@ -38,6 +38,7 @@ def _nothing_to_reduce(record: Record) -> Iterator[Line]:
     finding = {
         "agrees": f"{backend} agrees with {reference}",
         "rounding": f"{backend} differs from {reference} only by rounding",
+        "unexpected": f"{backend} is right, but the model does not give your expected outputs",
     }.get(record.status, "the failure could not be confirmed")
     if record.status == "agrees" and backend in JUDGES:
         finding = f"{backend} shows no failure"

@@ -45,6 +45,8 @@ def _finding(found: Comparison) -> str:
     backend, reference = sides(found.backend, found.reference)
     if found.kind == "overflow":
         return f"The model overflows: {found.failure}"
+    if found.kind == "unexpected":
+        return f"The model does not give your expected outputs: {found.failure}"
     if found.by_design:
         return f"{backend} differs from {reference} by design, not by a bug: {found.by_design}."
     if found.status == "fails":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reducer.commands.expected import UNEXPECTED, Unexpected, hold_to_expected
 from reducer.commands.overflowing import KIND, explanation
 from reducer.commands.remarks import remarks_on
 from reducer.commands.session import Session, open_session
@@ -9,7 +10,9 @@ from reducer.commands.settings import Settings
 from reducer.explain.layers import Layer, layer_errors
 from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
 from reducer.oracle.by_design import by_design
+from reducer.oracle.checker import Values
 from reducer.oracle.distance import largest_error
+from reducer.oracle.failure import Failure
 from reducer.oracle.finding import Finding
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
@@ -60,6 +63,9 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
         finding = session.find_failure()
         checker = finding.checker
         signature, setup = finding.signature, session.sides
+        expectation = hold_to_expected(session, finding)
+        if expectation.unexpected:
+            return _not_as_expected(session, expectation.unexpected, expectation.notes)
         outputs = _compare_outputs(session, finding)
         recording = checker.recorder.record(finding.case)
         kind, failure, node, notes = None, None, None, [*finding.notes]
@@ -89,10 +95,40 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
             setup.backend.label,
             setup.reference.label if setup.reference else None,
             finding.example.origin,
-            (*notes, *remarks_on(session, finding)),
+            (*notes, *expectation.notes, *remarks_on(session, finding)),
             layer_errors(checker, recording) if settings.layers else (),
             reason,
         )
+
+
+def _not_as_expected(session: Session, found: Unexpected, notes: tuple[str, ...]) -> Comparison:
+    sides = session.sides
+    return Comparison(
+        "fails",
+        UNEXPECTED,
+        str(found.failure),
+        _against(found.expected, found.got, found.failure),
+        None,
+        sides.backend.label,
+        sides.reference.label if sides.reference else None,
+        found.example.origin,
+        notes,
+        (),
+    )
+
+
+def _against(expected: Values, got: Values, failure: Failure) -> tuple[OutputComparison, ...]:
+    details = {each.name: each.summary for each in failure.wrong}
+    return tuple(
+        OutputComparison(
+            name,
+            type_text(value),
+            "differs" if name in details else "agrees",
+            largest_error(value, got.get(name)),
+            details.get(name, ""),
+        )
+        for name, value in expected.items()
+    )
 
 
 def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparison, ...]:

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from reducer.commands.anonymous import Anonymized
 from reducer.commands.debounce import Debounce
+from reducer.commands.expected import Unexpected
 from reducer.commands.inherited import left_out
 from reducer.commands.resume import Fingerprint
 from reducer.commands.session import Session
@@ -55,6 +56,7 @@ class Reduction:
     finding: Finding
     fingerprint: Fingerprint
     notes: list[str]
+    unexpected: Unexpected | None = None
     checkpoints: Debounce = field(default_factory=lambda: Debounce(CHECKPOINT_SECONDS))
     anonymized: Anonymized | None = None
     """The final case under new names, in the copy that writes it."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from reducer.commands.expected import UNEXPECTED, hold_to_expected
 from reducer.commands.overflowing import write_overflow
 from reducer.commands.publishing import write_verdict
 from reducer.commands.records import Reduction
@@ -185,7 +186,9 @@ def _finished_earlier(
 def _reduction(
     session: Session, folder: ResultFolder, finding: Finding, identity: Fingerprint
 ) -> Reduction:
-    return Reduction(session, folder, finding, identity, remarks_on(session, finding))
+    expectation = hold_to_expected(session, finding)
+    notes = [*expectation.notes, *remarks_on(session, finding)]
+    return Reduction(session, folder, finding, identity, notes, expectation.unexpected)
 
 
 def _without_search(reduction: Reduction) -> Result:
@@ -193,4 +196,4 @@ def _without_search(reduction: Reduction) -> Result:
     finding = reduction.finding
     if finding.status == "fails" and finding.overflow:
         return write_overflow(reduction, finding.overflow)
-    return write_verdict(reduction, finding.status)
+    return write_verdict(reduction, UNEXPECTED if reduction.unexpected else finding.status)

@@ -1,6 +1,6 @@
 """What there is to say about a model besides a failure: what was tried, and what was noticed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from reducer.explain.faint import find_faint
 from reducer.explain.zero_sign import differs_in_zero_sign
 from reducer.graph.dtypes import is_string
 from reducer.graph.store import Value, arrays_in
-from reducer.inputs.sets import read_expected
-from reducer.oracle.compare import compare, flattened, typical_size, widened
+from reducer.oracle.compare import flattened, typical_size, widened
 from reducer.oracle.cure import precision_settings
 from reducer.oracle.distance import largest_error
 from reducer.oracle.finding import Finding
@@ -22,7 +21,7 @@ from reducer.report.spelling import counted
 def remarks_on(session: Session, finding: Finding) -> list[str]:
     checker, signature = session.checker, finding.signature
     gives_values = not (checker.traits.judges or finding.all_random)
-    found = [_which_side(session, finding)] if session.settings.expected is not None else []
+    found: list[str] = []
     if finding.status != "fails" and gives_values:
         found += _on_values(session, finding)
     if (overflow := finding.overflow) and overflow.hidden:
@@ -126,25 +125,3 @@ def _range(value: Value) -> str:
         return "(no numbers)"
     low, high = min(a.min() for a in arrays), max(a.max() for a in arrays)
     return f"= {low:.4g}" if low == high else f"in [{low:.4g}, {high:.4g}]"
-
-
-def _which_side(session: Session, finding: Finding) -> str:
-    checker, setup, trial = session.checker, session.sides, finding.example
-    assert session.settings.expected is not None
-    wanted = read_expected(session.source, session.settings.expected, session.store, trial.position)
-    tolerances = setup.tolerances.for_outputs(trial.case)
-
-    def matches(values: Mapping[str, Value]) -> bool:
-        return all(
-            name in values and compare(value, values[name], tolerances[name]) is None
-            for name, value in wanted.items()
-        )
-
-    sides = []
-    if setup.reference and matches(checker.expected(trial.case)):
-        sides.append(f"the reference ({setup.reference.label})")
-    if not checker.traits.judges and matches(next(checker.runs(trial.case)).values):
-        sides.append(f"the backend ({setup.backend.label})")
-    if not sides:
-        session.warn("Your expected outputs match neither side: do they belong to these inputs?")
-    return f"Your expected outputs match {' and '.join(sides) or 'neither side'}."
