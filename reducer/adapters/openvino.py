@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import re
 import sys
@@ -21,7 +22,9 @@ OPTIONS = {
 }
 
 PRECISIONS = ("f32", "f16", "bf16", "native")
-FULL_PRECISION = "precision=f32"  # the only switch
+FULL_PRECISION = "precision=f32"
+# The wheels cannot turn off single passes. These properties of the CPU each end a family of them.
+SWITCHES = ("config.SNIPPETS_MODE=DISABLE", "config.LP_TRANSFORMS_MODE=NO")
 # Types that Python sees as packed or reinterpreted bytes.
 RAW_TYPES = re.compile(r"f8.*|f4.*|nf4|[iu][1-6]")
 LIMITS = re.compile(
@@ -99,13 +102,25 @@ def lower_precision(model: str, options: Options) -> dict[str, str]:
     return {} if chosen == "f32" else {FULL_PRECISION: f"OpenVINO computes in {chosen} here"}
 
 
+def switches(model: str, options: Options) -> list[str]:
+    unset = [name for name in SWITCHES if name.partition("=")[0] not in options]
+    return unset if _device(options) == "CPU" else []
+
+
 def switch_off(options: Options, names: list[str]) -> Options:
-    return {**options, "precision": "f32"}
+    return {**options, **dict(name.split("=") for name in names)}
 
 
 def workaround(options: Options, names: list[str]) -> str:
-    config = '{"INFERENCE_PRECISION_HINT": "f32"}'
-    return f"openvino.compile_model(model, {_device(options)!r}, {config})"
+    config = _config(switch_off(options, names))
+    config.pop("ENABLE_CPU_PINNING", None)
+    return f"openvino.compile_model(model, {_device(options)!r}, {json.dumps(config)})"
+
+
+def kernels(model: str, options: Options) -> list[str]:
+    operations = compile(model, options).model.get_runtime_model().get_ordered_ops()
+    kinds = (each.get_rt_info()["layerType"].astype(str) for each in operations)
+    return [kind for kind in kinds if kind not in ("Input", "Output", "Const", "Reorder")]
 
 
 def inspect(model: str, options: Options) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import re
 import tempfile
@@ -68,6 +69,14 @@ def inspect(model: str, options: Options) -> dict[str, str]:
         except tract.TractError:
             return {}
         return {"graph.nnef": (target / "graph.nnef").read_text(encoding="utf-8")}
+
+
+def kernels(model: str, options: Options) -> list[str]:
+    runnable = _import().onnx().load(model).into_model().into_runnable()
+    nodes = sorted(
+        json.loads(runnable.profile_json(None))["nodes"], key=lambda n: n["qualified_id"]
+    )
+    return [node["op_name"] for node in nodes if node["op_name"] not in ("Source", "Const")]
 
 
 def command_line(

@@ -15,10 +15,20 @@ INSTALL = "pip install apache-tvm onnx"
 OPTIONS = {
     "target": "a target's name or JSON description, such as llvm (default) or cuda",
     "pipeline": "default, or zero to fold constants and fuse operators first",
+    "disable": "passes to turn off, separated by , ; or +",
 }
 CONSTANT_SHAPES = True
 
 PIPELINES = ("default", "zero")
+# The passes that only optimize, the most specific first. The others lower, and cannot be left out.
+FUSING = ("FoldConstant", "FuseOps")
+OPTIONAL = (
+    *FUSING, "RewriteDataflowReshape", "StaticPlanBlockMemory", "tirx.NarrowDataType",
+    "s_tir.LoopPartition", "tirx.VectorizeLoop", "s_tir.HoistIfThenElse", "tirx.UnrollLoop",
+    "s_tir.RenormalizeSplitPattern", "s_tir.RewriteUnsafeSelect", "tirx.CommonSubexprElim",
+    "tirx.StorageRewrite", "s_tir.CompactBufferAllocation", "s_tir.StmtSimplify",
+    "tirx.StmtSimplify", "tirx.RemoveNoOp",
+)  # fmt: skip
 # TVM states its limits through many classes of exception.
 LIMITS = re.compile(
     r"(?i)unsupported|not (\w+ )?(supported|implemented)|(doesn't|does not|do not|only) support|"
@@ -39,6 +49,8 @@ def version(options: Options) -> str:
     import tvm.relax.frontend.onnx
 
     _pipeline(options)
+    if unknown := [name for name in _disabled(options) if name not in OPTIONAL]:
+        raise ValueError(f"disable={unknown[0]} is unknown: use any of {', '.join(OPTIONAL)}")
     if not _device(_target(options)).exist:
         raise ValueError(f"target={options['target']} has no device here: use target=llvm")
     return str(tvm.__version__)
@@ -57,7 +69,7 @@ def compile(model: str, options: Options) -> Compiled:
         if re.fullmatch(r"string|complex.*|float[46]e.*|u?int[24]", name):
             raise NotImplementedError(f"inputs and outputs of type {name}")
     target = _target(options)
-    with _classified():
+    with _classified(), _passes(options):
         *_, (_, module) = _stages(proto, options)
         machine = tvm.relax.VirtualMachine(tvm.compile(module, target=target), _device(target))
     # TVM renames the inputs, so they are fed by position.
@@ -75,17 +87,41 @@ def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
     return [_to_numpy(value) for value in ([result] if compiled.outputs == 1 else result)]
 
 
+def switches(model: str, options: Options) -> list[str]:
+    idle = [*_disabled(options), *(() if _pipeline(options) == "zero" else FUSING)]
+    return [name for name in OPTIONAL if name not in idle]
+
+
+def switch_off(options: Options, names: list[str]) -> Options:
+    return {**options, "disable": "+".join([*_disabled(options), *names])}
+
+
+def workaround(options: Options, names: list[str]) -> str:
+    disabled = _disabled(switch_off(options, names))
+    return f"with tvm.transform.PassContext(disabled_pass={disabled!r}):\n    ...  # build here"
+
+
 def inspect(model: str, options: Options) -> dict[str, str]:
     import onnx
     import tvm
 
     files = {}
     # The stages before a failure are still worth reading.
-    with contextlib.suppress(RuntimeError), _classified():
+    with contextlib.suppress(RuntimeError), _classified(), _passes(options):
         for name, module in _stages(onnx.load(model), options):
             files[f"relax.{name}.txt"] = module.script()
         files["relax.legalized.txt"] = tvm.relax.transform.LegalizeOps()(module).script()
     return files
+
+
+def _disabled(options: Options) -> list[str]:
+    return re.findall(r"[^,;+\s]+", options.get("disable", ""))
+
+
+def _passes(options: Options) -> Any:
+    import tvm
+
+    return tvm.transform.PassContext(disabled_pass=_disabled(options))
 
 
 def _pipeline(options: Options) -> str:

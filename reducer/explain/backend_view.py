@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import onnx
 from google.protobuf.message import DecodeError
 
+from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.types import INFERENCE_ERRORS
@@ -17,6 +18,7 @@ from reducer.workers.model_file import INLINE_MODEL_BYTES
 from reducer.workers.worker import Arrays
 
 MOST_NODES = 60
+MOST_KERNELS = 6  # more say nothing in a sentence
 _FILE_NAME = re.compile(r"\w[\w.+-]{0,99}", re.ASCII)
 
 
@@ -52,6 +54,20 @@ def backend_view(checker: Checker, case: Case, failure: Failure, *, brief: bool)
             if type(data) is bytes
         },
     )
+
+
+def find_kernels(experiments: Experiments) -> tuple[tuple[str, ...], str]:
+    """Where no switch names the pass, what the nodes became points to it."""
+    checker, case = experiments.checker, experiments.case
+    if experiments.brief or experiments.signature.failure.fault or case.nodes > MOST_NODES:
+        raise NotFound("it is only listed for a small case that runs")
+    kernels = tuple(map(str, checker.call("kernels", case, checker.sides.backend.options) or ()))
+    if not 0 < len(kernels) <= MOST_KERNELS:
+        raise NotFound(f"the backend lists {len(kernels)} kernels")
+    flow = experiments.recording.flow
+    if kernels == tuple(flow.nodes[name].op_type for name in flow.operations):
+        raise NotFound("it runs the nodes as they are")
+    return kernels, f"it runs {', then '.join(kernels)}"
 
 
 def _texts(dumps: dict[str, object]) -> Iterator[tuple[str, str]]:

@@ -4,8 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
+from reducer.explain.backend_view import find_kernels
 from reducer.explain.experiments import Experiment, Experiments
 from reducer.explain.neighbour import Neighbour, find_neighbour
+from reducer.explain.opset import MOST_OPSETS, find_opset
 from reducer.explain.origin import (
     MOST_NODES,
     fails_alone,
@@ -47,6 +49,10 @@ class Cause:
     """Those of `passes` that only the original needs."""
     on_original: OnOriginal | None = None
     workaround: str | None = None
+    opset: int | None = None
+    """A later one in which the case is right."""
+    kernels: tuple[str, ...] = ()
+    """What the backend runs in place of the nodes."""
     by_design: str | None = None
     """What the backend does on purpose, where that is the whole failure."""
     zero_sign: str | None = None
@@ -72,6 +78,8 @@ def explain(
     if cause.on_original in (None, "cured", "another failure") and not cause.passes_for_original:
         cured = replace(signature, cure=cause.passes)
         cause = replace(cause, by_design=by_design(checker, recording, cured))
+    if not (cause.passes or cause.by_design or cause.stale_read):
+        cause = _without_switch(experiments, cause)
     good = experiments.attempt(
         "good",
         "make one small edit at a time, and run both sides",
@@ -89,7 +97,7 @@ def _place(experiments: Experiments) -> Cause:
         stale = experiments.attempt(
             "stale_read",
             "on the reference, let each node read the results of others, and compare",
-            MOST_DRAWS + 4,
+            2 * MOST_DRAWS + 4,
             partial(find_stale_read, experiments),
         )
     if stale:  # looking at its result often hides the failure, but the substitution has shown it
@@ -163,6 +171,16 @@ def _with_passes(experiments: Experiments, cause: Cause, original: Original | No
     )
 
 
+def _without_switch(experiments: Experiments, cause: Cause) -> Cause:
+    method = "convert the case to the later opsets that change its operators"
+    opset = experiments.attempt("opset", method, MOST_OPSETS, partial(find_opset, experiments))
+    kernels = None
+    if "kernels" in experiments.traits.hooks and experiments.case.nodes > 1:
+        method = "list what the backend runs once it has optimized the case"
+        kernels = experiments.attempt("kernels", method, 0, partial(find_kernels, experiments))
+    return replace(cause, opset=opset, kernels=kernels or ())
+
+
 def _summary(experiments: Experiments, cause: Cause) -> str:
     sentence = _finding(experiments, cause)
     if experiments.checker.sides.earlier:
@@ -178,6 +196,11 @@ def _summary(experiments: Experiments, cause: Cause) -> str:
         sentence += ", in the original model too" * bool(
             cause.by_design and cause.on_original == "cured"
         )
+    if cause.kernels:
+        fused = "fuses them into one" if len(cause.kernels) == 1 else "runs them as"
+        sentence += f"; the backend {fused} {', then '.join(cause.kernels)}"
+    if cause.opset:
+        sentence += f"; converting the case to opset {cause.opset} cures it"
     return sentence if sentence.endswith("...") else f"{sentence}."
 
 

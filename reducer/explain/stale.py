@@ -1,9 +1,11 @@
 """Tells whether the wrong values are what a node gives when it reads another node's result."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import combinations, islice
 
+import networkx as nx
 import numpy as np
 from onnx import NodeProto, helper
 
@@ -13,6 +15,7 @@ from reducer.explain.origin import fails_alone
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import add_initializer
+from reducer.graph.dataflow import Dataflow
 from reducer.graph.dtypes import is_string
 from reducer.graph.operands import structural_operands
 from reducer.graph.store import Value, arrays_in
@@ -22,6 +25,7 @@ from reducer.workers.runner import Outputs
 
 MOST_NODES, MOST_BYTES = 16, 1 << 20  # the work grows with the cube of the nodes
 FEWEST_DRAWS, MOST_DRAWS = 4, 12
+MOST_PAIRS = 2000
 TELLING_DRAWS = 2
 """So many fresh inputs must come out wrong, and in just the way that the misreading predicts."""
 _BROADCASTING = frozenset(
@@ -38,9 +42,12 @@ class StaleRead:
     instruction: str | None = None
     """The one that overwrites the buffer, where the backend shows its code."""
     after_pass: str | None = None
+    second: str | None = None
+    """Another read that goes wrong with it, in words."""
 
     def __str__(self) -> str:
-        return f"{self.node} read {self.found} where it should read {self.wanted}"
+        first = f"{self.node} read {self.found} where it should read {self.wanted}"
+        return f"{first}, and {self.second}" if self.second else first
 
 
 @dataclass(frozen=True)
@@ -52,33 +59,67 @@ class _Misreading:
     shape: tuple[int, ...]
 
 
+_Suspect = tuple[_Misreading, ...]
+"""The reads that go wrong together."""
+
+
 def find_stale_read(experiments: Experiments) -> tuple[StaleRead, str]:
     failure, case = experiments.signature.failure, experiments.case
     if failure.flaky or not any(each.category in ("values", "nonfinite") for each in failure.wrong):
         raise NotFound("the failure is not one of steady wrong values")
     if case.nodes > MOST_NODES or case.bytes > MOST_BYTES or experiments.recording.made_up:
         raise NotFound("the case is too large, or its values could not be recorded")
-    tried = list(_misreadings(experiments))
-    left = (
-        _consistent(experiments, case, tried, experiments.got) if tried and experiments.got else {}
-    )
+    singles = list(_misreadings(experiments))
+    try:
+        return _stale_read_among(experiments, [(each,) for each in singles])
+    except NotFound:
+        # Pairs are many, so they are kept for a backend that is known to reuse buffers wrongly.
+        if experiments.brief or not experiments.traits.order_sensitive:
+            raise
+        return _stale_read_among(experiments, _pairs(experiments, singles))
+
+
+def _stale_read_among(experiments: Experiments, tried: list[_Suspect]) -> tuple[StaleRead, str]:
+    got = experiments.got if tried else {}
+    left = _consistent(experiments, experiments.case, tried, got) if got else {}
     if not left:
         raise NotFound(f"no substitution gives the backend's values ({len(tried)} tried)")
     if experiments.brief:
         raise NotFound("a substitution fits, but there are no runs left to confirm it")
     confirmed, draws = _confirmed(experiments, list(left))
     # An operand that a kernel ignores looks like one that it reads twice.
-    alone = {node for node in {each.node for each in confirmed} if _wrong_alone(experiments, node)}
-    reads = [_with_overwrite(experiments, each) for each in confirmed if each.node not in alone]
-    if not reads:
+    readers = {each.node for suspect in confirmed for each in suspect}
+    alone = {node for node in readers if _wrong_alone(experiments, node)}
+    shown = cache(lambda misreading: _with_overwrite(experiments, misreading))
+    believed = [
+        sorted(map(shown, suspect), key=lambda read: not read.instruction)
+        for suspect in confirmed
+        if alone.isdisjoint(each.node for each in suspect)
+    ]
+    if not believed:
         raise NotFound("a substitution fits these inputs by chance; it did not hold on others")
-    read = next((each for each in reads if each.instruction), reads[0])
-    equal = len({(each.node, each.wanted, each.found) for each in reads})
-    return read, (
-        f"{read.found} in place of {read.wanted} at {read.node} gives the backend's values, on "
-        f"these inputs and on {draws} random ones"
+    reads = max(believed, key=lambda reads: sum(bool(each.instruction) for each in reads))
+    equal = len({tuple(map(str, each)) for each in believed})
+    substitutions = (f"{read.found} in place of {read.wanted} at {read.node}" for read in reads)
+    return replace(reads[0], second=str(reads[1]) if reads[1:] else None), (
+        f"{' with '.join(substitutions)} gives the backend's values, on these inputs and on "
+        f"{draws} random ones"
         + (f" ({equal - 1} more cannot be told from it by values)" if equal > 1 else "")
     )
+
+
+def _pairs(experiments: Experiments, singles: list[_Misreading]) -> list[_Suspect]:
+    """First those that one overwritten buffer would explain."""
+    flow = experiments.recording.flow
+    behind = {name: flow.cone([name]) for name in {each.found for each in singles}}
+    pairs: list[_Suspect] = [
+        (a, b)
+        for a, b in combinations(singles, 2)
+        if a.node != b.node or set(a.operands).isdisjoint(b.operands)
+        if not (a.node in behind[b.found] and b.node in behind[a.found])
+    ]
+    pairs.sort(key=lambda pair: len({name for each in pair for name in (each.wanted, each.found)}))
+    return pairs[:MOST_PAIRS]
 
 
 def _misreadings(experiments: Experiments) -> Iterator[_Misreading]:
@@ -110,9 +151,7 @@ def _misreadings(experiments: Experiments) -> Iterator[_Misreading]:
                         yield _Misreading(reader, operands, wanted, found, shape)
 
 
-def _confirmed(
-    experiments: Experiments, suspects: list[_Misreading]
-) -> tuple[list[_Misreading], int]:
+def _confirmed(experiments: Experiments, suspects: list[_Suspect]) -> tuple[list[_Suspect], int]:
     """Those that predict what the backend gives on fresh inputs, and the number of these."""
     telling, draws = dict.fromkeys(suspects, 0), 0
     for case in islice(fresh_draws(experiments.case), MOST_DRAWS):
@@ -133,11 +172,11 @@ def _confirmed(
 def _consistent(
     experiments: Experiments,
     case: Case,
-    suspects: Sequence[_Misreading],
+    suspects: Sequence[_Suspect],
     got: Values,
     *,
     explains: bool = True,
-) -> dict[_Misreading, set[str]]:
+) -> dict[_Suspect, set[str]]:
     """The misreadings under which the reference gives `got`, each with the outputs it reaches."""
     reference = experiments.checker.sides.reference
     assert reference is not None
@@ -160,28 +199,38 @@ def _consistent(
 
 
 def _with_variants(
-    experiments: Experiments, case: Case, suspects: Sequence[_Misreading]
+    experiments: Experiments, case: Case, suspects: Sequence[_Suspect]
 ) -> tuple[Case, list[dict[str, str]]]:
-    """One model that also computes the outputs under each misreading, and their names there."""
+    """One model that also computes the outputs under each suspect, and their names there."""
     model, flow = case.copy_model(), experiments.recording.flow
     graph, taken, names = model.graph, walk.tensor_names(model) | case.node_names, []
     for number, suspect in enumerate(suspects):
-        shape, stale = (walk.fresh_name(f"{stem}{number}", taken) for stem in ("shape", "stale"))
-        add_initializer(model, case.store.put(np.array(suspect.shape, np.int64), shape))
-        graph.node.append(helper.make_node("Reshape", [suspect.found, shape], [stale], stale))
         renames: dict[str, str] = {}
-        for name, node in flow.nodes.items():
-            if name == suspect.node or not renames.keys().isdisjoint(flow.reads[name]):
-                renames |= {t: walk.fresh_name(f"{t}_{stale}", taken) for t in flow.writes[name]}
-                copy = _renamed(node, renames)
-                for at in suspect.operands if name == suspect.node else ():
-                    copy.input[at] = stale
+        for name in _in_order(flow, suspect):
+            misread = [each for each in suspect if each.node == name]
+            if misread or not renames.keys().isdisjoint(flow.reads[name]):
+                renames |= {t: walk.fresh_name(f"{t}_{number}", taken) for t in flow.writes[name]}
+                copy = _renamed(flow.nodes[name], renames)
+                for each in misread:
+                    shape, stale = (walk.fresh_name(f"{n}{number}", taken) for n in ("to", "stale"))
+                    add_initializer(model, case.store.put(np.array(each.shape, np.int64), shape))
+                    operands = [renames.get(each.found, each.found), shape]
+                    graph.node.append(helper.make_node("Reshape", operands, [stale], stale))
+                    for at in each.operands:
+                        copy.input[at] = stale
                 graph.node.append(copy)
         reached = [info for info in case.model.graph.output if info.name in renames]
         for info in reached:
             graph.output.add(name=renames[info.name], type=info.type)
         names.append({info.name: renames[info.name] for info in reached})
     return case.with_model(model), names
+
+
+def _in_order(flow: Dataflow, suspect: _Suspect) -> Iterator[str]:
+    """The operations, with each that overwrites a buffer before the buffer's reader."""
+    digraph = flow.digraph.copy()
+    digraph.add_edges_from((flow.producer[each.found], each.node) for each in suspect)
+    return nx.topological_sort(digraph)
 
 
 def _renamed(node: NodeProto, renames: dict[str, str]) -> NodeProto:

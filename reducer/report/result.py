@@ -135,6 +135,7 @@ class StaleRead(Struct):
     found: str
     instruction: str | None
     after_pass: str | None = field(name="pass")
+    second: str | None = None
 
 
 class Good(Struct):
@@ -154,6 +155,8 @@ class Cause(Struct, kw_only=True):
     passes_for_original: list[str] = []
     on_original: str | None = None
     workaround: str | None = None
+    opset: int | None = None
+    kernels: list[str] = []
     by_design: str | None = None
     stale_read: StaleRead | None = None
     good: Good | None = None

@@ -24,7 +24,7 @@ if sys.platform != "win32":
 
 FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE")
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
-         "command_line", "lower_precision")  # fmt: skip
+         "command_line", "lower_precision", "kernels")  # fmt: skip
 
 
 def load(name: str, path: str) -> ModuleType:

@@ -38,3 +38,12 @@ def test_an_error_leads_with_its_operator(tvm, save):
     with pytest.raises(RuntimeError, match=r"^Add: .*not broadcastable") as error:
         tvm.outputs(model, {"a": X[0], "b": X[0, :2]})
     assert not isinstance(error.value, NotImplementedError)
+
+
+def test_a_switch_turns_its_pass_off(tvm, save):
+    model = save("(float[2,3] x) => (float[2,3] y) {t = Add(x, x) y = Relu(t)}")
+    zero = {"pipeline": "zero"}
+    assert "FuseOps" in tvm.switches(model, zero) and "FuseOps" not in tvm.switches(model, {})
+    off = tvm.switch_off(zero, tvm.switches(model, zero))
+    assert_array_equal(tvm.outputs(model, {"x": X}, **off), [2 * X.clip(0)])
+    assert "fused_add_relu" not in tvm.inspect(model, off)["relax.fused.txt"]

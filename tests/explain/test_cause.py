@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from reducer.explain import cause as cause_module
@@ -9,6 +10,8 @@ from reducer.explain.experiments import FEW_RUNS, OWN_FAULT
 from reducer.explain.switches import Original
 from reducer.graph.cut import cut
 from reducer.oracle.signature import Signature
+from reducer.workers.in_process import Function
+from reducer.workers.runner import Traits
 from tests.explain.simulated import SIMULATED, bench, cause_of, misreading, planted, rewriting
 from tests.graphs import chain, parse, random_feeds
 
@@ -170,3 +173,40 @@ def test_an_experiment_that_breaks_is_not_found(monkeypatch):
         assert checker.budget.max_checks is None
     assert cause.first_wrong_node == "Sin_y" and cause.good is None
     assert outcome(cause, "good").startswith(f"not found: {OWN_FAULT}")
+
+
+@pytest.mark.parametrize("order_sensitive", [True, False])
+def test_two_reads_that_go_wrong_at_once_are_both_named(monkeypatch, order_sensitive):
+    def both(graph):
+        readers = {node.name: node for node in graph.node}
+        if {"Add_t", "Mul_p", "Sub_y"} <= readers.keys():
+            readers["Mul_p"].input[0] = readers["Sub_y"].input[1] = "t"
+
+    model = parse(
+        """g (float[1] x, float[1] w) => (float[1] y) {
+            s = Sub(x, w) t = Add(s, x) v = Sin(t) p = Mul(s, v) y = Sub(p, s)}"""
+    )
+    monkeypatch.setattr(Function, "traits", Traits(order_sensitive=order_sensitive))
+    cause, _ = cause_of(model, scalars(x=1, w=3), backend=rewriting(both))
+    if order_sensitive:
+        assert cause.summary == (
+            "Mul_p read t where it should read s, and Sub_y read t where it should read s: a "
+            "reused buffer."
+        )
+    else:
+        assert cause.stale_read is None
+
+
+@pytest.mark.parametrize(("fixed_in", "opset"), [(13, 13), (99, None)])
+def test_an_opset_that_cures_it_is_named(fixed_in, opset):
+    def simulated(model, feeds):
+        old = model.opset_import[0].version < fixed_in
+        return planted(**{"when": "Unsqueeze"} if old else {})(model, feeds)
+
+    model = onnx.parser.parse_model(
+        """<ir_version: 7, opset_import: ["": 11]>
+        g (float[3] x) => (float[1,3] y) {y = Unsqueeze<axes = [0]>(x)}"""
+    )
+    cause, _ = cause_of(model, X, backend=simulated)
+    assert cause.opset == opset
+    assert cause.summary.endswith("; converting the case to opset 13 cures it.") == bool(opset)
