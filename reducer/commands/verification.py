@@ -14,8 +14,8 @@ from reducer.oracle.checker import Checker
 from reducer.oracle.signature import Signature, same_failure
 from reducer.report.repro_script import FIXED, PRESENT
 from reducer.report.reproducer import DATA_SET, Reproducer, script_arguments
-from reducer.workers.process import Child, Overrun
-from reducer.workers.script import start_script
+from reducer.workers.process import Overrun
+from reducer.workers.script import Script, start_script
 
 START_SECONDS = 120  # for each of the script's processes, beyond the limits that it enforces itself
 
@@ -37,7 +37,7 @@ class Verification:
 
     def __init__(self, checker: Checker, folder: Path, reproducer: Reproducer) -> None:
         self._checker, self._folder, self._reproducer = checker, folder, reproducer
-        self._script: Child | None = None
+        self._script: Script | None = None
         self.script_trouble = ""
         """After `objection`: why `repro.py` could not tell, if the files were judged without it."""
         if spec := checker.sides.backend.spec:
@@ -48,7 +48,7 @@ class Verification:
         """Why the files do not show the failure; empty if they do."""
         return self._scripts_objection(self._script) if self._script else self._read_back()
 
-    def _scripts_objection(self, script: Child) -> str:
+    def _scripts_objection(self, script: Script) -> str:
         case, plan, limits = (
             self._reproducer.case,
             self._reproducer.plan,

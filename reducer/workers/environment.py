@@ -15,6 +15,8 @@ def backend_environment(spec: Spec) -> dict[str, str]:
     """The environment in which a backend runs, whatever its working directory."""
     # numpy's thread pool spins a while in each new process, and a process with one is not forked.
     quiet = {"OPENBLAS_NUM_THREADS": "1"} if spec.built_in else {}
+    if spec.via:  # these are added to the far side's own, and none of ours go there
+        return {**quiet, **spec.env, **TELEMETRY_OFF}
     env = {**quiet, **os.environ, **spec.env, **TELEMETRY_OFF}
     if spec.release and "PYTHONPATH" not in spec.env:  # a build there would pass for the release
         env.pop("PYTHONPATH", None)

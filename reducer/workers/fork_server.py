@@ -36,6 +36,8 @@ class ForkServer:
         """Have the backend imported, without waiting. None where it is not to be forked."""
         if sys.platform != "linux" or not spec.built_in:  # we know what ours do at import
             return None
+        if spec.via:
+            return None
         env = worker_environment(spec, fill)
         if (key := (spec.adapter, spec.python, frozenset(env.items()))) not in self._servers:
             try:

@@ -43,6 +43,14 @@ class Overrun(Exception):
         super().__init__(message)
         self.resource = resource
 
+    @staticmethod
+    def of_time(seconds: float) -> "Overrun":
+        return Overrun("time", f"no answer within {seconds:.3g} s")
+
+    @staticmethod
+    def of_memory(cap: int) -> "Overrun":
+        return Overrun("memory", f"{MEMORY_OVERRUN} of {cap / 2**20:.0f} MB")
+
 
 class Child:
     def __init__(
@@ -85,10 +93,10 @@ class Child:
     def watch(self, started: float, limit: float) -> None:
         """Raises Overrun if the time since `started` or the tree's memory is past its limit."""
         if time.monotonic() - started > limit:
-            raise Overrun("time", f"no answer within {limit:.3g} s")
+            raise Overrun.of_time(limit)
         cap = self._host.memory_limit or machine_bytes() * 3 // 4
         if self.popen.returncode is None and resident_bytes(self.popen.pid) > cap:
-            raise Overrun("memory", f"{MEMORY_OVERRUN} of {cap / 2**20:.0f} MB")
+            raise Overrun.of_memory(cap)
 
     def end_if_too_large(self) -> None:
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
 from reducer.graph.store import Value
+from reducer.workers.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Traits:
     """It ignores our inputs, so no edit may change what a tensor holds."""
     asks: bool = False
     """Each answer costs a person's time, and is taken at its word."""
+    machine: Machine | None = None
+    """Where it runs, if that is at the end of a `via=`."""
 
 
 @dataclass(frozen=True)

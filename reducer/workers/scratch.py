@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,6 +49,7 @@ class Scratch:
         self._lock = threading.RLock()
         self._children: dict[int | str, subprocess.Popen[bytes]] = {}
         self._watched: set[int | str] = set()
+        self._kept: dict[Hashable, Any] = {}
         self._numbers = itertools.count()
         self.folder = Path(tempfile.mkdtemp(prefix="onnx-reduce-"))
         self.watch(str(self.folder))
@@ -78,6 +79,13 @@ class Scratch:
         # Only the main thread is interrupted, so no signal falls between starting and watching.
         return _on_another_thread(start)
 
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The run's one object of that key. Its `close` is called before any process is ended."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        kept: T = self._kept[key]
+        return kept
+
     def watch(self, entry: int | str) -> None:
         """Have a process group ended, or a path removed, when the run ends."""
         self._tell(True, entry)
@@ -98,6 +106,8 @@ class Scratch:
         assert self._janitor.stdin is not None
         with self._lock:
             try:
+                while self._kept:
+                    self._kept.popitem()[1].close()
                 clear(self._watched)
                 self._watched.clear()
                 self._janitor.kill()

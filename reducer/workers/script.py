@@ -5,10 +5,16 @@ from collections.abc import Sequence
 
 from reducer.workers.environment import TEMPORARY_FOLDER_VARIABLES, backend_environment
 from reducer.workers.process import Child, Host
+from reducer.workers.remote.processes import RemoteScript
 from reducer.workers.spec import Spec
 
+Script = Child | RemoteScript
 
-def start_script(spec: Spec, host: Host, argv: Sequence[str]) -> Child:
+
+def start_script(spec: Spec, host: Host, argv: Sequence[str]) -> Script:
+    """`argv[0]` is the script, which may read the files of its folder and no others of ours."""
+    if spec.via:
+        return RemoteScript(spec, host, argv)
     home = host.scratch.new_path("script")
     home.mkdir()
     env = backend_environment(spec) | dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(home))

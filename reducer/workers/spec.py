@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -46,6 +47,12 @@ class Spec:
     """The variables whose values a result may hold."""
     release: Release | None = None
     """What must be fetched before `python` can be started."""
+    via: tuple[str, ...] = ()
+    """A command that runs the words after it elsewhere. The other paths are then that machine's."""
+
+    @property
+    def via_text(self) -> str:
+        return shlex.join(self.via)
 
     @property
     def named_python(self) -> str | None:
@@ -91,6 +98,8 @@ class Spec:
         pairs += [(f"env.{k}", v) for k, v in self.env.items()]
         if self.share_env:
             pairs.append(("share_env", ",".join(self.share_env)))
+        if self.via:
+            pairs.append(("via", self.via_text))
         if self.named_python:
             pairs.append(("python", self.named_python))
         return self.name + (":" if pairs else "") + ",".join(f"{k}={v}" for k, v in pairs)
@@ -109,10 +118,18 @@ def parse_spec(text: str | os.PathLike[str]) -> Spec:
     shared = tuple(re.findall(r"[^,;+\s]+", options.pop("share_env", "")))
     if unset := [each for each in shared if each not in env]:
         raise InputError(f"share_env= names {unset[0]}, but the SPEC has no env.{unset[0]}=.")
+    name = name if name in BUILT_IN else adapter.name
+    if "via" in options:
+        via = _parse_via(options.pop("via"))
+        if name in BUILT_IN and "version" in options:
+            raise InputError(
+                "version= fetches a release to this machine, so it does not go with via=. "
+                "Install the release on the far side, and name its interpreter with python=."
+            )
+        return Spec(name, adapter, options, python, env, shared, via=via)
     for key in PATH_OPTIONS:
         if name in BUILT_IN and key in options:
             options[key] = anchored(options[key])
-    name = name if name in BUILT_IN else adapter.name
     python, release = python and anchored(python), None
     if name in BUILT_IN and "version" in options:
         if not (version := options.pop("version")):
@@ -129,8 +146,18 @@ def default_reference(*named: Spec | None) -> Spec:
     for other in named:
         if other and other.built_in and "custom_ops" in other.options:
             options = {**spec.options, "custom_ops": other.options["custom_ops"]}
-            return replace(spec, options=options, python=other.python, env=other.env)
+            return replace(spec, options=options, python=other.python, env=other.env, via=other.via)
     return spec
+
+
+def _parse_via(command: str) -> tuple[str, ...]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"via={command} cannot be split into words: {error}.") from None
+    if not words:
+        raise InputError("via= needs a command, as in via=ssh HOST or via=docker exec -i NAME.")
+    return (anchored(words[0]), *words[1:])
 
 
 def _has_onnxruntime() -> bool:

@@ -46,7 +46,7 @@ def accept() -> Connection:
 
 
 def pack(values: Any, spill_path: str) -> Any:
-    """Encode nested lists and dicts of arrays. The spill file is made only if it is needed."""
+    """Encode nested lists and dicts of arrays. A spill file is made if it is named and needed."""
     with contextlib.ExitStack() as stack:
         spill: IO[bytes] | None = None
 
@@ -61,7 +61,7 @@ def pack(values: Any, spill_path: str) -> Any:
             array = np.asarray(value)
             if array.dtype.kind in "OUST":
                 return ("object", array.shape, [_text(item) for item in array.flat])
-            if array.nbytes < SPILL_BYTES:
+            if array.nbytes < SPILL_BYTES or not spill_path:
                 return (_name(array.dtype), array.shape, array.tobytes())
             spill = spill or stack.enter_context(open(spill_path, "wb"))
             offset = spill.seek(-spill.tell() % _ALIGNMENT, os.SEEK_CUR)

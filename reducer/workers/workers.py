@@ -77,7 +77,7 @@ class Workers:
             return None
         with contextlib.ExitStack() as files:
             given = [
-                str(files.enter_context(model_file(each))) if isinstance(each, Case) else each
+                files.enter_context(model_file(each)) if isinstance(each, Case) else each
                 for each in arguments
             ]
             return self._next(backend, 0).call(hook, *given)

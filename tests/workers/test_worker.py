@@ -173,7 +173,7 @@ def test_the_memory_cap_holds_for_a_job_that_nobody_is_waiting_for(start, tmp_pa
 def test_a_worker_that_answered_before_it_was_found_too_large_is_replaced(start):
     hog, other = start(), start()
     posted = hog.post(job("sys.hoard = b'x' * (600 << 20)"))
-    child = hog._child
+    child = hog._channel.child
     while not child.overrun:
         run(other, "time.sleep(0.3)")
     hog.collect(posted)
