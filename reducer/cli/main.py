@@ -18,7 +18,7 @@ from reducer.cli.invocation import Invocation
 from reducer.cli.signals import ignore_signals, signal_of, stopping_on_signals
 from reducer.cli.terminal import Line, Styled, shell_line, standard_screens
 from reducer.commands.head_start import head_start
-from reducer.errors import InputError
+from reducer.errors import FarSideError, InputError
 from reducer.report.spelling import counted
 
 FRAMES_SHOWN = 6
@@ -74,6 +74,8 @@ def run_command(call: Invocation) -> int:
 
 def _refusal_by_system(error: Exception) -> str | None:
     """What to say of an error that is the machine's and not ours."""
+    if isinstance(error, FarSideError):
+        return str(error)
     if not isinstance(error, OSError) or not error.errno:
         return None
     where = f"{error.filename}: " if error.filename else ""

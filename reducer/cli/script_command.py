@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 
+from reducer.cli.arguments import PROGRAM, without_secrets
 from reducer.commands.result import Result
 from reducer.commands.settings import BackendChoice
 from reducer.report.reproducer import script_arguments
@@ -15,6 +16,9 @@ def script_command(backend: BackendChoice | None, result: Result) -> list[str]:
     if "adapter.py" not in result.typed.files or callable(backend):
         return []
     spec, script = parse_spec(backend or result.typed.backend), str(result.folder / "repro.py")
+    if spec.via and backend:  # the script cannot run here
+        folder = os.path.join(os.curdir, result.folder)
+        return without_secrets([PROGRAM, "check", folder, "--backend", os.fspath(backend)])
     python = spec.python or sys.executable
     if shutil.which("python") == python:
         python = "python"

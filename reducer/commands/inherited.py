@@ -27,7 +27,8 @@ def left_out(backend: Backend, reference: Backend | None, settings: Settings) ->
     def names(side: Backend | None) -> list[str]:
         if not (spec := side and side.spec):
             return []
-        return [*["python"] * bool(spec.named_python), *(f"env.{name}" for name in spec.env)]
+        given = {"via": spec.via, "python": spec.named_python}
+        return [*(key for key in given if given[key]), *(f"env.{name}" for name in spec.env)]
 
     sides = {"backend": names(backend), "reference": names(reference)}
     return {**sides, "memory_limit": settings.memory_limit}

@@ -27,6 +27,7 @@ from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer, reader_must_supply
 from reducer.report.result import Anonymity, OtherFailure, Record, Reduced, Step
 from reducer.search.state import State
+from reducer.workers.machine import this_machine
 
 CHECKPOINT_SECONDS = 2.0  # writing one takes longer than a quick backend takes for its next gain
 _OPTIONS = (
@@ -73,11 +74,14 @@ class Reduction:
         for spec in specs:
             named = (*spec.options.values(), *spec.env.values(), spec.python or "")
             files += [spec.adapter, *(Path(each) for each in named if os.path.isabs(each))]
+        far = (side for side in sides if side and side.spec and side.spec.via)
+        machines = (session.checker.workers.traits(side).machine for side in far)
         operators = {node.op_type for node in walk.all_nodes(case.model)}
         return Privacy(
             case.node_names | walk.tensor_names(case.model) | operators,
             (file.absolute().parent for file in files),
             (secret for spec in specs for secret in spec.secrets.items()),
+            (machine.private for machine in machines if machine),
         )
 
 
@@ -115,7 +119,7 @@ def basic_record(reduction: Reduction, status: str, case: Case) -> Record:
         warnings=list(map(shareable, session.warnings)),
         options={name: getattr(settings, name) for name in _OPTIONS},
         versions=describe.versions(checker.traits.version, reference_version, privacy),
-        platform=describe.machine(privacy),
+        platform=describe.machine(checker.traits.machine or this_machine(), privacy),
         fingerprint=reduction.fingerprint,
         anonymized=not_anonymized(reason) if settings.anonymize else None,
     )

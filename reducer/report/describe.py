@@ -1,8 +1,6 @@
 """Makes the parts of a record. All that may quote a backend or a user is scrubbed here."""
 
-import contextlib
 import platform
-import re
 from collections.abc import Mapping
 from dataclasses import asdict
 
@@ -20,6 +18,7 @@ from reducer.report import result
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer, shareable_pattern
 from reducer.version import __version__
+from reducer.workers.machine import Machine
 
 
 def versions(backend: str, reference: str | None, privacy: Privacy) -> result.Versions:
@@ -27,14 +26,8 @@ def versions(backend: str, reference: str | None, privacy: Privacy) -> result.Ve
     return result.Versions(*privacy.scrub_all([__version__, backend, reference, *libraries]))
 
 
-def machine(privacy: Privacy) -> result.Platform:
-    distribution = processor = None
-    with contextlib.suppress(OSError):
-        distribution = platform.freedesktop_os_release().get("PRETTY_NAME")
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
-        named = re.search(r"^model name\s*: (.+)", file.read(4096), re.MULTILINE)
-        processor = named[1] if named else None
-    facts = platform.system(), platform.release(), distribution, platform.machine(), processor
+def machine(where: Machine, privacy: Privacy) -> result.Platform:
+    facts = where.system, where.release, where.distribution, where.architecture, where.processor
     return result.Platform(*privacy.scrub_all(facts))
 
 

@@ -1,14 +1,11 @@
-"""Takes this machine's paths, user, host and secrets out of text that will be shared."""
+"""Takes our machines' paths, users, hosts and secrets out of text that will be shared."""
 
-import contextlib
-import getpass
 import os
-import platform
 import re
-import sys
-import tempfile
 from collections.abc import Callable, Iterable
 from typing import Any
+
+from reducer.workers.machine import PrivateNames, private_names
 
 _SHORTEST_NAME = 2
 _LOOK_BACK = 200  # characters, for the start of a name
@@ -25,10 +22,12 @@ class Privacy:
         names: Iterable[str],
         places: Iterable[str | os.PathLike[str]] = (),
         secrets: Iterable[tuple[str, str]] = (),
+        far_sides: Iterable[PrivateNames] = (),
     ) -> None:
         """`places` are folders known to be local, which may have any character in their names.
 
         `secrets` are names with values, and each value gives way to its name wherever it stands.
+        `far_sides` are the other machines that took part.
         """
         self._names = set(names)
         self._secrets = {value: f"<{name}>" for name, value in secrets}
@@ -36,12 +35,15 @@ class Privacy:
         for name in self._names:
             if "/" in name or "\\" in name:
                 self._lengths.setdefault(name[:2], set()).add(len(name))
-        folders = {*map(os.path.abspath, places), tempfile.gettempdir(), sys.prefix}
-        with contextlib.suppress(OSError):
-            folders |= {os.path.expanduser("~"), os.getcwd()}
-        folders |= set(map(os.path.realpath, folders))
+        folders = {form(each) for each in places for form in (os.path.abspath, os.path.realpath)}
+        self._words: dict[str, str] = {}
+        self._roots = set(_USUAL_ROOTS)
+        for machine in (private_names(), *far_sides):
+            folders.update(machine.folders)
+            self._roots.update(machine.roots)
+            self._words |= dict.fromkeys(machine.hosts, "<host>")
+            self._words |= dict.fromkeys(machine.users, "<user>")
         known = _any_of(each for each in folders if os.path.dirname(each) != each)
-        self._words = dict.fromkeys(_host_names(), "<host>") | dict.fromkeys(_users(), "<user>")
         words = _any_of(word for word in self._words if word not in self._names)
         self._private = re.compile(
             rf"{_BOUNDARY}(?:(?P<known>{known})(?![\w-])|(?P<drive>[A-Za-z]:\\{_PART})"
@@ -78,7 +80,7 @@ class Privacy:
         def chosen(found: re.Match[str]) -> str:
             root = found["root"]
             # A path of the machine that built the backend names its source, and nobody here.
-            if root and root not in _USUAL_ROOTS and not os.path.isdir(f"/{root}"):
+            if root and root not in self._roots:
                 return found[0]
             return found[0] if self._inside_name(text, found.start()) else replacement(found)
 
@@ -99,14 +101,3 @@ class Privacy:
 def _any_of(texts: Iterable[str]) -> str:
     usable = (text for text in texts if len(text) >= _SHORTEST_NAME)
     return "|".join(map(re.escape, sorted(usable, key=len, reverse=True))) or "(?!)"
-
-
-def _users() -> set[str]:
-    names = {os.environ.get(variable, "") for variable in ("USER", "LOGNAME", "USERNAME")}
-    with contextlib.suppress(OSError, KeyError):  # a container's user may have no name
-        names.add(getpass.getuser())
-    return names
-
-
-def _host_names() -> set[str]:
-    return {platform.node(), platform.node().partition(".")[0]}

@@ -100,13 +100,13 @@ def without_private_notes(case: Case, privacy: Privacy) -> Case:
 
 
 def local_options(spec: Spec) -> dict[str, str]:
-    """The options that name a place on this machine. The script leaves them to its reader."""
+    """The options that name a place on its machine. The script leaves them to its reader."""
     privacy = Privacy(())
 
     def is_local(key: str, value: str) -> bool:
         if key in PATH_OPTIONS or any(each in value for each in spec.secrets.values()):
             return True
-        is_file = os.path.isabs(value) and os.path.exists(value)
+        is_file = os.path.isabs(value) and (bool(spec.via) or os.path.exists(value))
         return is_file or (("/" in value or os.sep in value) and privacy.scrub(value) != value)
 
     return {key: value for key, value in spec.options.items() if is_local(key, value)}
@@ -194,7 +194,7 @@ def _settings(
         "version": privacy.scrub(traits.version),
         "options": {key: value for key, value in options.items() if key not in local},
         "options_left_out": options_left_out,
-        "not_options": ["python", *["version"] * bool(spec and spec.built_in)],
+        "not_options": ["python", "via", *["version"] * bool(spec and spec.built_in)],
         "known_options": traits.options,
         "env": shared | TELEMETRY_OFF,
         "env_left_out": env_left_out,

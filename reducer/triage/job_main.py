@@ -11,7 +11,7 @@ from reducer import api
 from reducer.commands.fetching import fetch_releases
 from reducer.commands.result import Result
 from reducer.commands.settings import Settings
-from reducer.errors import InputError
+from reducer.errors import FarSideError, InputError
 from reducer.triage.job import BUNDLE, SIDES, JobFailed, JobResult, Options, Task, write_job_result
 from reducer.workers import wire
 from reducer.workers.backend import Backend
@@ -111,6 +111,8 @@ def main(memory_limit: int | None) -> None:
                 connection.send(getattr(reducer, method)(*arguments))
             except InputError as error:
                 connection.send(InputError(str(error)))
+            except FarSideError as error:
+                connection.send(JobFailed(str(error)))
             except Exception as error:
                 frames = traceback.format_tb(error.__traceback__, limit=-FRAMES_SHOWN)
                 said = f"{type(error).__name__}: {error}\n{''.join(frames)}"
