@@ -24,8 +24,8 @@ def why_script_cannot_start(checker: Checker, folder: Path) -> str:
     """Has the `repro.py` in `folder` load the backend. Empty if that works."""
     spec = checker.sides.backend.spec
     assert spec is not None
-    argv = [str(folder / "repro.py"), "--version", *script_arguments(spec)]
-    script = start_script(spec, checker.workers.host, argv)
+    argv = ["--version", *script_arguments(spec)]
+    script = start_script(spec, checker.workers.host, [folder / "repro.py", *argv])
     with contextlib.suppress(Overrun):  # a slow import is no fault
         if script.wait(START_SECONDS):
             return _gist(script.output)
@@ -41,8 +41,8 @@ class Verification:
         self.script_trouble = ""
         """After `objection`: why `repro.py` could not tell, if the files were judged without it."""
         if spec := checker.sides.backend.spec:
-            argv = [str(folder.absolute() / "repro.py"), *script_arguments(spec)]
-            self._script = start_script(spec, checker.workers.host, argv)
+            path, host = folder.absolute() / "repro.py", checker.workers.host
+            self._script = start_script(spec, host, [path, *script_arguments(spec)])
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""

@@ -144,6 +144,7 @@ class Agent:
             popen = self._scratch.spawn(
                 [sys.executable, *argv],
                 env={**os.environ, **env},
+                cwd=None if is_worker else home,
                 stdin=theirs if is_worker else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

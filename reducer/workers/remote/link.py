@@ -28,10 +28,6 @@ FIRST_PAUSES = (1.0,)
 """Seconds before each new try, where there has never been a connection: it may be a typo."""
 PAUSES = (0.0, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
 UNANSWERED_BYTES = 16 << 20  # what may wait in our memory to be sent
-FAR_MODULES = (
-    *("cgroups", "clearing", "faults", "janitor_main", "machine", "scratch", "wire", "worker_main"),
-    *("remote/agent", "remote/stream"),
-)
 
 # ssh hands its arguments to a shell and docker does not, so no quoting of `-c CODE` suits both.
 # With -i, Python runs each line of its standard input as it comes, and the rest stays unread.
@@ -62,7 +58,10 @@ finally:
 
 def _first_lines() -> bytes:
     workers = Path(__file__).parent.parent
-    files = {f"reducer/workers/{m}.py": (workers / f"{m}.py").read_bytes() for m in FAR_MODULES}
+    files = {
+        f"reducer/workers/{path.relative_to(workers).as_posix()}": path.read_bytes()
+        for path in workers.rglob("*.py")
+    }
     lines = ["import os, sys; sys.ps1 = ''"]
     for condition, reason in _REFUSALS:
         lines += [f"_ = {condition} and (os.write(2, b{reason!a}), os._exit(1))"]
@@ -81,6 +80,7 @@ class Link:
         """The hashes of the tensors that it has."""
         self.stores: set[Path] = set()
         """Our folders that they came from."""
+        self.has_adapters = False
         self.too_large: list[int] = []
         """The processes that it has ended for their memory."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

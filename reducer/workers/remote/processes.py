@@ -77,12 +77,10 @@ class RemoteChannel:
         return not self._link.dropped and self._process.number not in self._link.too_large
 
     def share(self, file: Path) -> str:
-        if file.suffix == ".onnx":
-            self._next_models.append(sending.send_model(self._link, file))
-            return self._next_models[-1]
-        there, data = f"{self._process.home}/{file.name}", file.read_bytes()
-        self._link.tell("write", there, sending.pieces(self._link, data, [data]))
-        return there
+        if file.suffix == ".py":
+            return sending.send_adapter(self._link, file, self._process.home)
+        self._next_models.append(sending.send_model(self._link, file))
+        return self._next_models[-1]
 
     def send(self, message: Any) -> None:
         if self._models:
@@ -114,7 +112,7 @@ class RemoteChannel:
 class RemoteScript:
     """It runs in a copy of its folder, so it shows that the files need nothing else."""
 
-    def __init__(self, spec: Spec, host: Host, argv: Sequence[str]) -> None:
+    def __init__(self, spec: Spec, host: Host, argv: Sequence[str | Path]) -> None:
         self._spec, self._host, self._argv = spec, host, argv
         self._process: _Process | None = None
         self.output = ""
@@ -122,9 +120,13 @@ class RemoteScript:
             self._start()
 
     def _start(self) -> _Process:
-        process, script = _Process(self._spec, self._host), Path(self._argv[0])
-        sending.send_folder(process.link, script.parent, f"{process.home}/result")
-        argv = [f"{process.home}/result/{script.name}", *self._argv[1:]]
+        process, argv = _Process(self._spec, self._host), list[str]()
+        for word in self._argv:
+            if isinstance(word, Path):
+                there = f"{process.home}/files-{len(argv)}"
+                sending.send_folder(process.link, word.parent, there)
+                word = f"{there}/{word.name}"
+            argv.append(word)
         process.start(argv, backend_environment(self._spec), is_worker=False)
         self._process = process
         return process

@@ -14,6 +14,7 @@ import onnx
 from reducer.graph import walk
 from reducer.graph.store import is_stored
 from reducer.workers.remote.link import Link
+from reducer.workers.spec import ADAPTERS
 
 HASHED_BYTES = 1024
 """Less than this is sent as it is."""
@@ -39,8 +40,19 @@ def send_model(link: Link, path: Path) -> str:
     return there
 
 
+def send_adapter(link: Link, path: Path, home: str) -> str:
+    """A user's is one file. Ours may load one another."""
+    if not path.is_relative_to(ADAPTERS):
+        link.tell("write", f"{home}/{path.name}", [path.read_bytes()])
+        return f"{home}/{path.name}"
+    if not link.has_adapters:
+        send_folder(link, ADAPTERS, f"{link.folder}/adapters")
+        link.has_adapters = True
+    return f"{link.folder}/adapters/{path.relative_to(ADAPTERS).as_posix()}"
+
+
 def send_folder(link: Link, folder: Path, there: str) -> None:
-    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+    for path in (each for each in folder.rglob("*") if each.is_file() and each.suffix != ".pyc"):
         data = _mapped(path)
         if path.suffix == ".onnx":
             parts = pieces(link, data.tobytes(), (each.raw_data for each in _tensors(path)))
