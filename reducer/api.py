@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from reducer.commands.head_start import head_start
 from reducer.commands.repair_result import RepairResult
 from reducer.commands.result import Result
-from reducer.commands.settings import BackendChoice, PathLike, Settings, Tensors
+from reducer.commands.settings import BackendChoice, PathLike, Settings, Tensors, TransformChoice
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -16,10 +16,14 @@ if TYPE_CHECKING:
     from reducer.commands.search_loop import Steer
     from reducer.search.events import Listener
 
+_LISTS = ("transforms", "inputs", "only_outputs", "passes", "skip", "keep", "fail_patterns")
+"""The keywords that also take a single item."""
+
 
 class CheckOptions(TypedDict, total=False):
     backend: BackendChoice
     reference: BackendChoice
+    transforms: TransformChoice | Sequence[TransformChoice]
     check_command: Sequence[str]
     fail_codes: Sequence[int]
     fail_patterns: Sequence[str]
@@ -119,8 +123,7 @@ def _settings(
     for name, value in given.items():
         if name not in known.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
-        several = name in ("inputs", "only_outputs", "passes", "skip", "keep", "fail_patterns")
-        if several and isinstance(value, str | os.PathLike | Mapping):
+        if name in _LISTS and (isinstance(value, str | os.PathLike | Mapping) or callable(value)):
             given[name] = [value]
     return Settings(model=model, **given, **more)
 

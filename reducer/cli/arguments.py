@@ -17,6 +17,7 @@ from reducer.files.notation import parse_range, parse_shape
 from reducer.report.spelling import printable
 from reducer.version import __version__
 from reducer.workers.spec import parse_spec
+from reducer.workers.transform_spec import parse_transform
 
 PROGRAM = "onnx-reduce"
 
@@ -31,6 +32,7 @@ _REDUCE_EPILOG = """\
 examples:
   onnx-reduce bad.onnx                  ONNX Runtime, optimized against not
   onnx-reduce bad.onnx --backend glow --inputs inputs.npz
+  onnx-reduce good.onnx --transform onnxslim
   onnx-reduce bad.onnx --check python check.py {model} {inputs}
 
 exit codes:
@@ -114,7 +116,7 @@ def parse_repair(argv: Sequence[str]) -> argparse.Namespace:
     parser = Parser("repair", usage, about + "or on a backend that gets it wrong.", _REPAIR_EPILOG)
     parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     parser.set_defaults(repairs=True)
-    add = _add_sides(parser).add_argument
+    add = _add_sides(parser, transforms=False).add_argument
     add(
         "--to", metavar="TYPE", help=f"convert it: {', '.join(PRECISIONS)}; --backend then confirms"
     )
@@ -190,20 +192,30 @@ def without_secrets(argv: Sequence[str]) -> list[str]:
     words = list(argv)
     for at, (before, word) in enumerate(itertools.pairwise(["", *argv])):
         flag, _, attached = word.partition("=")
-        if {before, flag} & {"--backend", "--reference"}:
+        if named := {before, flag} & {"--backend", "--reference", "--transform"}:
+            parse_one = parse_transform if "--transform" in named else parse_spec
             with contextlib.suppress(InputError):
-                for name, value in parse_spec(
+                for name, value in parse_one(
                     attached if flag[:2] == "--" else word
                 ).secrets.items():
                     words[at] = words[at].replace(f"env.{name}={value}", f"env.{name}=<{name}>")
     return words
 
 
-def _add_sides(parser: Parser) -> argparse._ArgumentGroup:
+def _add_sides(parser: Parser, *, transforms: bool = True) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("what to compare (a SPEC is name:key=value,...)")
     add = group.add_argument
     add("--backend", metavar="SPEC", help="the backend under test, or adapter.py (default ort)")
     add("--reference", metavar="SPEC", help="what gives the right values (default ort:opt=none)")
+    if transforms:
+        add(
+            "--transform",
+            dest="transforms",
+            action="append",
+            metavar="SPEC",
+            help="a tool that rewrites the model first, such as onnxslim, your own file.py, or "
+            "'COMMAND {model} {output}'; repeatable. The backend is then ort:opt=none by default",
+        )
     return group
 
 

@@ -13,7 +13,7 @@ import onnx
 from reducer.commands.capacity import jobs_that_fit
 from reducer.commands.fetching import fetch_releases
 from reducer.commands.inherited import has_stored_outputs, inherit, reported_on, with_version
-from reducer.commands.settings import BackendChoice, Settings
+from reducer.commands.settings import Settings
 from reducer.commands.stored_outputs import hold_to_stored_outputs
 from reducer.errors import InputError
 from reducer.files.source import Source, open_source
@@ -21,7 +21,7 @@ from reducer.graph.case import Case
 from reducer.graph.store import Store, tensors_in
 from reducer.inputs.sets import InputSet, input_sets
 from reducer.oracle.checker import Checker
-from reducer.oracle.faithful import as_reference, plain_onnxruntime
+from reducer.oracle.faithful import as_judge_of_transforms, as_reference, plain_onnxruntime
 from reducer.oracle.find_failure import find_failure
 from reducer.oracle.finding import Example, Finding
 from reducer.oracle.setup_faults import require_sound_setup
@@ -29,14 +29,15 @@ from reducer.oracle.sides import Sides
 from reducer.oracle.tolerance import Tolerances
 from reducer.run_cache import clear_run_caches
 from reducer.search.events import BackendOutput, Listener, Note, Phase
-from reducer.workers.backend import Backend, Runtime
+from reducer.workers.assembly import after, backend_of
+from reducer.workers.backend import Backend
 from reducer.workers.check_command import CheckCommand
-from reducer.workers.in_process import Function, Person
+from reducer.workers.in_process import Person
 from reducer.workers.limits import Limits
 from reducer.workers.process import Host
 from reducer.workers.runner import Fault
-from reducer.workers.spec import DEFAULT_BACKEND, default_reference, parse_spec, suggestion
-from reducer.workers.worker import Adapter
+from reducer.workers.spec import default_reference, suggestion
+from reducer.workers.transform_spec import default_backend
 from reducer.workers.workers import Workers
 
 MOST_JOBS = 8
@@ -171,7 +172,8 @@ class Session:
 
     def _warn_of_caveats(self, case: Case) -> None:
         for side in filter(None, (self.sides.backend, self.sides.reference)):
-            for caveat in self.checker.workers.call(side, "caveats", case, side.options) or ():
+            checker = self.checker.with_sides(backend=side)
+            for caveat in checker.call("caveats", case, side.options) or ():
                 self.warn(str(caveat))
 
 
@@ -212,11 +214,11 @@ def _model_path(settings: Settings, scratch: Path) -> Path:
 
 
 def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) -> Checker:
-    backend = Backend(_runtime_under_test(settings))
+    backend = _under_test(settings)
     reference = plain_onnxruntime(backend)
     if settings.reference:
-        reference = as_reference(Backend(_runtime(settings.reference)))
-    specs = backend.spec, reference.spec, default_reference(reference.spec, backend.spec)
+        reference = as_reference(backend_of(settings.reference))
+    specs = *backend.specs, *reference.specs, default_reference(reference.spec, backend.spec)
     fetch_releases(*specs, say=lambda text: listener(Note(text, warning=True)))
     if (workers := settings.workers) is None:
         server = settings.fork_server
@@ -224,8 +226,8 @@ def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) 
         limit = settings.memory_limit and settings.memory_limit * 2**20
         host = Host(server.scratch, limit, lambda text: listener(BackendOutput(text)), server)
         workers = stack.enter_context(contextlib.closing(Workers(host)))
-    for side in (backend, reference):
-        workers.start(side)
+    for tool in (*backend.transforms, backend, *reference.transforms, reference):
+        workers.start(tool)
     sides = Sides(
         backend,
         reference,
@@ -238,12 +240,13 @@ def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) 
     return Checker(sides, workers)
 
 
-def _runtime_under_test(settings: Settings) -> Runtime:
+def _under_test(settings: Settings) -> Backend:
+    transforms = settings.transforms
     if settings.check_command:
         rules = tuple(settings.fail_codes), tuple(settings.fail_patterns)
-        return CheckCommand(tuple(map(os.fspath, settings.check_command)), *rules)
-    return Person(settings.ask) if settings.ask else _runtime(settings.backend or DEFAULT_BACKEND)
-
-
-def _runtime(choice: BackendChoice) -> Runtime:
-    return Function(choice) if callable(choice) else Adapter(parse_spec(choice))
+        command = CheckCommand(tuple(map(os.fspath, settings.check_command)), *rules)
+        return after(transforms, command)
+    if settings.ask:
+        return after(transforms, Person(settings.ask))
+    backend = backend_of(settings.backend or default_backend(bool(transforms)), transforms)
+    return as_judge_of_transforms(backend) if transforms else backend

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = str | os.PathLike[str]
 BackendChoice: TypeAlias = PathLike | Callable[["ModelProto", dict[str, Any]], Any]
+TransformChoice: TypeAlias = PathLike | Callable[..., Any]
 Tensors: TypeAlias = PathLike | Mapping[str, Any]
 
 PRECISIONS = {"fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
@@ -30,6 +31,7 @@ class Settings:
     model: "PathLike | ModelProto"
     backend: BackendChoice | None = None
     reference: BackendChoice | None = None
+    transforms: Sequence[TransformChoice] = ()
     check_command: Sequence[str] = ()
     fail_codes: Sequence[int] = ()
     fail_patterns: Sequence[str] = ()

@@ -13,6 +13,7 @@ from reducer.oracle.compare import compare
 from reducer.oracle.draws import Draws
 from reducer.oracle.failure import Observation
 from reducer.oracle.history import with_earlier_inputs
+from reducer.oracle.loss import Loss, loss_of
 from reducer.oracle.noise import Measurement, abridged
 from reducer.oracle.precision import Precision
 from reducer.oracle.recorder import Recorder
@@ -21,9 +22,12 @@ from reducer.oracle.runs import Run, summarize
 from reducer.oracle.sides import Sides
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Fault, Outcome, Outputs, Traits
+from reducer.workers.switches import switched_off
 from reducer.workers.workers import HEAPS, Future, Trial, Workers
 
 Values = Mapping[str, Value]
+_ON_THE_FILE = frozenset({"command_line", "find_overwrite"})
+"""Hooks whose answers speak of the case as it is written, which a transform has changed."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,12 @@ class Checker:
 
     @property
     def traits(self) -> Traits:
-        return self.workers.traits(self.sides.backend)
+        """Those of the runtime, with the switches of the transforms before it."""
+        backend, own = self.sides.backend, self.workers.traits(self.sides.backend)
+        if not backend.transforms:
+            return own
+        theirs = (self.workers.traits(tool).hooks & {"switch_off"} for tool in backend.transforms)
+        return replace(own, hooks=own.hooks.union(*theirs) - _ON_THE_FILE)
 
     @cached_property
     def recorder(self) -> Recorder:
@@ -121,11 +130,30 @@ class Checker:
         return self.workers.submit(backend, case, self.sides.limits.patient, trial).result()
 
     def call(self, hook: str, *arguments: Any) -> Any:
-        """One of the optional functions of the backend's adapter."""
-        return self.workers.call(self.sides.backend, hook, *arguments)
+        """One of the optional functions of the backend's adapter, on what the adapter is given."""
+        if hook not in self.traits.hooks:
+            return None
+        given = [self.transformed(each) if isinstance(each, Case) else each for each in arguments]
+        if any(isinstance(each, Fault) for each in given):
+            return None
+        return self.workers.call(self.sides.backend, hook, *given)
+
+    def transformed(self, case: Case) -> Case | Fault:
+        """What the backend's transforms make of the case, which is the case if there are none."""
+        if not (backend := self.sides.backend).transforms:
+            return case
+        make = partial(self.workers.transformed, backend, case, self.sides.limits)
+        return self.cache.recent("transformed", 2, (backend, case.digest), make)
+
+    def loss(self, case: Case) -> Loss:
+        made = self.transformed(case)
+        if made is case or isinstance(made, Fault):
+            return Loss()
+        return self.cache.recent("loss", 2, made, lambda: loss_of(self.recorder.record(case), made))
 
     def draws(self, case: Case) -> Draws:
-        return Draws(self.run, self.sides.recorder, self.precision, self.recorder.record(case))
+        recording = self.recorder.record(case)
+        return Draws(self.run, self.sides.recorder, self.precision, recording, self.loss(case))
 
     def _known(
         self, case: Case, plan: Plan, off: Sequence[str], filtered: bool
@@ -149,9 +177,8 @@ class Checker:
     def _trial(self, case: Case, plan: Plan, turn: int, off: Sequence[str]) -> Future:
         sides, backend = self.sides, self.sides.backend
         if off:
-            switch_off = partial(self.call, "switch_off", backend.options, list(off))
-            options = self.cache.recent("options", 64, tuple(off), switch_off)
-            backend = replace(backend, switched=options and dict(options))
+            switch_off = partial(switched_off, self.workers, backend, off)
+            backend = self.cache.recent("switched", 64, (backend, *off), switch_off)
         trial = Trial(
             plan.runs,
             turn % HEAPS,

@@ -9,6 +9,7 @@ from reducer.oracle.bisection import shortest_start
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Observation
 from reducer.oracle.signature import Signature
+from reducer.workers.switches import transform_switches
 
 FEW_SWITCHES = 8  # so few are also tried singly, in case they clash when all are off
 
@@ -33,7 +34,9 @@ def is_cured(seen: Observation, signature: Signature) -> bool:
 
 def switches_for(checker: Checker, case: Case) -> list[str]:
     """The precision settings come first, since one pass may bring in several of those ways."""
-    return [*precision_settings(checker, case), *(_ask(checker, "switches", case) or ())]
+    of_transforms = transform_switches(checker.workers, checker.sides.backend)
+    own = _ask(checker, "switches", case) or ()
+    return [*precision_settings(checker, case), *of_transforms, *own]
 
 
 def precision_settings(checker: Checker, case: Case) -> dict[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value, arrays_in
+from reducer.oracle.loss import Loss, coarsened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.precision import Precision
 from reducer.workers.backend import Backend
@@ -21,6 +22,7 @@ class Draws:
     recorder: Backend | None
     precision: Precision
     recording: Recording
+    loss: Loss
 
     def __call__(
         self, outputs: Sequence[str], count: int, seed: int = 0
@@ -29,14 +31,16 @@ class Draws:
         recording = self.recording
         if self.recorder is None or recording.made_up or not all(map(recording.has, outputs)):
             return
-        recorder = replace(self.recorder, transform=None)  # a twin rounds in its own way
-        lower = self.precision.of_both_sides(recording)
+        recorder = replace(self.recorder, emulation=None)  # a twin rounds in its own way
+        lower = self.loss.lowered(self.precision.of_both_sides(recording))
         each_draw = sum(a.nbytes for name in outputs for a in arrays_in(recording.value(name)))
         # Only ONNX Runtime is known to draw other numbers in each run of one compiled model.
         most = 1 + BATCH_BYTES // (1 + each_draw) if recorder.name == "ort" else 1
         while count:
             twin, batch = nudged(recording, outputs, lower, seed), min(count, most)
-            outcome = self.run(recorder, twin.case, Trial(runs=batch))
+            outcome = self.run(
+                recorder, coarsened(twin.case, self.loss.steps, seed), Trial(runs=batch)
+            )
             if isinstance(outcome, Outputs):
                 while outcome.runs:  # so that only one is resident at a time
                     yield twin.restored(outcome.runs.pop())

@@ -102,7 +102,7 @@ def _with_overflow(found: Finding) -> Finding:
     overflow = find_overflow(checker, found.case, example.only_outputs or found.case.output_names)
     if overflow and overflow.hidden and recorder and checker.sides.reference == recorder:
         # All that an overflow reaches counts as noise, which would hide the backend's own bugs.
-        limitless = replace(recorder, transform=Faithful(overflows=False))
+        limitless = replace(recorder, emulation=Faithful(overflows=False))
         found = found.with_sides(reference=limitless, recorder=limitless)
     return replace(found, overflow=overflow)
 

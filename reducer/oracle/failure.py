@@ -1,7 +1,7 @@
 """How a case fails, and what repeated runs of it showed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -40,13 +40,7 @@ class Failure:
 
     @classmethod
     def of_fault(cls, fault: Fault, case: Case) -> "Failure":
-        short = Fault(
-            fault.kind,
-            fault.stage,
-            fault.message[:_KEPT_CHARACTERS],
-            fault.signal,
-            fault.unsupported,
-        )
+        short = replace(fault, message=fault.message[:_KEPT_CHARACTERS])
         if fault.kind in ("hang", "check"):
             return cls(fault=short, pattern=fault.headline if fault.kind == "check" else "")
         pattern, blamed = signature(fault.message, *names_of(case))

@@ -27,11 +27,24 @@ class Faithful:
         return wide or (None if exact is case else Widened(exact, {}))
 
 
+def exact_products(case: Case) -> Widened | None:
+    return None if (exact := with_unsigned_products(case)) is case else Widened(exact, {})
+
+
+def as_judge_of_transforms(backend: Backend) -> Backend:
+    """A processor's saturation is no fault of a quantizer's. Float16 is left as users meet it."""
+    return replace(backend, emulation=exact_products if _is_plain(backend) else None)
+
+
 def as_reference(backend: Backend) -> Backend:
+    faithful = _is_plain(backend) and not backend.transforms
+    return replace(backend, emulation=Faithful()) if faithful else backend
+
+
+def _is_plain(backend: Backend) -> bool:
     options = backend.options
     on_cpu = options.get("provider", "cpu").lower().startswith("cpu")
-    is_plain = backend.name == "ort" and options.get("opt") == "none" and on_cpu
-    return replace(backend, transform=Faithful()) if is_plain else backend
+    return backend.name == "ort" and options.get("opt") == "none" and on_cpu
 
 
 def plain_onnxruntime(*named: Backend | None) -> Backend:

@@ -42,6 +42,8 @@ def find_failure(
             if pending:
                 pending.cancel()
             continue
+        if seen and example.extreme and checker.loss(example.case).half:
+            continue  # 16 bits were never meant to hold these
         if not seen:
             checker = _calibrated(checker, example.case, expected.seconds if expected else 0, warn)
         seen.append(examine(checker, example))
@@ -91,7 +93,7 @@ def _settled(found: Finding) -> Finding:
 def _calibrated(checker: Checker, case: Case, seconds: float, warn: Warn) -> Checker:
     """`seconds` is how long the reference takes to run the case."""
     sides = checker.sides
-    own = None if checker.traits.judges else sides.backend
+    own = None if checker.traits.judges else sides.backend.alone
     usual = plain_onnxruntime(sides.reference, sides.backend), ONNX_REFERENCE
     recorders = [sides.recorder] if sides.recorder else [*usual, sides.reference, own]
     trying = (checker.with_sides(recorder=each) for each in dict.fromkeys(recorders) if each)

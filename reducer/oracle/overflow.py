@@ -52,7 +52,7 @@ def find_overflow(
 ) -> Overflow | None:
     """An overflow that changes no output, as in an attention mask, is none."""
     recorder = checker.sides.recorder
-    if not (recorder and recorder.transform and has_halves(case)):
+    if not (recorder and recorder.emulation and has_halves(case)):
         return None
     recording = checker.recorder.record(without_functions(case))
     holders, run = _suspects(recording, under), partial(_run, checker, under)
@@ -107,7 +107,7 @@ def _run(checker: Checker, under: bool, case: Case, held: Collection[str]) -> Va
     wide = widened(
         with_unsigned_products(case), lambda n: (n in names, True) if under else (True, n in names)
     )
-    outcome = wide and checker.run(replace(checker.sides.recorder, transform=None), wide.case)
+    outcome = wide and checker.run(replace(checker.sides.recorder, emulation=None), wide.case)
     return outcome.runs[0] if isinstance(outcome, Outputs) else {}
 
 

@@ -67,7 +67,7 @@ class Precision:
         x = np.array([2**20 + 1, 3], np.int64)
         model = _model([helper.make_node("Mul", ["x", "x"], ["y"])], {"x": x}, {"y": x.shape}, [])
         case = Case(model, {"x": store.put(x)}, store)
-        outcome = self.run(self.sides.backend, case)
+        outcome = self.run(self.sides.backend.alone, case)
         got = outcome.runs[0]["y"] if isinstance(outcome, Outputs) and outcome.runs else None
         wrapped, saturated = [int((x * x).astype(np.int32)[0]), 9], [2**31 - 1, 9]
         return isinstance(got, np.ndarray) and got.tolist() in (wrapped, saturated, [-(2**31), 9])
@@ -84,7 +84,7 @@ class Precision:
         ]
         weights = [numpy_helper.from_array(np.asarray(each), name) for name, each in held.items()]
         model = _model(nodes, {"x": x}, {"y": (len(x), _COLUMNS)}, weights)
-        outcome = self.run(self.sides.backend, Case(model, {"x": store.put(x)}, store))
+        outcome = self.run(self.sides.backend.alone, Case(model, {"x": store.put(x)}, store))
         got = outcome.runs[0]["y"] if isinstance(outcome, Outputs) and outcome.runs else None
         return isinstance(got, np.ndarray) and bool((got == (2**15 - 1) * _TERMS // 2).all())
 
@@ -100,7 +100,7 @@ class Precision:
 
     def _bits(self, side: Backend, code: int, store: Store) -> Bits:
         def measure() -> Bits:
-            outcome = self.run(side, _probe(code, store))
+            outcome = self.run(side.alone, _probe(code, store))
             sums = outcome.runs[0].values() if isinstance(outcome, Outputs) and outcome.runs else ()
             seen = [Bits.usual(code), *filter(None, (_read(code, each) for each in sums))]
             return Bits(*map(min, zip(*map(astuple, seen), strict=True)))

@@ -60,7 +60,7 @@ def _same_fault(kept: Failure, seen: Failure) -> bool:
         return False
     if kept.flaky and a.kind == "crash":  # a corrupted heap dies in many ways
         return True
-    return (a.stage, a.signal) == (b.stage, b.signal) and same_signature(
+    return (a.stage, a.tool, a.signal) == (b.stage, b.tool, b.signal) and same_signature(
         (kept.pattern, kept.blamed), (seen.pattern, seen.blamed)
     )
 

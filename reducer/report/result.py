@@ -33,6 +33,15 @@ class Platform(Struct):
     processor: str | None
 
 
+class Transform(Struct):
+    spec: str
+    version: str
+    install: str | None = None
+    code: str | None = None
+    left_out: list[str] = []
+    in_backend: bool = False
+
+
 class Anonymity(Struct):
     applied: bool
     summary: str
@@ -143,9 +152,16 @@ class Good(Struct):
     same_inputs: bool
 
 
+class Blame(Struct):
+    transform: int | None
+    outcome: str
+    detail: str | None = None
+
+
 class Cause(Struct, kw_only=True):
     summary: str = ""
     finding: str = ""
+    blame: Blame | None = None
     first_wrong_node: str | None = None
     first_wrong_inside: str | None = None
     first_wrong_tensor: str | None = None
@@ -183,6 +199,7 @@ class Record(Struct, kw_only=True):
     inputs: str
     backend: str
     reference: str | None
+    transforms: list[Transform] = []
     left_out: dict[str, Any] | UnsetType = UNSET
     nodes_before: int
     nodes_after: int
@@ -205,7 +222,8 @@ class Record(Struct, kw_only=True):
     def sides(self) -> list[str]:
         """What to call the backend and the reference."""
         versions = self.versions.backend, self.versions.reference or ""
-        return sides(self.backend, self.reference, versions)
+        named = [each.spec for each in self.transforms if not each.in_backend]
+        return sides(self.backend, self.reference, versions, named)
 
     def to_json(self) -> str:
         """msgspec's own encoder refuses the surrogates that stand for a name's odd bytes."""

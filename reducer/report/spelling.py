@@ -1,12 +1,25 @@
 """Counts, sizes and foreign text, for the reports and the terminal. It imports nothing heavy."""
 
+from collections.abc import Sequence
+
 BY_HAND = "a run by hand"
 JUDGES = ("the check command", BY_HAND)
 """How a record spells the backends that give a verdict and no values."""
 
 
-def sides(backend: str, reference: str | None, versions: tuple[str, str] = ("", "")) -> list[str]:
+def sides(
+    backend: str,
+    reference: str | None,
+    versions: tuple[str, str] = ("", ""),
+    transforms: Sequence[str] = (),
+) -> list[str]:
     """Names that tell the two apart, though they may differ only in `python=`, `bin=` or `env.`."""
+    if transforms:
+        output = f"the output of {' then '.join(each.partition(':')[0] for each in transforms)}"
+        if backend == reference and versions[0] == versions[1]:
+            return [output, "the original"]
+        backend, reference = sides(backend, reference, versions)
+        return [f"{output} on {backend}", f"the original on {reference}"]
     if backend != reference:
         return [backend, reference or "no reference"]
     if versions[0] != versions[1]:

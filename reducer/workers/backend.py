@@ -1,7 +1,7 @@
 """A backend: what runs a model, and what is done to the model on its way there."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Protocol
 
 from reducer.graph.case import Case
@@ -26,7 +26,7 @@ class Runtime(Protocol):
         """`fill` is the byte for its new memory. A `fresh` one shares nothing with any other."""
 
 
-class Transformed(Protocol):
+class Emulated(Protocol):
     @property
     def case(self) -> Case: ...
 
@@ -34,14 +34,16 @@ class Transformed(Protocol):
         """The outputs of `case`, as those of the case that it was made from."""
 
 
-Transform = Callable[[Case], Transformed | None]
-"""Gives None for a case that it would leave as it is."""
+Emulation = Callable[[Case], Emulated | None]
+"""Our own rewrite, by which a runtime computes as it otherwise would not. None leaves the case."""
 
 
 @dataclass(frozen=True)
-class Backend:
+class Tool:
+    """A runtime or a transform, with the options that it is to be given."""
+
     runtime: Runtime
-    transform: Transform | None = None
+    _: KW_ONLY
     switched: Mapping[str, str] | None = field(default=None, hash=False)
     """Options that replace the SPEC's. They need no new process."""
 
@@ -62,3 +64,33 @@ class Backend:
     def options(self) -> dict[str, str]:
         own = self.spec.options if self.spec else {}
         return dict(own if self.switched is None else self.switched)
+
+
+@dataclass(frozen=True)
+class Backend(Tool):
+    """Its `spec` and `options` are those of the runtime."""
+
+    emulation: Emulation | None = None
+    transforms: tuple[Tool, ...] = ()
+    """Each rewrites the case in turn, and the runtime gets what the last one made."""
+    alias: Spec | None = field(default=None, hash=False)
+    """The one SPEC that names both the last transform and the runtime, if there is one."""
+
+    @property
+    def label(self) -> str:
+        return self.alias.label if self.alias else self.runtime.label
+
+    @property
+    def alone(self) -> "Backend":
+        """Without its transforms."""
+        return replace(self, transforms=(), alias=None)
+
+    @property
+    def named_transforms(self) -> tuple[Tool, ...]:
+        """Those that `label` does not stand for."""
+        return self.transforms[:-1] if self.alias else self.transforms
+
+    @property
+    def specs(self) -> list[Spec]:
+        """Of all that runs in a worker, in order."""
+        return [tool.spec for tool in (*self.transforms, self) if tool.spec]

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from reducer.graph.store import Value
 from reducer.workers.faults import describe_exception
 from reducer.workers.process import Host
 from reducer.workers.runner import Fault, Job, Outcome, Outputs, Traits
+from reducer.workers.transform_adapter import TransformAdapter
 from reducer.workers.worker_main import in_output_order, writable
 
 BackendFunction: TypeAlias = Callable[[onnx.ModelProto, dict[str, Any]], Any]
@@ -63,6 +65,20 @@ class Function(Hookless):
                 return Fault(stage="run", **describe_exception(error))
             runs.append(dict(zip(job.outputs, map(_as_value, values), strict=True)))
         return Outputs(runs, (time.perf_counter() - started) / job.runs)
+
+
+class TransformFunction(Function):
+    """It takes what the function `transform` of a transform's file does."""
+
+    traits = Traits(calibrates=True)
+
+    def run(self, job: Job) -> Outcome:
+        adapter = TransformAdapter(SimpleNamespace(transform=self.function))
+        try:
+            adapter.run((str(job.model), dict(job.options or {})), writable(dict(job.feeds)))
+        except Exception as error:  # the caller's code: its exceptions are its answers
+            return Fault(stage="run", **describe_exception(error))
+        return Outputs([])
 
 
 @dataclass(frozen=True, eq=False)

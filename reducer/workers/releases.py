@@ -36,6 +36,13 @@ PACKAGES = {
     "openvino": ("openvino",),
     "tvm": ("apache-tvm",),
     "tract": ("tract",),
+    "onnxsim": ("onnxsim",),
+    "onnxslim": ("onnxslim",),
+    "onnxoptimizer": ("onnxoptimizer",),
+    "onnxscript": ("onnxscript",),
+    "opset": ("onnx",),
+    "onnxconverter-fp16": ("onnxconverter-common",),
+    "ort-quantize": ("onnxruntime",),
 }
 ORT_BUILDS = {
     "cuda": "onnxruntime-gpu",
@@ -44,7 +51,13 @@ ORT_BUILDS = {
     "dml": "onnxruntime-directml",
 }
 """The package that has a provider, where it is not `onnxruntime`."""
-COMPANIONS = {"ort-transformers": ("sympy", "packaging"), "onnx-reference": ("pillow",)}
+COMPANIONS = {
+    "ort-transformers": ("sympy", "packaging"),
+    "ort-quantize": ("sympy", "packaging"),
+    "onnx-reference": ("pillow",),
+    "onnxsim": ("onnxruntime",),  # with which both fold constants, where it is installed
+    "onnxslim": ("onnxruntime",),
+}
 """What a backend imports without declaring it, besides numpy, onnx and ml_dtypes."""
 OLD_RELEASES: dict[str, dict[tuple[int, ...], str]] = {
     "onnxruntime": {(1, 19): "numpy<2", (1, 24): "onnx<1.19"},

@@ -23,6 +23,8 @@ class Traits:
     compiles_in_run: bool = False
     slow_compile: bool = False
     order_sensitive: bool = False
+    calibrates: bool = False
+    """A transform whose output depends on the inputs too."""
     judges: bool = False
     """It says whether the bug is there, and gives no outputs: a check command or a person."""
     own_inputs: bool = False
@@ -61,10 +63,12 @@ class Outputs:
 @dataclass(frozen=True)
 class Fault:
     kind: Literal["error", "crash", "hang", "check"]
-    stage: Literal["compile", "run"]
+    stage: Literal["transform", "compile", "run"]
     message: str
     signal: int = 0
     unsupported: bool = False
+    tool: str = ""
+    """The transform in which it happened, if it did in one."""
 
     @property
     def headline(self) -> str:
@@ -77,9 +81,10 @@ class Fault:
 
     def __str__(self) -> str:
         if self.kind in ("hang", "check"):
-            return self.headline
+            return self.headline + f" from {self.tool}" * bool(self.tool)
         what = "unsupported" if self.unsupported else f"{self.kind} {self.signal_name}".strip()
-        return f"{what} at {self.stage} time" + (f": {self.headline}" if self.headline else "")
+        where = f"in {self.tool}" if self.tool else f"at {self.stage} time"
+        return f"{what} {where}" + (f": {self.headline}" if self.headline else "")
 
 
 Outcome: TypeAlias = Outputs | Fault

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from reducer.errors import InputError
 from reducer.workers.releases import Release, release_of
@@ -24,12 +25,27 @@ BUILT_IN = (
     "tvm",
     "tract",
 )
-ON_ONNXRUNTIME = ("ort", "ort-transformers")
+TRANSFORM_FILES = ADAPTERS / "transforms"
+TRANSFORMS = (
+    "onnxsim",
+    "onnxslim",
+    "onnxoptimizer",
+    "onnxscript",
+    "opset",
+    "onnxconverter-fp16",
+    "ort-quantize",
+    "ort-transformers",
+)
+COMMAND = "the command"
+"""The name of a transform that is a command line."""
+ON_ONNXRUNTIME = ("ort", "ort-transformers", "ort-quantize")
 BINARY_VARIABLES = {"glow": "GLOW_REPRO", "onnx-mlir": "ONNX_MLIR"}
 """Where a backend that is a program is looked for, after `bin=` and before PATH."""
 PATH_OPTIONS = ("bin", "custom_ops")
 DEFAULT_BACKEND = "ort"
 DEFAULT_REFERENCE = "ort:opt=none"
+
+Role = Literal["backend", "transform"]
 
 _SHORTEST_SECRET = 6  # "1" or "false" cannot be told from the words around it
 _KEY = r"[A-Za-z_][\w.]*"
@@ -38,7 +54,7 @@ _KEY = r"[A-Za-z_][\w.]*"
 @dataclass(frozen=True)
 class Spec:
     name: str
-    """A built-in backend, or the file name of an adapter."""
+    """A built-in backend or transform, or the name of the user's file."""
     adapter: Path
     options: Mapping[str, str] = field(default_factory=dict)
     python: str | None = None
@@ -49,6 +65,7 @@ class Spec:
     """What must be fetched before `python` can be started."""
     via: tuple[str, ...] = ()
     """A command that runs the words after it elsewhere. The other paths are then that machine's."""
+    role: Role = "backend"
 
     @property
     def via_text(self) -> str:
@@ -67,7 +84,7 @@ class Spec:
 
     @property
     def built_in(self) -> bool:
-        return self.name in BUILT_IN
+        return self.name in (*BUILT_IN, *TRANSFORMS, COMMAND)
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -83,6 +100,8 @@ class Spec:
     @property
     def label(self) -> str:
         """Without what only means something on this machine."""
+        if self.name == COMMAND:
+            return COMMAND
         options = {
             key: os.path.basename(value) if key in PATH_OPTIONS else value
             for key, value in self.options.items()
@@ -94,6 +113,8 @@ class Spec:
         return {"version": self.version} if self.version else {}
 
     def __str__(self) -> str:
+        if self.name == COMMAND:
+            return self.options["run"]
         pairs = [*self.options.items(), *self._version_option().items()]
         pairs += [(f"env.{k}", v) for k, v in self.env.items()]
         if self.share_env:
@@ -105,20 +126,25 @@ class Spec:
         return self.name + (":" if pairs else "") + ",".join(f"{k}={v}" for k, v in pairs)
 
 
-def parse_spec(text: str | os.PathLike[str]) -> Spec:
-    text = os.fspath(text)
+def parse_spec(text: str | os.PathLike[str], role: Role = "backend") -> Spec:
+    text, known = os.fspath(text), BUILT_IN if role == "backend" else TRANSFORMS
     if file := re.fullmatch(r"(.*?\.py)(?::(.*))?", text, re.DOTALL):
         name, rest = file[1], file[2] or ""
-    if not file or text.partition(":")[0] in BUILT_IN:
+    if not file or text.partition(":")[0] in known:
         name, _, rest = text.partition(":")
-    adapter = _find_adapter(name)
+    adapter = _find_adapter(name) if role == "backend" else _find_transform(name)
     options = _parse_options(text, rest)
     python = options.pop("python", None)
     env = {key[4:]: options.pop(key) for key in list(options) if key.startswith("env.")}
     shared = tuple(re.findall(r"[^,;+\s]+", options.pop("share_env", "")))
     if unset := [each for each in shared if each not in env]:
         raise InputError(f"share_env= names {unset[0]}, but the SPEC has no env.{unset[0]}=.")
-    name = name if name in BUILT_IN else adapter.name
+    name = name if name in known else adapter.name
+    if "via" in options and role == "transform":
+        raise InputError(
+            f"A transform runs on this machine, so {name} takes no via=. To run its output "
+            f"elsewhere, give --transform {name} --backend ort:via=COMMAND."
+        )
     if "via" in options:
         via = _parse_via(options.pop("via"))
         if name in BUILT_IN and "version" in options:
@@ -131,13 +157,14 @@ def parse_spec(text: str | os.PathLike[str]) -> Spec:
         if name in BUILT_IN and key in options:
             options[key] = anchored(options[key])
     python, release = python and anchored(python), None
-    if name in BUILT_IN and "version" in options:
+    if name in known and "version" in options:
         if not (version := options.pop("version")):
             raise InputError(f"In {text!r}, version= needs the number of a release.")
         release = release_of(name, version, options.get("provider", ""), python)
     elif name in ON_ONNXRUNTIME and not (python or "PYTHONPATH" in env or _has_onnxruntime()):
         release = release_of(name, "", options.get("provider", ""))
-    return Spec(name, adapter, options, release.python if release else python, env, shared, release)
+    python = release.python if release else python
+    return Spec(name, adapter, options, python, env, shared, release, role=role)
 
 
 def default_reference(*named: Spec | None) -> Spec:
@@ -181,14 +208,32 @@ def suggestion(word: str, known: list[str] | tuple[str, ...]) -> str:
 def _find_adapter(name: str) -> Path:
     if name in BUILT_IN:
         return ADAPTERS / f"{name.replace('-', '_')}.py"
+    if name in TRANSFORMS:
+        raise InputError(f"{name} rewrites a model, and runs none. Give it as --transform {name}.")
     if not name.endswith(".py"):
         raise InputError(
             f"Unknown backend {name!r}.{suggestion(name, BUILT_IN)} "
             f"Use one of {', '.join(BUILT_IN)}, or the path of an adapter file ending in .py."
         )
+    return _users_file(name, "adapter")
+
+
+def _find_transform(name: str) -> Path:
+    if name in TRANSFORMS:
+        return TRANSFORM_FILES / f"{name.replace('-', '_')}.py"
+    if not name.endswith(".py"):
+        raise InputError(
+            f"Unknown transform {name!r}.{suggestion(name, TRANSFORMS)} "
+            f"Use one of {', '.join(TRANSFORMS)}, the path of a file ending in .py, or a command "
+            "that reads {model} and writes {output}."
+        )
+    return _users_file(name, "transform")
+
+
+def _users_file(name: str, kind: str) -> Path:
     path = Path(name).expanduser().absolute()
     if not path.is_file():
-        raise InputError(f"{name}: there is no such adapter file.")
+        raise InputError(f"{name}: there is no such {kind} file.")
     return path
 
 

@@ -213,7 +213,7 @@ class Worker:
             else LocalChannel(spec, host, fill, forked=self._forked)
         )
         self._loaded = self._raised = False
-        channel.send(("load", (channel.share(spec.adapter), dict(spec.options))))
+        channel.send(("load", (channel.share(spec.adapter), dict(spec.options), spec.role)))
 
     def _stop(self) -> None:
         channel, self._channel, self._posted = self._channel, None, None
@@ -282,7 +282,7 @@ class Worker:
             where += f" via {spec.via_text}" if spec.via else ""
             reason += "" if reason.endswith((".", "?")) else "."
             raise InputError(
-                f"The backend {spec.name} cannot be used{where}: {reason}{remedy}"
+                f"The {spec.role} {spec.name} cannot be used{where}: {reason}{remedy}"
             ) from None
         names = None if options is None else tuple(options)
         traits = Traits(version, install, frozenset(declared["hooks"]), names, **declared["flags"])
@@ -327,6 +327,6 @@ def _check_options(spec: Spec, declared: Mapping[str, str] | None) -> None:
             known += [*["version"] * (spec.name in PACKAGES), "python", "via"]
             known += ["env.NAME", "share_env"]
             raise InputError(
-                f"The backend {spec.name} has no option {key!r}.{suggestion(key, known)} "
+                f"The {spec.role} {spec.name} has no option {key!r}.{suggestion(key, known)} "
                 f"Its options: {', '.join(known)}."
             )

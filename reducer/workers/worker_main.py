@@ -22,7 +22,7 @@ import numpy as np
 if sys.platform != "win32":
     import resource
 
-FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE")
+FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE", "CALIBRATES")
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
          "command_line", "lower_precision", "kernels")  # fmt: skip
 
@@ -80,8 +80,11 @@ class Server:
         self.wire, self.home, self.folder = wire, home, ""
         self.adapter: Any = None
 
-    def load(self, path: str, options: dict[str, str]) -> Iterator[Any]:
+    def load(self, path: str, options: dict[str, str], role: str) -> Iterator[Any]:
         adapter = self.adapter = load_adapter(path)
+        if role == "transform":
+            leaf = os.path.join(os.path.dirname(os.path.abspath(__file__)), "transform_adapter.py")
+            adapter = self.adapter = load("onnx_reduce_transform", leaf).TransformAdapter(adapter)
         for name in ("compile", "run"):
             if not callable(getattr(adapter, name, None)):
                 raise RuntimeError(f"the adapter defines no function `{name}`")

@@ -3,21 +3,26 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from cachetools import LRUCache
+from onnx import ModelProto
+
 from reducer.graph.case import Case
 from reducer.graph.store import Value
-from reducer.workers.backend import Backend, Runtime, Transformed
+from reducer.workers.backend import Backend, Emulated, Runtime, Tool
 from reducer.workers.environment import FILL_BYTES, WARM_FILLS
 from reducer.workers.limits import Limits
 from reducer.workers.model_file import model_file
 from reducer.workers.process import Host
+from reducer.workers.rewriting import Rewriting
 from reducer.workers.runner import Fault, Job, Outcome, Outputs, Runner, Traits
 from reducer.workers.worker import Posted, Worker
 
 HEAPS = len(WARM_FILLS)
+KEPT_MODELS = 8
 PATIENCE_SECONDS = 1.0  # a cancelled run may go on this long, as replacing its worker costs too
 
 
@@ -49,6 +54,8 @@ class Workers:
         self.host = host
         self.jobs = 1
         """How many may work for one runtime at a time. With 1, nothing runs until it is awaited."""
+        self.transformed_models: LRUCache[Hashable, ModelProto] = LRUCache(KEPT_MODELS)
+        """What transforms made of the last few models, whose inputs may change meanwhile."""
         self._warm: dict[tuple[Runtime, int], list[Runner]] = {}
         self._fresh: dict[Runtime, Runner] = {}
         self._fills = itertools.cycle(FILL_BYTES[HEAPS - 1 :] + FILL_BYTES)
@@ -58,17 +65,23 @@ class Workers:
         self, backend: Backend, case: Case, limits: Limits, trial: Trial | None = None
     ) -> "Future":
         future = Future(self, backend, case, limits, trial or Trial())
-        if self.jobs > 1 and backend.spec and not future.trial.fresh:
+        if self.jobs > 1 and backend.spec and not (future.trial.fresh or backend.transforms):
             worker = self._vacant(backend, future.trial.heap)
             if isinstance(worker, Worker):  # if all are busy, it runs when it is awaited
                 future.begin(worker)
                 self._running[worker] = future
         return future
 
-    def traits(self, backend: Backend) -> Traits:
+    def transformed(self, backend: Backend, case: Case, limits: Limits) -> Case | Fault:
+        """What the backend's runtime is given for the case. It may be no valid model."""
+        if not backend.transforms:
+            return case
+        return Rewriting(self, backend, case, limits, Trial()).transformed()
+
+    def traits(self, backend: Tool) -> Traits:
         return self.start(backend)[0].traits
 
-    def call(self, backend: Backend, hook: str, *arguments: Any) -> Any:
+    def call(self, backend: Tool, hook: str, *arguments: Any) -> Any:
         """One of the adapter's optional functions, with a path in the place of each case.
 
         None if it has no such function, or if that fails.
@@ -82,7 +95,7 @@ class Workers:
             ]
             return self._next(backend, 0).call(hook, *given)
 
-    def start(self, backend: Backend, heap: int = 0) -> list[Runner]:
+    def start(self, backend: Tool, heap: int = 0) -> list[Runner]:
         """Does not wait, so that a process can do its imports before it is needed."""
         key = backend.runtime, heap if backend.spec else 0
         if key not in self._warm:
@@ -113,7 +126,7 @@ class Workers:
             self._fresh[backend.runtime] = start()  # the next one starts while this one works
             return runner.run(job)
 
-    def _vacant(self, backend: Backend, heap: int) -> Runner | None:
+    def _vacant(self, backend: Tool, heap: int) -> Runner | None:
         runners = self.start(backend, heap)
         if idle := next((each for each in runners if each not in self._running), None):
             return idle
@@ -125,7 +138,7 @@ class Workers:
             return runners[-1]
         return None
 
-    def _next(self, backend: Backend, heap: int) -> Runner:
+    def _next(self, backend: Tool, heap: int) -> Runner:
         """If none is vacant, the first: a worker finishes its job before it takes another."""
         runner = self._vacant(backend, heap) or self.start(backend, heap)[0]
         if future := self._running.pop(runner, None):
@@ -143,7 +156,10 @@ class Future:
         self.trial, self.cancelled = trial, False
         self._file = contextlib.ExitStack()
         self._begun: tuple[Worker, Posted] | None = None
-        self._transformed: Transformed | None = None
+        self._emulated: Emulated | None = None
+        self._rewriting = (
+            Rewriting(workers, backend, case, limits, trial) if backend.transforms else None
+        )
         self._outcome: Outcome | None = None
 
     @property
@@ -152,13 +168,17 @@ class Future:
         return self._outcome is not None
 
     def result(self) -> Outcome:
-        if self._outcome is None:
+        if self._outcome is None and self._rewriting:
+            self._outcome = self._rewriting.outcome()
+        elif self._outcome is None:
             self._outcome = self._restored(self._collected() or self._run_now())
         return self._outcome
 
     def cancel(self) -> None:
         """Its worker may be taken for another run. If it is awaited after all, it runs again."""
         self.cancelled = True
+        if self._rewriting:
+            self._rewriting.cancel()
 
     def begin(self, worker: Worker) -> None:
         self._begun = worker, worker.post(self._job())
@@ -194,8 +214,8 @@ class Future:
 
     def _job(self) -> Job:
         backend, trial, limits = self._backend, self.trial, self._limits
-        self._transformed = backend.transform(self._case) if backend.transform else None
-        case = self._transformed.case if self._transformed else self._case
+        self._emulated = backend.emulation(self._case) if backend.emulation else None
+        case = self._emulated.case if self._emulated else self._case
         compiles = self._workers.traits(backend).compiles_in_run
         return Job(
             self._file.enter_context(model_file(case)),
@@ -210,10 +230,10 @@ class Future:
         )
 
     def _restored(self, outcome: Outcome) -> Outcome:
-        if self._transformed and isinstance(outcome, Outputs):
-            return replace(outcome, runs=list(map(self._transformed.restored, outcome.runs)))
-        if self._transformed and isinstance(outcome, Fault) and outcome.kind == "error":
-            # An operator may not take the transform. If not, the message names the user's tensors.
-            self._backend = replace(self._backend, transform=None)
+        if self._emulated and isinstance(outcome, Outputs):
+            return replace(outcome, runs=list(map(self._emulated.restored, outcome.runs)))
+        if self._emulated and isinstance(outcome, Fault) and outcome.kind == "error":
+            # An operator may not take the emulation. If not, the message names the user's tensors.
+            self._backend = replace(self._backend, emulation=None)
             return self._run_now()
         return outcome

@@ -1,0 +1,1 @@
+"""The built-in transforms. Each is a leaf, as docs/reference/transforms.md describes."""
