@@ -131,6 +131,8 @@ def _files(result: Result, record: Reduced, command: Sequence[str]) -> Iterator[
     yield f"Written to {result.folder}"
     if (bundle := result.zip_path) and not (record.cause and record.cause.by_design):
         yield f"To attach to a report: {bundle}"
+    if "snippet.py" in record.files:
+        yield f"To paste into it: {result.folder / 'snippet.py'}"
     if needed := record.reader_must_supply:
         yield needed
     if command:

@@ -1,5 +1,6 @@
 """Writes a result folder: a quick checkpoint, the verified result, or one without a search."""
 
+import contextlib
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from reducer.commands import records
 from reducer.commands.anonymous import disguise
 from reducer.commands.records import Ending, Reduction
 from reducer.commands.result import Result
+from reducer.commands.snippet_trial import SnippetTrial
 from reducer.commands.verification import Verification, why_script_cannot_start
 from reducer.explain.backend_view import backend_view
 from reducer.explain.cause import explain
@@ -74,13 +76,17 @@ def _write_verified(reduction: Reduction, state: State, ending: Ending) -> Resul
     with reduction.folder.staging() as stage:
         write_reproducer(stage, reproducer, checker.sides, checker.traits, privacy)
         verification = Verification(checker, stage, reproducer)
-        try:  # the experiments are made while the verification works
+        with contextlib.ExitStack() as scripts:  # the experiments are made while they run
+            scripts.callback(verification.cancel)
             session.listener(Phase("explain"))
-            contents = _explain(reduction, stage, state, reproducer, ending)
+            got = _wrong_values(checker, state)
+            snippet = SnippetTrial(checker, reproducer, got, privacy)
+            scripts.callback(snippet.cancel)
+            contents = _explain(reduction, stage, state, reproducer, ending, got)
             if objection := verification.objection():
                 return objection
-        finally:
-            verification.cancel()
+            snippet.finish(stage)
+        contents = replace(contents, snippet=snippet.text)
         session.listener(Phase("report"))
         record = contents.record
         record.verified, record.complete, record.flaky = True, ending.stopped is None, flaky
@@ -97,6 +103,8 @@ def _write_verified(reduction: Reduction, state: State, ending: Ending) -> Resul
         if anonymized:
             records.conceal(record, anonymized, reduction)
         record.warnings += map(privacy.scrub, warnings)
+        if snippet.why_not:
+            record.notes.append(privacy.scrub(f"There is no snippet.py, as {snippet.why_not}."))
         if session.settings.anonymize and not anonymized:
             record.anonymized = records.not_anonymized(NAMES_MATTER)
             about_zip = [record.anonymized.summary]
@@ -120,15 +128,25 @@ def _fresh_plan(checker: Checker, state: State) -> tuple[Plan, result.Flaky | No
     return Plan(trials, RUNS_PER_TRIAL, "fresh"), flaky
 
 
+def _wrong_values(checker: Checker, state: State) -> Values:
+    """The outputs of a run that is wrong; empty for a fault."""
+    signature = state.signature
+    runs = checker.runs(state.case, signature.plan) if signature.failure.wrong else ()
+    return next((run.values for run in runs if run.wrong), {})
+
+
 def _explain(
-    reduction: Reduction, stage: Path, state: State, reproducer: Reproducer, ending: Ending
+    reduction: Reduction,
+    stage: Path,
+    state: State,
+    reproducer: Reproducer,
+    ending: Ending,
+    got: Values,
 ) -> Contents:
     """Makes the experiments, and writes their files."""
     checker, privacy = reduction.session.checker, reduction.privacy
     finding, case, signature = reduction.finding, state.case, state.signature
     failure, brief = signature.failure, ending.stopped is not None
-    runs = checker.runs(case, signature.plan) if failure.wrong else ()
-    got = next((run.values for run in runs if run.wrong), {})
     assert finding.signature is not None
     remaining = frozenset(reduction.anonymized.nodes if reduction.anonymized else case.node_names)
     original = Original(finding.case, finding.signature, remaining, finding.expected)

@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx
 
 from reducer.graph.case import Case
@@ -109,6 +110,17 @@ def _flaw(checker: Checker, best: Recording, candidate: Case, *, exact: bool) ->
     return ""
 
 
+def _brings_zeros(checker: Checker, best: Case, candidate: Case, failure: Failure) -> bool:
+    """We fill new memory, so that reading it shows. A maintainer's plain script does not."""
+
+    def expects_zeros(case: Case) -> bool:
+        expected = checker.expected(case)
+        values = [expected[name] for name in failure.outputs if name in expected]
+        return bool(values) and all(isinstance(x, np.ndarray) and not x.any() for x in values)
+
+    return expects_zeros(candidate) and not expects_zeros(best)
+
+
 def _misdeclared(checker: Checker, case: Case) -> str | None:
     expected = checker.expected(case)
     outputs = (info for info in case.model.graph.output if info.name in expected)
@@ -139,6 +151,8 @@ def _confirm(
     try:
         if flaw := _flaw(checker, best, candidate, exact=exact):
             return Verdict(Answer.CANNOT_TELL, flaw)
+        if failure.flaky and not exact and _brings_zeros(checker, best.case, candidate, failure):
+            return Verdict(Answer.CANNOT_TELL, "unwritten memory often holds the zeros it expects")
         again = repeat.result().failure if repeat else failure
         if repeat and (again is None or again.fault_varies or _varies(again, failure)):
             if not exact:

@@ -44,10 +44,11 @@ def write_bundle(stage: Path, contents: Contents, target: Path, privacy: Privacy
     contents.record.files = files_in(stage)
     for name, render in (("report.md", markdown), ("report.html", page)):
         (stage / name).write_bytes(render(contents).encode(errors="backslashreplace"))
-    return _pack(stage, write_record(stage, contents.record), target, privacy)
+    return pack(stage, write_record(stage, contents.record), target, privacy)
 
 
-def _pack(stage: Path, record: Record, target: Path, privacy: Privacy) -> list[str]:
+def pack(stage: Path, record: Record, target: Path, privacy: Privacy) -> list[str]:
+    """Stages the zip. Returns warnings about it."""
     if archive.is_foreign(target):
         return ["No zip is written: a file that is not ours has taken its place."]
     if not os.access(target.parent, os.W_OK):

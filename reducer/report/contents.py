@@ -27,6 +27,8 @@ class Contents:
     original_length: int
     """The number of nodes, Constants included, that an `original_index` counts among."""
     dumps: Mapping[str, str] = field(default_factory=dict)
+    snippet: str = ""
+    """The text of snippet.py, where there is one."""
 
     def model_text(self) -> str:
         """In ONNX's text syntax; empty for a model that nobody would read so."""

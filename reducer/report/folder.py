@@ -23,6 +23,7 @@ RESERVED = (
     "model.onnx.data",
     "test_data_set_0",
     "test_data_set_1",
+    "snippet.py",
     "repro.py",
     "adapter.py",
     "compare.py",

@@ -21,6 +21,8 @@ def markdown(contents: Contents) -> str:
     if doubt := wording.doubt(record):
         blocks.append(f"> [!WARNING]\n> {prose(doubt)}")
     blocks.append(f"{prose(wording.symptom(record))} **{prose(record.cause.finding)}**")
+    if contents.snippet:
+        blocks.append(fenced(contents.snippet, "python"))
     diagram = diagram_of(contents)
     blocks.append(fenced(mermaid(diagram), "mermaid"))
     if diagram.left_out:

@@ -31,7 +31,7 @@ def page(contents: Contents) -> str:
         "Expected and actual": _behaviour(contents),
         "The cause": _cause(contents.record),
         "What the backend made of it": _dumps(contents),
-        "To reproduce": _reproduce(contents.record),
+        "To reproduce": _reproduce(contents),
         "The reduction": _reduction(contents),
         "Environment": _environment(contents.record),
     }
@@ -139,7 +139,12 @@ def _dumps(contents: Contents) -> Iterator[Markup]:
         yield _folded(name, tag("pre", text))
 
 
-def _reproduce(record: Explained) -> Iterator[Markup]:
+def _reproduce(contents: Contents) -> Iterator[Markup]:
+    record = contents.record
+    if contents.snippet:
+        yield _listing(
+            "snippet.py, which stands alone and also runs under pytest", contents.snippet
+        )
     paragraph, command = wording.how_to_reproduce(record)
     yield tag("p", paragraph)
     if command:
