@@ -38,7 +38,7 @@ _FILL_MEMORY = "ctypes.CDLL(None).mallopt(-6, 165)  # M_PERTURB: glibc now fills
 
 
 def can_have_snippet(sides: Sides) -> bool:
-    return sides.backend.name in CALLS
+    return sides.backend.name in CALLS and not sides.backend.transforms
 
 
 @dataclass(frozen=True)
