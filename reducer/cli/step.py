@@ -11,7 +11,7 @@ from reducer.cli.progress import size_of
 from reducer.cli.prompt import editing_reader
 from reducer.cli.signals import Terminated
 from reducer.cli.terminal import Screen, Styled, columns
-from reducer.commands.search_loop import SearchLoop, matching_nodes
+from reducer.commands.search_loop import SearchLoop
 from reducer.errors import InputError
 from reducer.explain.cause import explain
 from reducer.graph import walk
@@ -23,6 +23,7 @@ from reducer.search.chunks import listed
 from reducer.search.events import Tried
 from reducer.search.passes.table import PASSES, require_known
 from reducer.search.state import State
+from reducer.search.user_edits import matching_nodes
 from reducer.workers.spec import suggestion
 
 PROMPT = "(reduce) "

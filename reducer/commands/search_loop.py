@@ -1,8 +1,7 @@
 """One failure, from the first look at it to its verified result folder."""
 
 import contextlib
-import fnmatch
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -15,7 +14,6 @@ from reducer.commands.publishing import (
 from reducer.commands.records import Ending, Reduction
 from reducer.commands.result import Result
 from reducer.commands.resume import Journal
-from reducer.errors import InputError
 from reducer.explain.opinion import start_evaluator
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
@@ -26,8 +24,8 @@ from reducer.search.driver import Driver
 from reducer.search.events import Confirmed, Event, Note, Phase, Tried
 from reducer.search.passes.table import choose_passes
 from reducer.search.state import State
+from reducer.search.user_edits import matching_nodes
 from reducer.workers.limits import HANG_SEARCH_SHARE
-from reducer.workers.spec import suggestion
 from reducer.workers.workers import HEAPS
 
 QUICK_CHECKPOINT_BYTES = 8 * 1024 * 1024
@@ -231,18 +229,6 @@ class SearchLoop:
             kind = "flaky" if look(fresh=False) or look(fresh=True) else None
         others = tuple(self.driver.other_failures.values())
         return Ending(stopped, others, kind, replace(self.session.checker.budget))
-
-
-def matching_nodes(case: Case, patterns: Iterable[str]) -> set[str]:
-    """A name stands for itself; anything else is a glob."""
-    names, found = sorted(case.node_names), set()
-    for pattern in patterns:
-        exact = pattern in case.node_names
-        matches = [pattern] if exact else [n for n in names if fnmatch.fnmatchcase(n, pattern)]
-        if not matches:
-            raise InputError(f"No node is named {pattern!r}.{suggestion(pattern, names[:5000])}")
-        found.update(matches)
-    return found
 
 
 def _fallbacks(count: int) -> list[int]:

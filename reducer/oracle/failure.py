@@ -100,6 +100,8 @@ class Observation:
     rounding: tuple[str, ...] = ()
     """Outputs that differ, but no more than rounding explains."""
     tally: Tally = field(default_factory=Tally)
+    excess: float = 0.0
+    """For `repair --to`: the largest error, over the tolerance."""
 
 
 def names_of(case: Case) -> tuple[dict[str, str], set[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from reducer.errors import InputError
+from reducer.graph.case import Case
 from reducer.search.chunks import listed
 from reducer.search.passes.delete import deletion
 from reducer.search.proposal import Edit, Scene
@@ -44,6 +45,20 @@ def cut_tensors(scene: Scene, tensors: Collection[str]) -> Edit:
     if not going:
         raise InputError(f"There is nothing to cut at {fed[0]}: it is a constant.")
     return _removal(scene, going, f"cut at {listed(fed)}")
+
+
+def matching_nodes(case: Case, patterns: Iterable[str]) -> set[str]:
+    """A name stands for itself; anything else is a glob."""
+    names, found = sorted(case.node_names), set()
+    for pattern in patterns:
+        exact = pattern in case.node_names
+        matches = [pattern] if exact else [n for n in names if fnmatch.fnmatchcase(n, pattern)]
+        if not matches:
+            raise InputError(
+                f"No node is named {pattern!r}.{suggestion(pattern, names[:MOST_SUGGESTED_FROM])}"
+            )
+        found.update(matches)
+    return found
 
 
 def matching_tensors(scene: Scene, patterns: Iterable[str]) -> list[str]:
