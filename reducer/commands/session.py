@@ -67,8 +67,10 @@ class Session:
     @cached_property
     def jobs(self) -> int:
         """A check command has one file name, and a function or a person has one process."""
-        if not self.sides.backend.spec:
+        if not (spec := self.sides.backend.spec):
             return 1
+        if spec.via:  # our cores and memory say nothing of that machine's
+            return self.settings.jobs or 1
         lane_bytes = (
             2**30 + 6 * self.first_example.case.bytes
         )  # two workers, with a few copies each
