@@ -33,6 +33,9 @@ SWITCHES = (
     "--iree-flow-zero-fill-empty-tensors",
     "--iree-opt-level=O0",
 )
+LIMITS = re.compile(
+    r"failed to legalize operation 'torch\.|failed to convert SPIR-V type|(?i:unimplemented)"
+)
 # IREE's integers have no sign: {NumPy's name: (the name in its tools, in its runtime)}.
 ELEMENT_TYPES = {
     "bool": ("i1", "BOOL_8"),
@@ -46,6 +49,7 @@ class Compiled(NamedTuple):
     context: Any
     inputs: list[str]
     output_types: list[Any]
+    on_host: bool
 
 
 def version(options: Options) -> str:
@@ -81,7 +85,7 @@ def compile(model: str, options: Options) -> Compiled:
         context.add_vm_module(iree.runtime.VmModule.copy_buffer(context.instance, binary))
     except Exception as error:
         raise _runtime_error(error) from error
-    return Compiled(context, [value.name for value in inputs], output_types)
+    return Compiled(context, [value.name for value in inputs], output_types, _on_host(options))
 
 
 def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
@@ -107,9 +111,32 @@ def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
     except Exception as error:
         raise _runtime_error(error) from error
     return [
-        _to_numpy(device, results.get_as_object(index, runtime.HalBufferView), dtype)
-        for index, dtype in enumerate(compiled.output_types)
+        _to_numpy(device, results.get_as_object(at, runtime.HalBufferView), dtype, compiled.on_host)
+        for at, dtype in enumerate(compiled.output_types)
     ]
+
+
+def device(options: Options) -> dict[str, Any] | None:
+    import iree.runtime
+
+    if _on_host(options):
+        return None
+    kind, _, path = _device(options).partition("://")
+    driver = iree.runtime.get_driver(kind)
+    listed = driver.query_available_devices()
+    named = [each for at, each in enumerate(listed) if path in (each["path"], str(at))]
+    if not (named or len(listed) == 1):  # Which one is the default is the driver's secret.
+        return {"name": " or ".join(each["name"] for each in listed)}
+    chosen = (named or listed)[0]
+    text = driver.dump_device_info(chosen["device_id"])
+    said = dict(re.findall(r"^(\w+): (.*)", text, re.MULTILINE))
+    heaps = re.findall(r"size=(\d+) flags=0x\w*[13]$", text, re.MULTILINE)  # the device's own
+    return {
+        "name": said.get("name", chosen["name"]),
+        "driver": f"{said.get('driver', '')} {said.get('driver_info', '')}".strip(),
+        "free_bytes": max(map(int, heaps), default=0) // 2 or None,  # It tells only the size.
+        "software": said.get("type") == "cpu",
+    }
 
 
 def caveats(model: str, options: Options) -> list[str]:
@@ -185,6 +212,10 @@ def command_line(
 
 def _device(options: Options) -> str:
     return options.get("device") or DEVICES.get(options.get("target", ""), "local-sync")
+
+
+def _on_host(options: Options) -> bool:
+    return _device(options).startswith("local")
 
 
 @functools.cache
@@ -311,7 +342,7 @@ def _compiler_error(returncode: int, log: str, source: str) -> Exception:
     reason = re.sub(r"(explicitly marked illegal).*", r"\1", error[2])
     reason = re.sub(r"(tensor|memref|vector)<(?:[^<>]|<[^<>]*>)*>", r"\1", reason)
     blamed = f"{operator[1]}: " if operator else ""
-    limit = re.search(r"failed to legalize operation 'torch\.|(?i:unimplemented)", reason)
+    limit = LIMITS.search(reason)
     return (NotImplementedError if limit else RuntimeError)(f"{blamed}{reason}\n{log[:4000]}")
 
 
@@ -332,14 +363,32 @@ def _runtime_error(error: Exception) -> Exception:
     return (NotImplementedError if "UNIMPLEMENTED" in reason else RuntimeError)(reason)
 
 
-def _to_numpy(device: Any, view: Any, dtype: Any) -> Any:
+def _to_numpy(device: Any, view: Any, dtype: Any, on_host: bool) -> Any:
     import iree.runtime as runtime
 
     shape = tuple(view.shape)
     if 0 in shape:
         return np.empty(shape, dtype)
+    if not on_host:
+        view = runtime.HalBufferView(_staged(device, view.get_buffer()), shape, view.element_type)
     if dtype.name == "bfloat16":  # The runtime converts only the types that NumPy has.
         view = runtime.HalBufferView(view.get_buffer(), shape, runtime.HalElementType.INT_16)
     array = np.array(runtime.DeviceArray(device, view, implicit_host_transfer=True).to_host())
     signless = array.dtype.kind in "iu" and dtype.kind != "f" and array.itemsize == dtype.itemsize
     return array.view(dtype) if signless else array
+
+
+def _staged(device: Any, buffer: Any) -> Any:
+    """A copy that the host can read. The runtime's own way fails on Vulkan's alignment."""
+    import iree.runtime as runtime
+
+    copy = device.allocator.allocate_buffer(
+        memory_type=int(runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE),
+        allowed_usage=int(runtime.BufferUsage.TRANSFER_TARGET | runtime.BufferUsage.MAPPING_SCOPED),
+        allocation_size=buffer.byte_length(),
+    )
+    semaphore = device.create_semaphore(0)
+    before, after = (runtime.HalFence.create_at(semaphore, step) for step in (0, 1))
+    device.queue_copy(buffer, copy, wait_semaphores=before, signal_semaphores=after)
+    after.wait()
+    return copy

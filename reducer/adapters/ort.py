@@ -4,11 +4,11 @@ import contextlib
 import ctypes
 import difflib
 import functools
-import itertools
+import importlib.util
 import mmap
 import os
+import pkgutil
 import re
-import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -21,8 +21,9 @@ Options = dict[str, str]
 INSTALL = "pip install onnxruntime"
 OPTIONS = {
     "opt": "graph optimization level: none, basic, extended or all (default)",
-    "provider": "execution provider, by full or short name (default cpu)",
-    "provider.": "an option of the provider, such as provider.device_id=1",
+    "provider": "execution providers in order, such as cuda or tensorrt+cuda (default cpu)",
+    "provider.": "an option of the first provider, or of a named one: provider.cuda.use_tf32=0",
+    "plugin": "path of a library with the first provider, if that is in no installed package",
     "disable": "passes and rewrite rules to turn off, separated by , ; or +",
     "custom_ops": "path of a custom operator library",
     "threads": "threads within an operator (default 1; 0 lets ONNX Runtime choose)",
@@ -32,7 +33,21 @@ OPTIONS = {
     "mlas.": "a config entry for the CPU's kernels, such as mlas.disable_kleidiai=1",
 }
 
-CPU = "CPUExecutionProvider"
+CPU, WEBGPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
+ON_NVIDIA = ("cuda", "tensorrt", "nvtensorrtrtx")
+# The builds replace one another, while a plugin (onnxruntime-ep-*) goes beside any of them.
+WHEELS = {
+    "cuda": "the build onnxruntime-gpu",
+    "tensorrt": "the build onnxruntime-gpu",
+    "dml": "the build onnxruntime-directml",
+    "openvino": "the build onnxruntime-openvino",
+    "webgpu": "the plugin onnxruntime-ep-webgpu",
+    "nvtensorrtrtx": "the plugin onnxruntime-ep-nv-tensorrt-rtx",
+}
+# Without this, the WebGPU plugin hides on a machine that has only a software driver.
+SOFTWARE_ADAPTER = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
+# Each after those that it needs.
+CUDA_LIBRARIES = ("cudart", "cublasLt", "cublas", "nvrtc", "curand", "cufft", "cudnn")
 LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -53,41 +68,6 @@ RAW_TYPES = {
     "tensor(uint2)": ("uint2", 25, 2),
     "tensor(int2)": ("int2", 26, 2),
 }
-# The log names only these containers, never the rewrite rules inside them.
-RULES = {
-    "Level1_RuleBasedTransformer": "FuseReluClip ReluQuantRewrite ClipQuantRewrite DivMulFusion "
-    "Pad_Fusion NotWhereFusion "
-    "GemmSumFusion GemmTransposeFusion ConvAddFusion ConvMulFusion ConvBNFusion "
-    "MatMul_BatchNormalization_Fusion LabelEncoderFusion CastElimination CastChainElimination "
-    "NoopElimination ExpandElimination UnsqueezeElimination PreShapeNodeElimination "
-    "EliminateSlice EliminateDropout EliminateIdentity",
-    "Level2_RuleBasedTransformer": "ClipQuantRewrite ReluQuantRewrite GemmTransposeFusion",
-}
-# As {the setting that ends it: (providers, operators, what happens)}.
-LOWER_PRECISION = {
-    "session.x64quantprecision=1": (
-        "CPU",
-        "DequantizeLinear Integer QLinear QGemm DynamicQuantize",
-        "ONNX Runtime adds pairs of 8-bit products in 16 bits on x86 processors without VNNI, "
-        "which saturates",
-    ),
-    "session.qdq_matmulnbits_accuracy_level=1": (
-        "CPU",
-        "DequantizeLinear",
-        "ONNX Runtime turns a MatMul with quantized weights into MatMulNBits, which rounds the "
-        "other operand to 8 bits too",
-    ),
-    "provider.use_tf32=0": (
-        "CUDA",
-        "MatMul Gemm Conv Einsum Attention LSTM GRU RNN",
-        "ONNX Runtime multiplies float32 as TF32 on CUDA",
-    ),
-}
-# Passes that only exist once they are asked for.
-OPT_IN = {
-    "optimization.enable_gelu_approximation": "1",
-    "session.enable_dq_matmulnbits_fusion": "1",
-}
 CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.")
 # Real keys that some builds do not spell out: they are for other machines, or compiled into code.
 CONFIG_KEYS = (
@@ -104,13 +84,16 @@ RELU = (
 )
 LIMITS = re.compile(
     r"NOT_IMPLEMENTED|No Op registered for|is not a registered function/op|"
-    r"Unsupported model IR version|official support for domain|only \*guarantees\* support"
+    r"Unsupported model IR version|official support for domain|only \*guarantees\* support|"
+    r"fallback to CPU EP"
 )
 # The status prefix, the model's path, a node's operands, and a source line with its signature.
 NOISE = re.compile(
     r"^\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:\s*|In Node, .*? , Error |"
     r"\S+\.(?:cc|h|cpp):\d+ (?:[^(']*::[^(']*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
 )
+REGISTERED: dict[str, tuple[Any, str]] = {}
+"""The providers that came from plugins, each with its Python package, if any, and its library."""
 
 
 class Compiled(NamedTuple):
@@ -119,24 +102,18 @@ class Compiled(NamedTuple):
     options: Options
 
 
-def preload() -> None:
-    _import()
-
-
 def version(options: Options) -> str:
-    _settings(options)
-    _provider(options)
+    session_options(options)
     if options.keys() - {"opt", "threads"}:
         _check_config_keys(options)
-        _check_start(options)
         _check_provider_options(options)
-        _check_disabled(options)
-    return str(_import().__version__)
+        _check_start(options)
+    return str(import_ort().__version__)
 
 
 def compile(model: str, options: Options) -> Compiled:
     try:
-        return Compiled(_session(model, options, _settings(options)), model, options)
+        return Compiled(new_session(model, options, session_options(options)), model, options)
     except Exception as error:
         raise _classify(error, options, lambda plain: compile(model, plain)) from error
 
@@ -149,114 +126,181 @@ def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
         raise _classify(error, options, lambda plain: run(compile(model, plain), feeds)) from error
 
 
-def caveats(model: str, options: Options) -> list[str]:
-    """Say so when the provider leaves some of the model's nodes to the CPU."""
-    if _provider(options) != CPU:
-        try:
-            compile(model, {**options, "session.disable_cpu_ep_fallback": "1"})
-        except Exception as error:
-            if "fallback to CPU EP" in str(error):
-                return [
-                    f"{_provider(options)} leaves some or all of this model's nodes to the CPU; "
-                    "session.disable_cpu_ep_fallback=1 refuses such models."
-                ]
-    return []
+def fallback(compiled: Compiled) -> dict[str, Any] | None:
+    """The nodes that the first provider left to another, and whether the CPU got them all."""
+    if not on_device(compiled.options) or (places := _places(compiled)) is None:
+        return None
+    first = next(iter(providers(compiled.options)))
+    return {
+        "nodes": {
+            # A node whose layout was changed keeps its name, with a number behind it.
+            re.sub(r"_token_\d+$", "", node): short_name(provider)
+            for provider, node in places
+            if provider != first
+        },
+        "device_unused": all(provider == CPU for provider, _ in places),
+    }
 
 
-def switches(model: str, options: Options) -> list[str]:
-    """The passes that change this model, and those that step in when they are off."""
-    with tempfile.TemporaryFile("w+") as answer:  # One fork will do, unless a pass crashes.
-        _apart(options, lambda: print(*_passes(model, options), file=answer, flush=True))
-        answer.seek(0)
-        line = answer.read()
-    passes = line.split() if line else _passes(model, options, each_apart=True)
-    names = [name for each in passes for name in RULES.get(each, each).split()]
-    # A clean-up often cures a failure only by denying a fusion its pattern.
-    return sorted(dict.fromkeys(names), key=lambda name: bool(re.search("Elimin|^Constant", name)))
+def _places(compiled: Compiled) -> list[tuple[str, str]] | None:
+    """Each node with its provider."""
+    session, model, options = compiled
+    parts: list[Any] = getattr(session, "get_provider_graph_assignment_info", list)()
+    if any(part.ep_name == next(iter(providers(options))) for part in parts):
+        return [(part.ep_name, n.name or n.op_type) for part in parts for n in part.get_nodes()]
+    # Older releases lack that list, or leave a provider out of it, but all of them log it. A
+    # session that logs goes on doing so as it runs, hence a second one.
+    with captured_stderr() as said:
+        load_verbosely(model, options)
+    if "Node placements" not in said[0]:
+        return None
+    places, provider = [], ""
+    for line in re.findall(r"VerifyEachNodeIsAssignedToAnEp\] (.*)", said[0]):
+        if heading := re.match(r" (All nodes|Node\(s\)) placed on \[(\w+)\]", line):
+            provider = heading[2]
+            places += [(provider, "every node")] * (heading[1] == "All nodes")
+        elif node := re.match(r"  (\S+) \((.*)\)", line):
+            places.append((provider, node[2] or node[1]))
+    return places
 
 
-def lower_precision(model: str, options: Options) -> dict[str, str]:
-    """The settings that bear on this model. Its operators' names stand in the file as they are."""
-    with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return {
-            setting: reason
-            for setting, (providers, operators, reason) in LOWER_PRECISION.items()
-            if re.match(providers, _provider(options))
-            and setting.partition("=")[0] not in options
-            and any(content.find(operator.encode()) >= 0 for operator in operators.split())
-        }
-
-
-def switch_off(options: Options, names: list[str]) -> Options:
-    settings = dict(name.split("=") for name in names if name in LOWER_PRECISION)
-    passes = dict.fromkeys([*_disabled(options), *(n for n in names if n not in LOWER_PRECISION)])
-    return {**options, **settings, **({"disable": "+".join(passes)} if passes else {})}
-
-
-def workaround(options: Options, names: list[str]) -> str:
-    lines, arguments = [], ["model"]
-    settings = [name.split("=") for name in names if name in LOWER_PRECISION]
-    if entries := [(key, value) for key, value in settings if key.startswith("session.")]:
-        lines.append("options = onnxruntime.SessionOptions()")
-        lines += [f"options.add_session_config_entry({k!r}, {v!r})" for k, v in entries]
-        arguments.append("options")
-    if extras := {k.partition(".")[2]: v for k, v in settings if k.startswith("provider.")}:
-        arguments.append(f"providers=[({_provider(options)!r}, {extras!r})]")
-    if disabled := _disabled(switch_off(options, names)):
-        arguments.append(f"disabled_optimizers={disabled!r}")
-    return "\n".join([*lines, f"onnxruntime.InferenceSession({', '.join(arguments)})"])
-
-
-def inspect(model: str, options: Options) -> dict[str, bytes]:
-    settings = _settings(options)
-    with tempfile.TemporaryDirectory(dir=".") as folder:
-        settings.optimized_model_filepath = path = os.path.join(folder, "optimized.onnx")
-        with contextlib.suppress(Exception):  # The graph may be saved before the session fails.
-            _session(model, options, settings)
-        if not os.path.exists(path):
-            return {}
-        with open(path, "rb") as file:
-            return {"optimized.onnx": file.read()}
-
-
-def _import() -> Any:
+def import_ort() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     return onnxruntime
 
 
-def _disabled(options: Options) -> list[str]:
+def disabled(options: Options) -> list[str]:
     return re.findall(r"[^,;+\s]+", options.get("disable", ""))
 
 
-def _provider(options: Options) -> str:
-    if "provider" not in options:
-        return CPU
-    available: list[str] = _import().get_available_providers()
-    for name in available:
-        if options["provider"].lower() in (name.lower(), name[: -len("ExecutionProvider")].lower()):
-            return name
+def short_name(provider: str) -> str:
+    return re.sub("(?i)ExecutionProvider$", "", provider)
+
+
+def plain_name(provider: str) -> str:
+    """The same for every spelling, such as cuda and CUDAExecutionProvider."""
+    return re.sub(r"[\W_]", "", short_name(provider)).lower()
+
+
+def on_device(options: Options) -> bool:
+    return next(iter(providers(options))) != CPU
+
+
+def providers(options: Options) -> dict[str, Options]:
+    """Their full names in order, each with its own options."""
+    names = _find_providers(options.get("provider", "cpu"), options.get("plugin"))
+    found: dict[str, Options] = {name: {} for name in names}
+    for key, value in options.items():
+        if key.startswith("provider."):
+            owner, _, option = key.removeprefix("provider.").rpartition(".")
+            owners = [name for name in names if plain_name(name) == plain_name(owner)]
+            if owner and not owners:
+                raise ValueError(f"{key} is for {owner}, which provider= does not name")
+            # One device serves the whole list, as its providers hand tensors to one another.
+            shared = [name for name in names[1:] if option == "device_id" and name != CPU]
+            for name in owners or [names[0], *shared]:
+                found[name][option] = value if owners else found[name].get(option, value)
+    return found
+
+
+@functools.cache
+def _find_providers(text: str, library: str | None) -> list[str]:
+    wanted = re.findall(r"[^,;+\s]+", text)
+    plain = list(map(plain_name, wanted))
+    if not wanted or len(set(plain)) < len(plain) or "cpu" in plain[:-1]:
+        raise ValueError(
+            f"provider={text} must name each provider once, with cpu last if at all, as in "
+            "provider=tensorrt+cuda"
+        )
+    if set(plain).intersection(ON_NVIDIA):
+        _load_nvidia_libraries(tensorrt="tensorrt" in plain)
+    if plain == ["cpu"] and not library:
+        return [CPU]
+    if library:
+        _register(wanted[0], library, None)
+    return [_listed(name) or _from_plugin(name) for name in wanted]
+
+
+def _listed(wanted: str) -> str | None:
+    names: list[str] = import_ort().get_available_providers()
+    names = [*names, *(device.ep_name for device in devices())]
+    return next((name for name in names if plain_name(name) == plain_name(wanted)), None)
+
+
+def devices() -> list[Any]:
+    return list(getattr(import_ort(), "get_ep_devices", list)())
+
+
+def _from_plugin(wanted: str) -> str:
+    offered = list(map(short_name, import_ort().get_available_providers()))
+    for module in pkgutil.iter_modules():
+        if module.name.startswith(("onnxruntime_ep_", "onnxruntime_qnn")):
+            try:
+                plugin = importlib.import_module(module.name)
+                names = plugin.get_ep_names()
+            except Exception as error:  # It may have nothing to do with the one that is wanted.
+                offered.append(f"{module.name} (which is broken: {error})")
+                continue
+            for name in names:
+                if plain_name(name) == plain_name(wanted):
+                    return _register(name, plugin.get_library_path(), plugin)
+            offered += map(short_name, names)
     raise ValueError(
-        f"provider={options['provider']} is not in this build of ONNX Runtime: use one of "
-        f"{', '.join(available)}, or install a build that has it"
+        f"provider={wanted} is neither in this build of ONNX Runtime nor in a plugin: install "
+        f"{WHEELS.get(plain_name(wanted), 'one that has it')}, or use one of "
+        f"{', '.join(dict.fromkeys(offered))}"
     )
+
+
+def _register(name: str, library: str, plugin: Any) -> str:
+    ort = import_ort()
+    os.environ.setdefault(SOFTWARE_ADAPTER, "1")
+    try:
+        ort.register_execution_provider_library(name, library)
+    except Exception as error:
+        reason = NOISE.sub("", str(error)).strip()
+        raise ValueError(
+            f"ONNX Runtime {ort.__version__} cannot load the plugin for {name}: {reason}"
+        ) from error
+    if not (listed := _listed(name)):
+        raise ValueError(
+            f"the plugin was loaded, but ONNX Runtime {ort.__version__} finds no device for "
+            f"{name}: check the name, the device and its driver"
+        )
+    REGISTERED[listed] = plugin, library
+    return listed
+
+
+def _load_nvidia_libraries(tensorrt: bool) -> None:
+    """Those from pip lie where the system does not look. What is missing is told at the start."""
+    ort = import_ort()
+    if hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    else:
+        for name in CUDA_LIBRARIES:
+            for library in Path(ort.__file__).parents[1].glob(f"nvidia/*/lib/lib{name}.so.*"):
+                with contextlib.suppress(OSError):
+                    ctypes.CDLL(str(library))
+    if tensorrt and importlib.util.find_spec("tensorrt_libs"):
+        importlib.import_module("tensorrt_libs")  # This loads them.
 
 
 def _check_start(options: Options) -> None:
     """A provider can be listed and lack its driver. Only making a session tells."""
-    settings = _settings(_writing_nothing(options))
+    settings = session_options(writing_nothing(options))
     try:
-        with _captured_stderr() as said:
-            _session(RELU, options, settings).run(None, {"x": np.ones(1, np.float32)})
+        with captured_stderr() as said:
+            new_session(RELU, options, settings).run(None, {"x": np.ones(1, np.float32)})
     except Exception as error:
         if "fallback to CPU EP" in str(error):  # It started, and has no use for a Relu.
             return
         logged = re.findall(r"\[E:onnxruntime:.*?\] (.*?)(?:\x1b|$)", said[0], re.MULTILINE)
         reason = NOISE.sub("", logged[0] if logged else str(error)).strip()
         raise ValueError(
-            f"{_provider(options)} cannot run even a lone Relu. Check the options in the SPEC, "
-            f"and that the provider's device, driver and libraries are installed. {reason}"
+            f"{' + '.join(providers(options))} cannot run even a lone Relu. Check the options in "
+            f"the SPEC, and that the provider's device, driver and libraries are there. {reason}"
         ) from error
 
 
@@ -265,49 +309,35 @@ def _check_config_keys(options: Options) -> None:
     for key in options:
         # ep.NAME.KEY belongs to a provider, which may be a library of its own.
         if key.startswith(CONFIG_PREFIXES) and not re.match(r"ep\.\w+\.", key):
-            spelt = _spelt_in_build(re.escape(key.partition(".")[0]) + r"\.[\w.]{4,}")
-            _require_known(key, {*spelt, *CONFIG_KEYS.split()}, f"{key} is no config entry")
+            spelt = spelt_in_build(re.escape(key.partition(".")[0]) + r"\.[\w.]{4,}")
+            require_known(key, {*spelt, *CONFIG_KEYS.split()}, f"{key} is no config entry")
 
 
 def _check_provider_options(options: Options) -> None:
     """Most providers refuse an option that they lack. The CPU and WebGPU ignore it."""
-    provider = _provider(options)
-    for key in options:
-        if key.startswith("provider.") and provider == CPU:
-            raise ValueError(f"{key} is of no use to {CPU}: name another with provider=")
-        if key.startswith("provider.") and provider == "WebGpuExecutionProvider":
-            spelt = _spelt_in_build(r"ep\.webgpuexecutionprovider\.\w+")
-            if known := {f"provider.{name.rpartition('.')[2]}" for name in spelt}:
-                _require_known(key, known, f"{key} is no option of the provider")
+    given = providers(options)
+    for key in given.get(CPU, ()):
+        raise ValueError(f"provider.{key} is of no use to {CPU}: name another with provider=")
+    for key in given.get(WEBGPU, ()):
+        spelt = spelt_in_build(r"ep\.webgpuexecutionprovider\.\w+")
+        if known := {name.rpartition(".")[2] for name in spelt}:
+            require_known(key, known, f"{key} is no option of the WebGPU provider")
 
 
-def _check_disabled(options: Options) -> None:
-    entry = options.get("optimization.disable_specified_optimizers", "")
-    if names := [*_disabled(options), *filter(None, entry.split(";"))]:
-        everything = {**_writing_nothing(options), **OPT_IN, "opt": "all", "disable": ""}
-        everything.pop("optimization.disable_specified_optimizers", None)
-        known = set(re.findall(r"GraphTransformer (\S+) modified", _log(RELU, everything, [])))
-        if not known:  # This build logs no passes.
-            return
-        known.update(*map(str.split, RULES.values()), RULES)
-        if not known.issuperset(names):  # Those of other providers, and rules newer than RULES.
-            known |= _spelt_in_build(r"\0([A-Z]\w+(?:Fusion|Elimination|Rewrite))")
-        for name in names:
-            _require_known(name, known, f"{name!r} is no pass or rewrite rule")
-
-
-def _require_known(name: str, known: Collection[str], complaint: str) -> None:
+def require_known(name: str, known: Collection[str], complaint: str, release: str = "") -> None:
     if name not in known:
+        release = release or import_ort().__version__
         close = difflib.get_close_matches(name, known, n=2)
         hint = f"Did you mean {' or '.join(close)}?" if close else "Leave it out."
-        raise ValueError(f"{complaint} in ONNX Runtime {_import().__version__}. {hint}")
+        raise ValueError(f"{complaint} in ONNX Runtime {release}. {hint}")
 
 
 @functools.cache
-def _spelt_in_build(pattern: str) -> set[str]:
-    """The C strings in ONNX Runtime's own libraries whose end matches."""
+def spelt_in_build(pattern: str) -> set[str]:
+    """The C strings in the libraries of ONNX Runtime and its plugins whose end matches."""
     found: set[bytes] = set()
-    for library in Path(_import().capi.__file__).parent.glob("*onnxruntime_p*"):
+    own = Path(import_ort().capi.__file__).parent.glob("*onnxruntime_p*")
+    for library in (*own, *(Path(path) for _, path in REGISTERED.values())):
         if library.suffix in (".so", ".pyd", ".dll", ".dylib"):
             with library.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -316,12 +346,12 @@ def _spelt_in_build(pattern: str) -> set[str]:
     return {each.decode() for each in found}
 
 
-def _writing_nothing(options: Options) -> Options:
+def writing_nothing(options: Options) -> Options:
     return {key: value for key, value in options.items() if key != "ep.context_enable"}
 
 
-def _settings(options: Options) -> Any:
-    ort = _import()
+def session_options(options: Options) -> Any:
+    ort = import_ort()
     level, threads = options.get("opt", "all"), options.get("threads", "1")
     if level not in LEVELS:
         raise ValueError(f"opt={level} is unknown: use one of {', '.join(LEVELS)}")
@@ -331,6 +361,8 @@ def _settings(options: Options) -> Any:
     settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[level])
     settings.intra_op_num_threads = int(threads)
     settings.log_severity_level = 4  # Errors arrive as exceptions.
+    if on_device(options):
+        options = {**options, "session.record_ep_graph_assignment_info": "1"}
     for key, value in options.items():
         if key.startswith(CONFIG_PREFIXES):
             settings.add_session_config_entry(key, value)
@@ -347,18 +379,31 @@ def _session_class() -> Any:
     # After an error, InferenceSession retries on the CPU and forgets the disabled passes.
     # Older releases have no argument to stop that.
     never = property(lambda self: False, lambda self, value: None)
-    return type("Session", (_import().InferenceSession,), {"_enable_fallback": never})
+    return type("Session", (import_ort().InferenceSession,), {"_enable_fallback": never})
 
 
-def _session(model: str | bytes, options: Options, settings: Any) -> Any:
-    provider = _provider(options)
-    extras = {k.partition(".")[2]: v for k, v in options.items() if k.startswith("provider.")}
+def new_session(model: str | bytes, options: Options, settings: Any) -> Any:
+    given, off = providers(options), set(disabled(options))
+    named, first = given, next(iter(given))
+    if first in REGISTERED and first not in import_ort().get_available_providers():
+        # The first releases with plugins take them only by their devices, and not by name.
+        device = next(each for each in devices() if each.ep_name == first)
+        settings.add_provider_for_devices([device], given[first])
+        named = {}
     session = _session_class()(
-        model, settings, [provider], [extras], disabled_optimizers=set(_disabled(options))
+        model, settings, list(named), list(named.values()), disabled_optimizers=off
     )
-    if provider not in session.get_providers():
-        raise RuntimeError(f"{provider} could not start: check its drivers and libraries")
+    for name in given.keys() - session.get_providers():
+        raise RuntimeError(f"{name} could not start: check its drivers and libraries")
     return session
+
+
+def load_verbosely(model: str | bytes, options: Options) -> None:
+    """For the sake of what ONNX Runtime logs meanwhile, also if it fails."""
+    settings = session_options(options)
+    settings.log_severity_level = 0
+    with contextlib.suppress(Exception):
+        new_session(model, options, settings)
 
 
 def _classify(error: Exception, options: Options, again: Callable[[Options], object]) -> Exception:
@@ -401,7 +446,7 @@ def _feed(value: Any) -> Any:
         # The shape is read from the array, and the packed elements from its first bytes.
         digits = np.unpackbits(data.reshape(-1, 1), axis=1, count=bits, bitorder="little")
         data = np.resize(np.packbits(digits, bitorder="little"), array.shape)
-    return _import().OrtValue.ortvalue_from_numpy_with_onnx_type(data, number)
+    return import_ort().OrtValue.ortvalue_from_numpy_with_onnx_type(data, number)
 
 
 def _unpack(value: Any, kind: str) -> Any:
@@ -418,10 +463,10 @@ def _unpack(value: Any, kind: str) -> Any:
 
 
 def _ort_value(value: Any) -> Any:
-    if isinstance(value, _import().OrtValue):
+    if isinstance(value, import_ort().OrtValue):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
-        return _import().OrtValue.ortvalue_from_numpy(value)
+        return import_ort().OrtValue.ortvalue_from_numpy(value)
     # Python cannot make an OrtValue of strings or of a sequence, but a model can.
     from onnx import helper, numpy_helper
 
@@ -429,7 +474,9 @@ def _ort_value(value: Any) -> Any:
     constants = [numpy_helper.from_array(item, f"x{i}") for i, item in enumerate(items)]
     op = "Identity" if items is not value else "SequenceConstruct" if items else "SequenceEmpty"
     maker = _one_node_model(helper.make_node(op, [c.name for c in constants], ["y"]), constants)
-    return _session(maker, {}, _settings({"opt": "none"})).run_with_ort_values(["y"], {})[0]
+    return new_session(maker, {}, session_options({"opt": "none"})).run_with_ort_values(["y"], {})[
+        0
+    ]
 
 
 def _one_node_model(node: Any, constants: list[Any]) -> bytes:
@@ -441,53 +488,8 @@ def _one_node_model(node: Any, constants: list[Any]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _passes(model: str, options: Options, each_apart: bool = False) -> list[str]:
-    found: dict[str, None] = {}
-    trials: list[list[str]] = [[]]
-    log = functools.cache(lambda *off: _log(model, options, list(off), apart=each_apart))
-    for off in trials:
-        new = [name for name in _active_passes(log(*off), options, off) if name not in found]
-        found.update(dict.fromkeys(new))
-        trials += [[*off, name] for name in new] + ([list(found)] if new else [])
-    # A few passes are part of loading a model, and run whatever is disabled.
-    mandatory = re.findall(r"GraphTransformer (\S+) modified", log(*found))
-    return [name for name in found if name not in mandatory]
-
-
-def _active_passes(log: str, options: Options, off: list[str]) -> list[str]:
-    active = re.findall(r"GraphTransformer (\S+) modified: 1", log)
-    steps = re.findall(r"(?:Applying graph transformer|GraphTransformer) (\S+) (.*)", log)
-    if "Session successfully initialized" in log or not steps:
-        return active
-    last, outcome = steps[-1]
-    if "status: OK" not in outcome:
-        return [*active, last]  # It failed, or was announced and never reported.
-    if "Applying graph transformer" in log:
-        return active
-    # Older releases announce nothing, so suspect the pass that was due next.
-    order = re.findall(r"GraphTransformer (\S+) modified", _log(RELU, options, off, apart=True))
-    return active + [name for before, name in itertools.pairwise(order) if before == last]
-
-
-def _log(model: str | bytes, options: Options, off: list[str], apart: bool = False) -> str:
-    """What ONNX Runtime logs while it loads the model with these passes off."""
-    settings = _settings(options)
-    settings.log_severity_level = 0
-
-    def load() -> None:
-        with contextlib.suppress(Exception):
-            _session(model, switch_off(options, off), settings)
-
-    with _captured_stderr() as said:
-        if apart:
-            _apart(options, load)
-        else:
-            load()
-    return said[0]
-
-
 @contextlib.contextmanager
-def _captured_stderr() -> Iterator[list[str]]:
+def captured_stderr() -> Iterator[list[str]]:
     """Afterwards, the list holds what was written to the file descriptor."""
     said: list[str] = []
     with tempfile.TemporaryFile() as log:
@@ -500,16 +502,3 @@ def _captured_stderr() -> Iterator[list[str]]:
             os.close(stderr)
             log.seek(0)
             said.append(log.read().replace(b"\0", b"").decode(errors="replace"))  # Windows: UTF-16
-
-
-def _apart(options: Options, work: Callable[[], None]) -> None:
-    """In a fork where that is safe, so that we and what it wrote survive a pass that crashes."""
-    if sys.platform != "linux" or _provider(options) != CPU:
-        work()
-    elif child := os.fork():
-        os.waitpid(child, 0)
-    else:
-        try:
-            work()
-        finally:
-            os._exit(0)

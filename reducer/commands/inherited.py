@@ -11,6 +11,7 @@ from reducer.oracle.flakiness import RATE_TO_CATCH
 from reducer.oracle.repeats import MOST_TRIALS, trials_needed
 from reducer.report.spelling import printable
 from reducer.workers.backend import Backend
+from reducer.workers.environment import nearby_node_modules
 from reducer.workers.spec import BUILT_IN
 
 INERT_OPTIONS = frozenset(
@@ -84,6 +85,8 @@ def _inert_spec(result: Mapping[str, Any], side: str) -> str:
     name, _, rest = spec.partition(":") if isinstance(spec, str) else ("", "", "")
     pairs = [item.partition("=") for item in re.split(r",(?=[^,=]*=)", rest) if item]
     inert = all(key in INERT_OPTIONS and _INERT_VALUE.fullmatch(value) for key, _, value in pairs)
+    if name == "ort-web" and nearby_node_modules():  # which may have come with the result
+        inert = False
     more = _names_left_out(result, side)
     if name in BUILT_IN and inert and not more:
         return str(spec)

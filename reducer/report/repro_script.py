@@ -223,7 +223,8 @@ def main(arguments: list[str]) -> int:
         if objection := objection_to(key):
             print(objection, file=sys.stderr)
             return COULD_NOT_RUN
-        options[key] = os.path.abspath(value) if os.path.isfile(value) else value
+        is_path = os.path.isfile(value) or (key == "package" and os.path.isdir(value))
+        options[key] = os.path.abspath(value) if is_path else value
     for variable in CASE["path_variables"]:
         if os.path.isfile(os.environ.get(variable, "")):
             os.environ[variable] = os.path.abspath(os.environ[variable])

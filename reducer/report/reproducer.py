@@ -28,7 +28,7 @@ from reducer.workers import faults
 from reducer.workers.environment import FILL_BYTES, TELEMETRY_OFF
 from reducer.workers.process import MEMORY_OVERRUN
 from reducer.workers.runner import Traits
-from reducer.workers.spec import BINARY_VARIABLES, PATH_OPTIONS, Spec
+from reducer.workers.spec import BINARY_VARIABLES, PATH_OPTIONS, WHERE_INSTALLED, Spec
 
 DATA_SET, EARLIER_DATA_SET = "test_data_set_0", "test_data_set_1"
 _SURE_CHARACTERS = 200
@@ -139,7 +139,7 @@ def reader_must_supply(sides: Sides, traits: Traits) -> str:
 def _left_out(spec: Spec) -> tuple[list[str], list[str]]:
     """The options and variables without which a run that passes proves nothing."""
     # Our adapters find their program without `bin=`, or else say how to name it.
-    options = [key for key in local_options(spec) if not (spec.built_in and key == "bin")]
+    options = [key for key in local_options(spec) if not (spec.built_in and key in WHERE_INSTALLED)]
     found_alone = (*spec.share_env, BINARY_VARIABLES.get(spec.name))
     return options, [name for name in spec.env if name not in found_alone]
 

@@ -1,6 +1,7 @@
 """The variables with which a backend's process starts."""
 
 import os
+from pathlib import Path
 
 from reducer.workers.spec import BINARY_VARIABLES, Spec, anchored
 
@@ -25,7 +26,17 @@ def backend_environment(spec: Spec) -> dict[str, str]:
     if env.get("PYTHONPATH"):
         entries = env["PYTHONPATH"].split(os.pathsep)
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, entries))
+    if spec.name == "ort-web":
+        named = filter(None, env.get("NODE_PATH", "").split(os.pathsep))
+        nearby = [] if "NODE_PATH" in spec.env else nearby_node_modules()
+        env["NODE_PATH"] = os.pathsep.join([*nearby, *map(os.path.abspath, named)])
     return env
+
+
+def nearby_node_modules() -> list[str]:
+    """Those with onnxruntime-web that node would find from the current directory."""
+    folders = (each / "node_modules" for each in (Path.cwd(), *Path.cwd().parents))
+    return [str(each) for each in folders if os.path.isdir(each / "onnxruntime-web")]
 
 
 def worker_environment(spec: Spec, fill: int) -> dict[str, str]:

@@ -51,6 +51,8 @@ ORT_BUILDS = {
     "dml": "onnxruntime-directml",
 }
 """The package that has a provider, where it is not `onnxruntime`."""
+ORT_PLUGINS = {"webgpu": "onnxruntime-ep-webgpu"}
+"""These have releases of their own, and the newest is taken."""
 COMPANIONS = {
     "ort-transformers": ("sympy", "packaging"),
     "ort-quantize": ("sympy", "packaging"),
@@ -163,8 +165,9 @@ def release_of(
 ) -> Release:
     """Of a built-in backend. `provider` picks among the builds of ONNX Runtime."""
     if backend not in PACKAGES:
+        option = "package" if backend == "ort-web" else "bin"
         raise InputError(
-            f"{backend} is not on PyPI, so it has no version=. Name a build with bin=."
+            f"{backend} is not on PyPI, so it has no version=. Name a build with {option}=."
         )
     if version and not re.fullmatch(r"\d[\w.+]{0,60}", version, re.ASCII):
         raise InputError(f"version={version} is not the number of a release, such as 1.20.1.")
@@ -172,15 +175,16 @@ def release_of(
     if backend == "iree" and number > (_FIRST_IREE_DATE,):
         packages = ("iree-compiler", "iree-runtime")
     caps = [cap for fixed, cap in OLD_RELEASES.get(packages[0], {}).items() if () < number < fixed]
+    providers = re.findall(r"\w+", provider.lower().replace("executionprovider", ""))
     if backend == "ort":
-        short = provider.lower().removesuffix("executionprovider")
-        packages = (ORT_BUILDS.get(short, packages[0]),)
+        packages = (next(filter(None, map(ORT_BUILDS.get, providers)), packages[0]),)
+    plugins = [ORT_PLUGINS[each] for each in providers if each in ORT_PLUGINS]
     pinned = [f"{each}=={version}" if version else each for each in packages]
     named = {*packages, *(cap.partition("<")[0] for cap in caps)}
     rest = [
         e for e in ("numpy", "onnx", "ml_dtypes", *COMPANIONS.get(backend, ())) if e not in named
     ]
-    return Release(packages[0], version, (*pinned, *caps, *rest), base_python)
+    return Release(packages[0], version, (*pinned, *plugins, *caps, *rest), base_python)
 
 
 def cache_folder() -> Path:

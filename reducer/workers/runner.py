@@ -52,12 +52,22 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """What a backend does not run on the device that it was asked to use."""
+
+    nodes: dict[str, str]
+    """Each with what runs it instead, such as "CPU"."""
+    device_unused: bool = False
+
+
+@dataclass(frozen=True)
 class Outputs:
     runs: list[dict[str, Value]] = field(repr=False)
     """One entry for each run of the one compiled model. A judge gives none."""
     seconds: float = 0.0
     """The longest run, without compiling."""
     compile_seconds: float = 0.0
+    fallback: Fallback | None = None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from reducer.workers.releases import Release, release_of
 ADAPTERS = Path(__file__).parent.with_name("adapters")
 BUILT_IN = (
     "ort",
+    "ort-web",
     "onnx-reference",
     "ort-transformers",
     "glow",
@@ -41,7 +42,9 @@ COMMAND = "the command"
 ON_ONNXRUNTIME = ("ort", "ort-transformers", "ort-quantize")
 BINARY_VARIABLES = {"glow": "GLOW_REPRO", "onnx-mlir": "ONNX_MLIR"}
 """Where a backend that is a program is looked for, after `bin=` and before PATH."""
-PATH_OPTIONS = ("bin", "custom_ops")
+WHERE_INSTALLED = ("bin", "package")
+"""Options that only say where a built-in backend is, which it also finds by itself."""
+PATH_OPTIONS = (*WHERE_INSTALLED, "custom_ops", "plugin")
 DEFAULT_BACKEND = "ort"
 DEFAULT_REFERENCE = "ort:opt=none"
 
@@ -105,7 +108,7 @@ class Spec:
         options = {
             key: os.path.basename(value) if key in PATH_OPTIONS else value
             for key, value in self.options.items()
-            if key != "bin"
+            if key != "bin" and not (self.built_in and key in WHERE_INSTALLED)
         }
         return str(Spec(self.name, self.adapter, options | self._version_option()))
 
@@ -155,7 +158,9 @@ def parse_spec(text: str | os.PathLike[str], role: Role = "backend") -> Spec:
         return Spec(name, adapter, options, python, env, shared, via=via)
     for key in PATH_OPTIONS:
         if name in BUILT_IN and key in options:
-            options[key] = anchored(options[key])
+            options[key] = anchored(
+                os.path.join(options[key], "") if key == "package" else options[key]
+            )
     python, release = python and anchored(python), None
     if name in known and "version" in options:
         if not (version := options.pop("version")):

@@ -21,7 +21,7 @@ from reducer.workers.process import Host, Overrun
 from reducer.workers.releases import PACKAGES
 from reducer.workers.remote.link import Route
 from reducer.workers.remote.processes import RemoteChannel
-from reducer.workers.runner import Fault, Job, Outcome, Outputs, Traits
+from reducer.workers.runner import Fallback, Fault, Job, Outcome, Outputs, Traits
 from reducer.workers.spec import Spec, suggestion
 from reducer.workers.trivial import RELU_OF_X, X, trivial_model
 
@@ -162,7 +162,7 @@ class Worker:
         try:
             with self._recovering():
                 self._posted = None
-                compile_seconds = self._reply(job.compile_limit)
+                compile_seconds, left = self._reply(job.compile_limit)
                 stage = "run"
                 for spill in posted.spills[1:]:
                     seconds, packed = self._reply(job.run_limit)
@@ -170,7 +170,7 @@ class Worker:
                     longest = max(longest, seconds)
         except _Failed as failed:
             return Fault(stage=stage, **failed.fields)
-        return Outputs(runs, longest, compile_seconds)
+        return Outputs(runs, longest, compile_seconds, Fallback(**left) if left else None)
 
     def call(self, hook: str, *arguments: Any) -> Any:
         """An argument that is a `Path` is a model, which the hook gets the path of."""
@@ -271,7 +271,7 @@ class Worker:
             declared = self._reply(START_SECONDS)
             install, options = declared["install"], declared["options"]
             _check_options(spec, options)
-            version = self._reply(START_SECONDS)
+            settled = self._reply(START_SECONDS)
         except _Failed as failed:
             reason = failed.fields["message"].strip() or "its process died"
             missing = "No module named" in reason and install not in reason
@@ -285,7 +285,7 @@ class Worker:
                 f"The {spec.role} {spec.name} cannot be used{where}: {reason}{remedy}"
             ) from None
         names = None if options is None else tuple(options)
-        traits = Traits(version, install, frozenset(declared["hooks"]), names, **declared["flags"])
+        traits = Traits(hooks=frozenset(declared["hooks"]), options=names, **settled)
         return replace(traits, machine=self._channel.machine if self._channel else None)
 
     def _reply(self, limit: float) -> Any:

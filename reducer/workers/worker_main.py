@@ -24,7 +24,7 @@ if sys.platform != "win32":
 
 FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE", "CALIBRATES")
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
-         "command_line", "lower_precision", "kernels")  # fmt: skip
+         "command_line", "lower_precision", "kernels", "device", "session_code")  # fmt: skip
 
 
 def load(name: str, path: str) -> ModuleType:
@@ -46,7 +46,11 @@ def load_leaves() -> tuple[ModuleType, ModuleType]:
 
 @functools.cache
 def load_adapter(path: str) -> ModuleType:
-    """No __pycache__ is left beside a user's adapter."""
+    """With its part in `_hooks`, if it has one. No __pycache__ is left beside a user's adapter."""
+    folder, name = os.path.split(path)
+    if os.path.isfile(os.path.join(folder, "_hooks", name)):
+        load("onnx_reduce_adapters", os.path.join(folder, "__init__.py"))
+        return importlib.import_module(f"onnx_reduce_adapters._hooks.{name.removesuffix('.py')}")
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         return load("onnx_reduce_adapter", path)
@@ -91,10 +95,15 @@ class Server:
         yield {
             "options": getattr(adapter, "OPTIONS", None),
             "install": getattr(adapter, "INSTALL", ""),
-            "flags": {flag.lower(): bool(getattr(adapter, flag, False)) for flag in FLAGS},
             "hooks": [hook for hook in HOOKS if hasattr(adapter, hook)],
         }
-        yield str(adapter.version(options)) if hasattr(adapter, "version") else ""
+        version = str(adapter.version(options)) if hasattr(adapter, "version") else ""
+        changed = adapter.declarations(options) if hasattr(adapter, "declarations") else {}
+        yield {
+            "version": version,
+            "install": changed.get("INSTALL", getattr(adapter, "INSTALL", "")),
+            **{f.lower(): bool(changed.get(f, getattr(adapter, f, False))) for f in FLAGS},
+        }
 
     def run(
         self,
@@ -111,7 +120,8 @@ class Server:
         earlier = earlier and self.wire.unpack(earlier, f"{spills[0]}-earlier")
         started = time.perf_counter()
         compiled = self.adapter.compile(model, dict(options))
-        yield time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        yield seconds, getattr(self.adapter, "fallback", lambda _: None)(compiled)
         if earlier:
             self.adapter.run(compiled, writable(earlier))
         for spill in spills[1:]:

@@ -4,18 +4,23 @@ import functools
 import importlib.util
 import multiprocessing
 import os
+import runpy
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 ADAPTERS = Path(__file__).parents[2] / "reducer" / "adapters"
+WORKER = ADAPTERS.with_name("workers") / "worker_main.py"
 PACKAGES = {
     "iree": "iree",
     "ort_transformers": "sympy",
+    "webgpu": "onnxruntime_ep_webgpu",
     **{name: name for name in ("openvino", "tvm", "tract")},
 }
 VARIABLES = {"glow": "GLOW_REPRO", "onnx_mlir": "ONNX_MLIR"}
+SET_BY_CI = {"ort_web": "NODE_PATH", "vulkan": "VK_DRIVER_FILES"}
+"""For what pip cannot install. CONTRIBUTING.md says how to get it."""
 
 
 def require(name):
@@ -24,6 +29,8 @@ def require(name):
 
     if name in VARIABLES and not os.environ.get(VARIABLES[name]):
         pytest.skip(f"{VARIABLES[name]} is not set")
+    if name in SET_BY_CI and not os.environ.get(SET_BY_CI[name]):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{SET_BY_CI[name]} is not set")
     if name in PACKAGES and importlib.util.find_spec(PACKAGES[name]) is None:
         missing = f'{PACKAGES[name]} is not installed: pip install ".[all]"'
         (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
@@ -64,10 +71,7 @@ class Hosted:
 
 @functools.cache
 def _load(name):
-    spec = importlib.util.spec_from_file_location(f"adapter_{name}", ADAPTERS / f"{name}.py")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return runpy.run_path(str(WORKER))["load_adapter"](str(ADAPTERS / f"{name}.py"))
 
 
 def _in_new_folder(folder, job, name, *arguments):

@@ -34,6 +34,7 @@ LIMITS = {
     "onnx_mlir": {"bfloat16", "string"},
     "openvino": {"wide int64"},
     "ort_transformers": {"bfloat16"},
+    "ort_web": {"bfloat16"},
     "tract": {"bfloat16", "string"},
     "tvm": {"string"},
 }

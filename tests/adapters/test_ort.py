@@ -18,14 +18,15 @@ LAYER_NORM = """(float[3] x) => (float[3] y)
     m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes = [-1]>(p)
     a = Add(v, e) s = Sqrt(a) n = Div(d, s) t = Mul(n, g) y = Add(t, b)}"""
 DIES_AFTER_LOADING = """
-_load = _session
-def _session(*arguments):
-    _load(*arguments)
-    os._exit(1)
+import os, sys
+from reducer.adapters import ort
+from reducer.adapters._hooks.ort import switches
+load = ort.new_session
+ort.new_session = lambda *arguments: (load(*arguments), os._exit(1))
 print(*switches(sys.argv[1], {}))
 """
 LISTS_CUDA = """
-_import().get_available_providers = lambda: ["CUDAExecutionProvider", CPU]
+import_ort().get_available_providers = lambda: ["CUDAExecutionProvider", CPU]
 version({"provider": "cuda"})
 """
 
@@ -45,7 +46,7 @@ def optimized(ort, model, options):
     [
         ({"opt": "3"}, "none, basic, extended, all"),
         ({"threads": "many"}, "whole number"),
-        ({"provider": "abacus"}, "CPUExecutionProvider"),
+        ({"provider": "abacus"}, "use one of .*CPU"),
         ({"custom_ops": "missing.so"}, "custom operator library"),
     ],
 )
@@ -99,7 +100,7 @@ def test_switches_are_found_when_the_session_cannot_be_made(ort, save):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux loads the model in a fork")
 def test_switches_are_found_when_loading_kills_the_process(ort, save, tmp_path):
     dying = tmp_path / "dying.py"
-    dying.write_text((ADAPTERS / "ort.py").read_text() + DIES_AFTER_LOADING)
+    dying.write_text(DIES_AFTER_LOADING)
     model = save(LAYER_NORM)
     done = subprocess.run([sys.executable, dying, model], capture_output=True, cwd=tmp_path)
     assert done.stdout.decode().split() == ort.switches(model, {}) != []
