@@ -5,7 +5,7 @@ The names in `__all__` are the whole public API. Every submodule is private.
 
 from typing import TYPE_CHECKING, Any
 
-from reducer.api import check, reduce, repair
+from reducer.api import bisect, check, reduce, repair
 from reducer.commands.repair_result import RepairResult
 from reducer.commands.result import Result
 from reducer.errors import InputError
@@ -20,6 +20,7 @@ __all__ = [
     "RepairResult",
     "Result",
     "__version__",
+    "bisect",
     "check",
     "reduce",
     "repair",

@@ -88,6 +88,14 @@ def check(
     return run_check(_settings(model, options, CheckOptions, layers=layers), _ignore)
 
 
+def bisect(model: "PathLike | ModelProto", **options: Unpack[ReduceOptions]) -> Result:
+    """Reduce, and find the releases that broke and fixed it. Raises InputError on bad input."""
+    with head_start(_settings(model, options, ReduceOptions), to_reduce=True) as started:
+        from reducer.commands.bisect import bisect_releases
+
+        return bisect_releases(started, _ignore)
+
+
 def repair(model: "PathLike | ModelProto", **options: Unpack[RepairOptions]) -> RepairResult:
     """Write the whole model, changed so that it works. Raises InputError on bad input."""
     settings = _settings(model, options, RepairOptions, repairs=True)

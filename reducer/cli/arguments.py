@@ -26,6 +26,7 @@ _USAGE = """\
 %(prog)s MODEL [options]           reduce it to a reproducer
        %(prog)s check MODEL [options]     only compare, and write nothing
        %(prog)s repair MODEL [options]    hand back the whole model, working
+       %(prog)s bisect MODEL [options]    find the releases that broke and fixed it
        %(prog)s triage FOLDER [options]   reduce and group many models
        %(prog)s backends                  list the backends"""
 _REDUCE_EPILOG = """\
@@ -49,6 +50,15 @@ examples:
 exit codes:
   0 a working model was written    1 no repair was found    2 bad usage or input
   70 a fault of our own            130 Ctrl-C               143 SIGTERM"""
+_BISECT_EPILOG = """\
+examples:
+  onnx-reduce bisect bad.onnx --inputs inputs.npz      from the installed release
+  onnx-reduce bisect bad.onnx --backend ort:version=1.17.1
+  onnx-reduce bisect bad-reduced                       add to an earlier result
+
+exit codes:
+  0 the releases were searched    1 nothing fails    2 bad usage, input or index
+  70 a fault of our own           130 Ctrl-C         143 SIGTERM"""
 _TRIAGE_EPILOG = """\
 A second run with the same -o does only what is new, changed or unfinished.
 
@@ -77,6 +87,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     others = {
         "check": parse_check,
         "repair": parse_repair,
+        "bisect": parse_bisect,
         "triage": parse_triage,
         "backends": parse_backends,
     }
@@ -133,6 +144,19 @@ def parse_repair(argv: Sequence[str]) -> argparse.Namespace:
     add("--max-checks", type=int, metavar="N", help="stop after N checks, with the best so far")
     add("--time-limit", type=float, metavar="SECONDS", help="likewise, after this long")
     add("-j", "--jobs", type=int, metavar="N", help="checks at a time (default: by the machine)")
+    _add_display(parser)
+    return parser.parse_args(argv)
+
+
+def parse_bisect(argv: Sequence[str]) -> argparse.Namespace:
+    about = "Reduce a failing model, and search the published releases of the backend or\n"
+    about += "transform for the last that worked, the first that fails and the first with a fix."
+    parser = Parser("bisect", "%(prog)s MODEL|RESULT [options]", about, _BISECT_EPILOG)
+    parser.add_argument("model", metavar="MODEL", help=f"{_MODEL_HELP}, such as a result")
+    _add_sides(parser)
+    _add_inputs(parser, expected=False)
+    _add_only_output(_add_failure_rules(parser))
+    _add_reduction(parser, modes=False)
     _add_display(parser)
     return parser.parse_args(argv)
 
@@ -258,8 +282,11 @@ def _add_comparison(parser: Parser) -> None:
     add("--fail-regex", **several, metavar="RE", help="only output that matches means the bug")
 
     _add_inputs(parser)
-    add = _add_failure_rules(parser).add_argument
-    add(
+    _add_only_output(_add_failure_rules(parser))
+
+
+def _add_only_output(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
         "--only-output",
         dest="only_outputs",
         action="append",
@@ -292,19 +319,23 @@ def _add_inputs(parser: Parser, *, expected: bool = True) -> None:
     add("--seed", type=int, metavar="N", help="for generated inputs (default 0)")
 
 
-def _add_reduction(parser: Parser) -> None:
+def _add_reduction(parser: Parser, *, modes: bool = True) -> None:
     add = parser.add_argument_group("the result").add_argument
     add("-o", "--output", metavar="DIR", help="the result folder (default <model>-reduced)")
     add("--overwrite", action="store_true", help="replace an earlier result")
     add("--resume", action="store_true", help="go on with a run that was stopped")
-    add("--all", action="store_true", help="reduce each distinct failure, to its own folder")
+    if modes:
+        add("--all", action="store_true", help="reduce each distinct failure, to its own folder")
     add("--anonymize", action="store_true", help="rename everything, and strip metadata")
 
     add = _add_search_bounds(parser, "the search").add_argument
     add("--keep", action="append", metavar="NODE", help="pin a node, or a glob; repeatable")
     add("-j", "--jobs", type=int, metavar="N", help="checks at a time (default: by the machine)")
-    add("--step", action="store_true", help="steer the search from a prompt")
-    add("--manual", action="store_true", help="run each candidate yourself, and say if it fails")
+    if modes:
+        add("--step", action="store_true", help="steer the search from a prompt")
+        add(
+            "--manual", action="store_true", help="run each candidate yourself, and say if it fails"
+        )
 
 
 def _add_display(parser: Parser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
 
-from reducer.cli import repair, summary, tables
+from reducer.cli import bisect, repair, summary, tables
 from reducer.cli.invocation import Invocation
 from reducer.cli.json_lines import JsonLines
 from reducer.cli.live import live_view
@@ -17,6 +17,7 @@ from reducer.cli.step import take_steps
 from reducer.cli.terminal import shell_line
 from reducer.cli.triage import triage
 from reducer.commands.availability import survey_backends
+from reducer.commands.bisect import bisect_releases
 from reducer.commands.check import compare_backends
 from reducer.commands.reduce import reduce_each, reduce_one
 from reducer.commands.repair import repair_model
@@ -30,8 +31,14 @@ from reducer.workers.releases import CACHE_PARTS, cache_folder, cached_bytes, ca
 def run(call: Invocation, options: argparse.Namespace, settings: Settings | None) -> int:
     if settings is None:
         return _backends(call, options)
-    job = {"reduce": _reduce, "check": _check, "repair": _repair, "triage": triage}[options.job]
-    return job(call, options, settings)
+    jobs = {
+        "reduce": _reduce,
+        "check": _check,
+        "repair": _repair,
+        "bisect": _bisect,
+        "triage": triage,
+    }
+    return jobs[options.job](call, options, settings)
 
 
 def _backends(call: Invocation, options: argparse.Namespace) -> int:
@@ -76,13 +83,7 @@ def _reduce(call: Invocation, options: argparse.Namespace, settings: Settings) -
             interview = Interview(settings.folder, call.out)
             stack.callback(interview.close)
             settings, steer = replace(settings, ask=interview.ask), interview.steer
-        show = stack.enter_context(_display(call, options))
-
-        def listen(event: Event) -> None:
-            call.begun |= event == Phase("confirm")
-            call.confirmed |= isinstance(event, Confirmed)
-            show(event)
-
+        listen = _following(call, stack.enter_context(_display(call, options)))
         results = (
             reduce_each(settings, listen) if options.all else [reduce_one(settings, listen, steer)]
         )
@@ -93,6 +94,27 @@ def _reduce(call: Invocation, options: argparse.Namespace, settings: Settings) -
             command = script_command(settings.backend, result)
             call.out.say(*[""] * bool(number), *summary.describe(result, command))
     return 0 if any(result.status == "reduced" for result in results) else 1
+
+
+def _bisect(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
+    with _display(call, options) as show:
+        result = bisect_releases(settings, _following(call, show))
+    if options.json:
+        call.out.emit({"event": "result", "folder": str(result.folder), **bisect.record(result)})
+    else:
+        call.out.say(*bisect.describe(result, settings))
+    return 0 if "bisection" in result.record else 1
+
+
+def _following(call: Invocation, show: Listener) -> Listener:
+    """Notes how far a reduction has come, for the last words if it is stopped."""
+
+    def listen(event: Event) -> None:
+        call.begun |= event == Phase("confirm")
+        call.confirmed |= isinstance(event, Confirmed) or event == Phase("bisect")
+        show(event)
+
+    return listen
 
 
 def _repair(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:

@@ -58,11 +58,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(call: Invocation) -> int:
     options = arguments.parse(call.argv)
-    call.json = options.job in ("reduce", "check", "repair") and options.json
+    call.json = options.job in ("reduce", "check", "repair", "bisect") and options.json
     settings = None if options.job == "backends" else arguments.settings_from(options)
     with contextlib.ExitStack() as stack:
         if settings and options.job != "triage":
-            if to_reduce := options.job == "reduce":
+            if to_reduce := options.job in ("reduce", "bisect"):
                 call.folder, call.confirmed = settings.folder, settings.resume
             elif settings.repairs:
                 call.folder, call.unsaved = settings.folder, "No model has been written."

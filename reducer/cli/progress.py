@@ -18,6 +18,7 @@ PHASES = {
     "verify": "Verifying the written files",
     "explain": "Looking for the cause",
     "report": "Writing the report",
+    "bisect": "Searching the releases",
 }
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 

@@ -1,4 +1,4 @@
-"""What `reduce` returns."""
+"""What `reduce` and `bisect` return."""
 
 import json
 from collections.abc import Mapping
@@ -43,6 +43,19 @@ class Result:
     @property
     def checks(self) -> int:
         return self.typed.checks
+
+    @property
+    def last_good(self) -> str | None:
+        """From `bisect`: the last release that works before the failure appears."""
+        return self.record.get("last_good")
+
+    @property
+    def first_bad(self) -> str | None:
+        return self.record.get("first_bad")
+
+    @property
+    def first_fixed(self) -> str | None:
+        return self.record.get("first_fixed")
 
     @property
     def model_path(self) -> Path | None:

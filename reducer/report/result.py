@@ -185,6 +185,20 @@ class BackendFiles(Struct):
     inputs: list[str]
 
 
+class ReleaseVerdict(Struct):
+    version: str
+    verdict: str
+    detail: str = ""
+    original: str | None = None
+
+
+class Bisection(Struct):
+    package: str
+    start: str
+    releases: list[ReleaseVerdict]
+    summary: str = ""
+
+
 class Record(Struct, kw_only=True):
     """What every result has. A key that is UNSET is not written."""
 
@@ -250,6 +264,10 @@ class Reduced(Record, kw_only=True):
     nodes: list[Node]
     other_failures: list[OtherFailure] = []
     steps: list[Step] = []
+    last_good: str | UnsetType | None = UNSET
+    first_bad: str | UnsetType | None = UNSET
+    first_fixed: str | UnsetType | None = UNSET
+    bisection: Bisection | UnsetType = UNSET
 
 
 class Explained(Reduced, kw_only=True):

@@ -12,7 +12,16 @@ from reducer.oracle.verdict import Verdict
 @dataclass(frozen=True)
 class Phase:
     name: Literal[
-        "load", "confirm", "locate", "reduce", "rank", "repair", "verify", "explain", "report"
+        "load",
+        "confirm",
+        "locate",
+        "reduce",
+        "rank",
+        "repair",
+        "verify",
+        "explain",
+        "report",
+        "bisect",
     ]
 
 
