@@ -23,7 +23,8 @@ from reducer.triage.local import LocalJobs
 from reducer.triage.subjects import Subject, Unopened, find_subjects
 from reducer.triage.table import Row, Table, group, identity_of, make_table
 from reducer.version import __version__
-from reducer.workers.spec import DEFAULT_BACKEND, Spec, default_reference, parse_spec
+from reducer.workers.spec import Spec, default_reference, parse_spec
+from reducer.workers.transform_spec import default_backend, parse_transform
 
 MOST_BYTES_IN_FLIGHT = 2**30
 """Of the files of the jobs that run together. A larger model runs alone."""
@@ -57,7 +58,7 @@ class Jobs(Protocol):
         """How many may be under way now."""
 
     def versions(self) -> dict[str, str]:
-        """Of the backend and the reference. Raises InputError where one cannot be used."""
+        """Of both sides and each transform. Raises InputError where one cannot be used."""
 
     def run(self, subject: Subject, entry: Path) -> None:
         """Fill the empty folder `entry`. It blocks, and is called from several threads."""
@@ -86,7 +87,7 @@ class Campaign:
         found = find_subjects(Path(settings.model), settings.folder)
         if (first := next(found, None)) is None:
             raise InputError(f"{settings.model} holds no ONNX model. Check the path.")
-        self._fetch([parse_spec(options[side]) for side in SIDES])
+        self._fetch([*_transforms(options), *(parse_spec(options[side]) for side in SIDES)])
         with (
             contextlib.closing(TriageFolder(settings.folder)) as folder,
             contextlib.closing(self._open_jobs(options)) as jobs,
@@ -121,7 +122,10 @@ class Campaign:
         specs = {side: parse_spec(options[side]) for side in SIDES}
         self._about = {**{side: specs[side].label for side in SIDES}, "versions": versions}
         sides = {side: (str(spec), spec.adapter.read_bytes()) for side, spec in specs.items()}
-        return ascii((versions, {**options, **sides}))
+        if transforms := _transforms(options):
+            self._about["transforms"] = [spec.label for spec in transforms]
+        files = [spec.adapter.read_bytes() for spec in transforms]
+        return ascii((versions, {**options, **sides}, *files))
 
     def _plan(
         self, found: list[Subject | Unopened], basis: str, folder: TriageFolder
@@ -209,10 +213,18 @@ class Campaign:
 def _options(settings: Settings) -> Options:
     require_known([*settings.passes, *settings.skip])
     assert not callable(settings.backend) and not callable(settings.reference)
-    backend = parse_spec(settings.backend or DEFAULT_BACKEND)
+    transforms = [
+        _text(parse_transform(each)) for each in settings.transforms if not callable(each)
+    ]
+    backend = parse_spec(settings.backend or default_backend(bool(transforms)))
     reference = parse_spec(settings.reference) if settings.reference else default_reference(backend)
     options = {name: getattr(settings, name) for name in OPTIONS}
+    options |= {"transforms": transforms} if transforms else {}
     return options | {"backend": _text(backend), "reference": _text(reference)}
+
+
+def _transforms(options: Options) -> list[Spec]:
+    return list(map(parse_transform, options.get("transforms", ())))
 
 
 def _text(spec: Spec) -> str:

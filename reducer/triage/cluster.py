@@ -11,6 +11,7 @@ import uuid
 import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from reducer.triage.job import SIDES, JobFailed, Options
 from reducer.triage.subjects import Subject
 from reducer.version import __version__
 from reducer.workers.spec import parse_spec
+from reducer.workers.transform_spec import parse_transform
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 1.0
@@ -57,7 +59,7 @@ class ClusterJobs:
     def versions(self) -> dict[str, str]:
         self.capacity()
         answer = self._call("versions")
-        return {side: str(answer[side]) for side in SIDES}
+        return {str(name): str(version) for name, version in answer.items()}
 
     def run(self, subject: Subject, entry: Path) -> None:
         folder, layout = subject.model.parent, subject.layout
@@ -126,12 +128,16 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _portable(options: Options) -> tuple[Options, dict[str, tuple[str, bytes]]]:
-    """A user's adapter leaves its SPEC, and travels as (file name, content)."""
-    rest, adapters = dict(options), {}
+def _portable(options: Options) -> tuple[Options, dict[str | int, tuple[str, bytes]]]:
+    """A user's file leaves its SPEC, and travels as (file name, content), by side or by stage."""
+    rest, adapters = deepcopy(dict(options)), dict[str | int, tuple[str, bytes]]()
     for side in SIDES:
         spec = parse_spec(options[side])
         if not spec.built_in:
             adapters[side] = spec.name, spec.adapter.read_bytes()
             rest[side] = str(spec).removeprefix(spec.name)
+    for at, spec in enumerate(map(parse_transform, options.get("transforms", ()))):
+        if not spec.built_in:
+            adapters[at] = spec.name, spec.adapter.read_bytes()
+            rest["transforms"][at] = str(spec).removeprefix(spec.name)
     return rest, adapters

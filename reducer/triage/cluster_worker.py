@@ -60,8 +60,9 @@ def serve(version: str, request: bytes) -> tuple[str, Any]:
     method, options, adapters, arguments = pickle.loads(request)
     try:
         with _warm.processes(options["memory_limit"]) as processes:
-            for side, (name, content) in adapters.items():
-                options[side] = f"{_adapter_file(processes, name, content)}{options[side]}"
+            for key, (name, content) in adapters.items():
+                specs = options["transforms"] if isinstance(key, int) else options
+                specs[key] = f"{_adapter_file(processes, name, content)}{specs[key]}"
             if method == "versions":
                 return "done", processes.ask("versions", options)
             model, inputs, shared, files = arguments

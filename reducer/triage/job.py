@@ -13,7 +13,9 @@ OPTIONS = (
     *("backend", "reference", "seed", "rtol", "atol", "reduce_rounding", "timeout", "repeat"),
     *("memory_limit", "anonymize", "passes", "skip", "max_checks", "time_limit"),
 )
-"""The settings that hold for every model. They are plain values; a SPEC is its text."""
+"""The settings that hold for every model. They are plain values; a SPEC is its text.
+
+`transforms` joins them only where there are any."""
 SIDES = ("backend", "reference")
 JOB_RESULT, BUNDLE = "outcome.json", "bundle"
 

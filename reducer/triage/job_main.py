@@ -12,14 +12,12 @@ from reducer.commands.fetching import fetch_releases
 from reducer.commands.result import Result
 from reducer.commands.settings import Settings
 from reducer.errors import FarSideError, InputError
-from reducer.triage.job import BUNDLE, SIDES, JobFailed, JobResult, Options, Task, write_job_result
+from reducer.triage.job import BUNDLE, JobFailed, JobResult, Options, Task, write_job_result
 from reducer.workers import wire
-from reducer.workers.backend import Backend
+from reducer.workers.assembly import backend_of
 from reducer.workers.fork_server import ForkServer
 from reducer.workers.process import Host
 from reducer.workers.scratch import Scratch
-from reducer.workers.spec import parse_spec
-from reducer.workers.worker import Adapter
 from reducer.workers.workers import Workers
 
 MODELS_PER_WORKER = 100  # bounds what a backend can leak
@@ -37,10 +35,15 @@ class Reducer:
 
     def versions(self, options: Options) -> dict[str, str]:
         """Raises InputError where a side cannot be used."""
-        specs = [parse_spec(options[side]) for side in SIDES]
-        fetch_releases(*specs, say=print)  # on a cluster, this is the first that the machine hears
-        sides = {side: Backend(Adapter(parse_spec(options[side]))) for side in SIDES}
-        return {side: self._workers.traits(each).version for side, each in sides.items()}
+        backend = backend_of(options["backend"], options.get("transforms", ()))
+        reference = backend_of(options["reference"])
+        # On a cluster, this is the first that the machine hears of them.
+        fetch_releases(*backend.specs, *reference.specs, say=print)
+        for tool in (*backend.transforms, *reference.transforms):
+            self._workers.traits(tool)
+        tools = {f"transform {at}": each for at, each in enumerate(backend.named_transforms, 1)}
+        tools = {"backend": backend, "reference": reference, **tools}
+        return {name: self._workers.traits(tool).version for name, tool in tools.items()}
 
     def reduce(self, task: Task, folder: Path, entry: Path) -> None:
         was_warm, result = self._served > 0, self._attempt(task, folder, entry)

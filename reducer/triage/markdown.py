@@ -19,10 +19,15 @@ def render(table: Table) -> str:
 
 def _lines(table: Table) -> Iterator[str]:
     bugs = table["bugs"]
-    yield from (_MARK, f"# Triage of {code(table['backend'])}", "")
+    transforms = table.get("transforms", [])
+    subject = " then ".join(map(code, transforms or [table["backend"]]))
+    yield from (_MARK, f"# Triage of {subject}", "")
     counts = [("Models", table["models"]), ("Distinct bugs", len(bugs))]
     counts += [(heading, len(table[status])) for status, heading in OTHERS.items() if table[status]]
     sides = [
+        ("Transform", code(f"{spec} {table['versions'][f'transform {at}']}".strip()))
+        for at, spec in enumerate(transforms, 1)
+    ] + [
         (side.title(), code(f"{table[side]} {table['versions'][side]}"))
         for side in ("backend", "reference")
     ]
