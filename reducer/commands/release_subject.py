@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from reducer.errors import InputError
 from reducer.oracle.checker import Checker
 from reducer.workers.backend import Backend, Tool
-from reducer.workers.releases import PACKAGES, Release, release_of
+from reducer.workers.releases import ORT_PLUGINS, PACKAGES, Release, release_of
 from reducer.workers.spec import Spec
 from reducer.workers.worker import Adapter
 
@@ -36,6 +36,13 @@ class Subject:
             raise InputError(
                 "bisect installs each release on this machine, so it does not go with via=. "
                 "Run it on the other machine, with the result of a reduction from here."
+            )
+        plugins = set(ORT_PLUGINS.values()).intersection(self._release("").requirements)
+        if plugins or "plugin" in self._spec.options:
+            raise InputError(
+                "bisect searches the releases of ONNX Runtime, but this provider comes from "
+                f"{next(iter(plugins), 'a library')}, which has its own. Install another of those "
+                "in a new environment, and name its Python with python= for `onnx-reduce check`."
             )
 
     @property

@@ -11,9 +11,11 @@ from reducer.oracle.failure import Failure
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer
 from reducer.report.snippet.literals import NoSnippet
-from reducer.report.snippet.script import SNIPPET, Snippet, can_have_snippet
+from reducer.report.snippet.script import SNIPPET, Snippet
+from reducer.report.snippet.setting import can_have_snippet, setting_of
 from reducer.workers.process import Overrun
 from reducer.workers.script import Script, start_script
+from reducer.workers.transform_adapter import INVALID
 
 FLAKY_TRIALS = 3
 """A snippet for a flaky failure must fail in so many processes out of as many."""
@@ -34,14 +36,11 @@ class SnippetTrial:
         self, checker: Checker, reproducer: Reproducer, got: Values, privacy: Privacy
     ) -> None:
         self._checker, self._reproducer = checker, reproducer
-        self._drafts: Iterator[str] = iter(())
         self._running: list[Script] = []
         self.text = self.why_not = ""
         """After `finish`, one of them says it. Neither does for a backend that never has one."""
-        if can_have_snippet(checker.sides):
-            snippet = Snippet(reproducer, got, checker.sides, checker.traits.version, privacy)
-            self._drafts = snippet.drafts()
-            self._start_next()
+        self._drafts = self._draft(got, privacy)
+        self._start_next()
 
     def finish(self, folder: Path) -> None:
         """Writes the snippet into the folder, if there is one."""
@@ -51,11 +50,17 @@ class SnippetTrial:
             self._start_next()
         if self.text:
             self.why_not = ""
-            (folder / SNIPPET).write_text(self.text, encoding="ascii")
+            (folder / SNIPPET).write_text(self.text, encoding="utf-8")
 
     def cancel(self) -> None:
         while self._running:
             self._running.pop().end()
+
+    def _draft(self, got: Values, privacy: Privacy) -> Iterator[str]:
+        checker, reproducer = self._checker, self._reproducer
+        if can_have_snippet(checker.sides.backend):
+            setting = setting_of(checker, reproducer.case)
+            yield from Snippet(reproducer, got, checker.sides, setting, privacy).drafts()
 
     def _start_next(self) -> None:
         try:
@@ -64,15 +69,15 @@ class SnippetTrial:
             self.text, self.why_not = "", self.why_not or str(reason)
         if not self.text:
             return
-        spec, host = self._checker.sides.backend.spec, self._checker.workers.host
-        assert spec is not None
+        specs, host = self._checker.sides.backend.specs, self._checker.workers.host
+        spec = next((each for each in specs if each.python), specs[-1])
         # Its reader will not have the variables that the result leaves out.
         env = {name: value for name, value in spec.env.items() if name in _TO_FIND_THE_BACKEND}
         (folder := host.scratch.new_path("snippet")).mkdir()
-        (folder / SNIPPET).write_text(self.text, encoding="ascii")
+        (folder / SNIPPET).write_text(self.text, encoding="utf-8")
         (starter := folder / "start.py").write_text(_STARTER)
         for _ in range(FLAKY_TRIALS if self._reproducer.failure.flaky else 1):
-            self._running.append(start_script(replace(spec, env=env), host, [str(starter)]))
+            self._running.append(start_script(replace(spec, env=env), host, [starter]))
 
     def _shows_failure(self, script: Script) -> bool:
         case, limits = self._reproducer.case, self._checker.sides.limits
@@ -99,6 +104,9 @@ def is_the_failure(failure: Failure, code: int, said: str) -> bool:
         return "Timeout (" in said
     if fault.kind == "crash":
         return not raised and (max(0, -code) == fault.signal or failure.flaky)
+    if fault.stage == "transform" and fault.message.startswith(INVALID):
+        return "\nAssertionError" in raised
     # An adapter drops the noise from a message, and may put an operator's name before it.
     words = set(re.findall(r"[A-Za-z]{3,}", failure.pattern))
-    return bool(raised) and 4 * sum(word in said for word in words) >= 3 * len(words)
+    lacking = sum(word not in said for word in words)
+    return bool(raised) and lacking < len(words) and lacking <= max(1, len(words) // 4)

@@ -59,6 +59,10 @@ COMPANIONS = {
     "onnx-reference": ("pillow",),
     "onnxsim": ("onnxruntime",),  # with which both fold constants, where it is installed
     "onnxslim": ("onnxruntime",),
+    # A result's snippet.py runs the tool and the model that it makes in one interpreter.
+    **dict.fromkeys(
+        ("onnxoptimizer", "onnxscript", "opset", "onnxconverter-fp16"), ("onnxruntime",)
+    ),
 }
 """What a backend imports without declaring it, besides numpy, onnx and ml_dtypes."""
 OLD_RELEASES: dict[str, dict[tuple[int, ...], str]] = {

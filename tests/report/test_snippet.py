@@ -25,6 +25,7 @@ from reducer.report.reproducer import Reproducer
 from reducer.report.snippet import calls
 from reducer.report.snippet.literals import NoSnippet, assignment, wrapped
 from reducer.report.snippet.script import Snippet
+from reducer.report.snippet.setting import Setting
 from reducer.workers.backend import Backend
 from reducer.workers.limits import Limits
 from reducer.workers.process import Host
@@ -52,8 +53,10 @@ def wrong(case, expected, got, **more):
     return Reproducer(case, Failure((output,)), ONCE, {name: expected}), {name: got}
 
 
-def drafted(case, expected, got, on=None, **more):
-    snippet = Snippet(*wrong(case, expected, got, **more), on or sides(), "1.2.3", Privacy(()))
+def drafted(case, expected, got, on=None, code="", **more):
+    on = on or sides()
+    setting = Setting("acme 1.2.3", on.backend.options, transforms=code)
+    snippet = Snippet(*wrong(case, expected, got, **more), on, setting, Privacy(()))
     return next(snippet.drafts())
 
 
@@ -102,7 +105,7 @@ def test_each_backends_call_gives_the_right_output(spec, tmp_path):
 def test_names_and_strings_stay_text(tmp_path):
     model, feeds = hostile_model()
     case, y = make_case(model, tmp_path, feeds), np.sin(np.maximum(X, 0))
-    plain, named = Snippet(*wrong(case, y, y + 1), sides(), HOSTILE[3], Privacy(())).drafts()
+    plain, named = Snippet(*wrong(case, y, y + 1), sides(), Setting("", {}), Privacy(())).drafts()
     assert "script" not in plain and "script" in named
     run(plain), run(named)
     model = parse("g (string[6] x) => (string[12] y) { y = Concat<axis=0>(x, w) }")
@@ -154,6 +157,18 @@ def test_an_earlier_run_comes_first(tmp_path):
     assert "74" in before and "74" not in after
 
 
+def test_a_transform_may_write_files_and_drop_an_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = parse("g (float[2,4] x, float[2,4] unused) => (float[2,4] y) { y = Neg(x) }")
+    case = make_case(model, tmp_path / "case", {"x": X, "unused": X})
+    code = "import onnx\ndel model.graph.input[1]\nonnx.save(model, 'made.onnx')\n"
+    code += "model = onnx.load('made.onnx')"
+    run(drafted(case, -X, X, code=code))
+    with pytest.raises(AssertionError):
+        run(drafted(case, -X, X, code=code + "\nmodel.graph.node[0].op_type = 'Identity'"))
+    assert not list(tmp_path.glob("*.onnx"))
+
+
 def test_older_parsers_get_floats_and_gaps_that_they_read(tmp_path):
     model = parse("g (float[2,4] x) => (float[2,4] y) { t = Elu<alpha = 2.0>(x) }")
     model.graph.initializer.append(numpy_helper.from_array(np.array(-9, "f"), "top"))
@@ -173,7 +188,7 @@ def test_what_only_this_machine_has_is_not_written(tmp_path):
 
 def tried(monkeypatch, tmp_path, statement, fault=None, **more):
     """With a SIMULATED backend, whose run is that one statement."""
-    call = calls.Call(["import os", "import time"], [], [statement])
+    call = calls.Call(["import time"], [], [statement])
     monkeypatch.setitem(calls.CALLS, "ort", lambda *_: call)
     case = make_case(NEG, tmp_path, {"x": X})
     reproducer, got = wrong(case, -X, X, **more)
@@ -218,7 +233,7 @@ def test_a_flaky_failure_never_shrinks_to_expecting_zeros(tmp_path):
 @pytest.mark.slow
 def test_a_real_snippet_leads_the_report_and_runs_under_pytest(relu_clip, tmp_path):
     text = (relu_clip.folder / "snippet.py").read_text()
-    assert len(text.splitlines()) <= 30 and text.count("assert") == 2  # one is in its heading
+    assert len(text.splitlines()) <= 30 and text.count("assert") == 1
     report = (relu_clip.folder / "report.md").read_text("utf-8")
     assert 0 < report.index(text) < report.index("```mermaid")
     assert any(name.endswith("/snippet.py") for name in zipped(relu_clip))

@@ -1,18 +1,18 @@
 """How each backend's own documentation compiles and runs a model, as lines of a snippet."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from onnx import TensorProto
 
 from reducer.adapters import ort
 from reducer.graph import walk
 from reducer.graph.case import Case
-from reducer.report.snippet.literals import INDENT, NoSnippet, literal
+from reducer.report.snippet.literals import INDENT, literal
 
 Options = Mapping[str, str]
-_PROVIDERS = "CPU CUDA Tensorrt OpenVINO Dml CoreML MIGraphX ROCM QNN Xnnpack Dnnl WebGpu"
+Device = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Call:
     """Statements that start from the dict `feeds`, and leave one output in `actual`."""
 
 
-def _ort(options: Options, case: Case, output: int) -> Call:
+def _ort(options: Options, device: Device, case: Case, output: int) -> Call:
     settings = []
     if options.get("opt", "all") != "all":
         level = f"onnxruntime.GraphOptimizationLevel.{ort.LEVELS[options['opt']]}"
@@ -36,25 +36,24 @@ def _ort(options: Options, case: Case, output: int) -> Call:
         for key, value in options.items()
         if key.startswith(ort.CONFIG_PREFIXES)
     ]
-    provider, extras = _provider(options.get("provider", "cpu")), _under("provider.", options)
     arguments = ["model.SerializeToString()", *["options"] * bool(settings)]
-    if provider != ort.CPU:
-        arguments.append(f"providers={literal([(provider, extras) if extras else provider])}")
-    if disabled := re.findall(r"[^,;+\s]+", options.get("disable", "")):
+    if device:
+        arguments.append(f"providers={device['providers']}")
+    if disabled := ort.disabled(dict(options)):
         arguments.append(f"disabled_optimizers={literal(disabled)}")
-    lines = ["options = onnxruntime.SessionOptions()"] * bool(settings) + settings
-    lines.append(f"session = onnxruntime.InferenceSession({', '.join(arguments)})")
-    return Call(["import onnxruntime"], lines, [f"actual = session.run(None, feeds)[{output}]"])
+    lines = [
+        *device.get("lines", ()),
+        *["options = onnxruntime.SessionOptions()"] * bool(settings),
+        *settings,
+        f"session = onnxruntime.InferenceSession({', '.join(arguments)})",
+        *["session.disable_fallback()"] * bool(device),
+    ]
+    imports = [f"import {module}" for module in ("onnxruntime", *device.get("imports", ()))]
+    name = literal(case.output_names[output])  # a transform may reorder the outputs
+    return Call(imports, lines, [f"actual = session.run([{name}], feeds)[0]"])
 
 
-def _provider(name: str) -> str:
-    for known in _PROVIDERS.split():
-        if name.lower().removesuffix("executionprovider") == known.lower():
-            return f"{known}ExecutionProvider"
-    raise NoSnippet(f"it is not known how a script asks for the provider {name}")
-
-
-def _onnx_reference(options: Options, case: Case, output: int) -> Call:
+def _onnx_reference(options: Options, device: Device, case: Case, output: int) -> Call:
     return Call(
         ["import onnx.reference"],
         ["evaluator = onnx.reference.ReferenceEvaluator(model)"],
@@ -62,7 +61,7 @@ def _onnx_reference(options: Options, case: Case, output: int) -> Call:
     )
 
 
-def _openvino(options: Options, case: Case, output: int) -> Call:
+def _openvino(options: Options, device: Device, case: Case, output: int) -> Call:
     precision = options.get("precision", "native")
     config = {} if precision == "native" else {"INFERENCE_PRECISION_HINT": precision}
     config |= _under("config.", options)
@@ -75,7 +74,7 @@ def _openvino(options: Options, case: Case, output: int) -> Call:
     return Call(["import io", "import openvino"], lines, [f"actual = compiled(feeds)[{output}]"])
 
 
-def _tract(options: Options, case: Case, output: int) -> Call:
+def _tract(options: Options, device: Device, case: Case, output: int) -> Call:
     lines = [
         "with tempfile.TemporaryDirectory() as folder:",
         INDENT + 'onnx.save(model, f"{folder}/model.onnx")',
@@ -94,10 +93,10 @@ def _tract(options: Options, case: Case, output: int) -> Call:
     lines.append("runnable = loaded.into_model().into_runnable()")
     whole = ".convert_to(tract.DatumType.I64)" * _may_be_a_shape(case, output)
     run = f"actual = runnable.run(list(feeds.values()))[{output}]{whole}.to_numpy()"
-    return Call(["import tempfile", "import tract"], lines, [run])
+    return Call(["import tract"], lines, [run])
 
 
-def _tvm(options: Options, case: Case, output: int) -> Call:
+def _tvm(options: Options, device: Device, case: Case, output: int) -> Call:
     lines = [
         f"target = tvm.target.Target({literal(options.get('target', 'llvm'))})",
         "device = tvm.device(target.get_target_device_type(), 0)",
@@ -126,7 +125,7 @@ def _under(prefix: str, options: Options) -> dict[str, str]:
     return {k.removeprefix(prefix): value for k, value in options.items() if k.startswith(prefix)}
 
 
-CALLS: dict[str, Callable[[Options, Case, int], Call]] = {
+CALLS: dict[str, Callable[[Options, Device, Case, int], Call]] = {
     "ort": _ort,
     "onnx-reference": _onnx_reference,
     "openvino": _openvino,

@@ -13,7 +13,7 @@ SPELLED_OUT = 8
 """A tensor with more elements is written shorter, if it is one value with a few exceptions."""
 MOST_ELEMENTS = 2000  # more fit in no snippet, so they are not even spelled
 TOO_LARGE = "the case is too large to write out in a few lines"
-_UP_TO_A_COMMA = re.compile(r'(?:"(?:\\.|[^"\\])*"|[^,])+,?|,', re.DOTALL)
+_UP_TO_A_COMMA = re.compile(r"""(?:(["'])(?:\\.|(?!\1)[^\\])*\1|[^,])+,?|,""", re.DOTALL)
 
 
 class NoSnippet(Exception):
@@ -33,7 +33,7 @@ def block(text: str) -> list[str]:
 def wrapped(line: str) -> list[str]:
     """Broken after commas outside strings. Each such comma must stand within brackets."""
     lines, indent = [""], line[: len(line) - len(line.lstrip())] + INDENT
-    for piece in _UP_TO_A_COMMA.findall(line):
+    for piece in (found[0] for found in _UP_TO_A_COMMA.finditer(line)):
         if lines[-1] and len(lines[-1] + piece) > WIDTH:
             lines.append(indent + piece.lstrip())
         else:

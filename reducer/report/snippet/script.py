@@ -27,18 +27,16 @@ from reducer.report.snippet.literals import (
     wrapped,
 )
 from reducer.report.snippet.model_text import ModelText, model_texts
+from reducer.report.snippet.setting import Setting
 from reducer.workers.process import MEMORY_OVERRUN
-from reducer.workers.releases import PACKAGES
 
 SNIPPET = "snippet.py"
 MOST_LINES, MOST_CHARACTERS = 60, 6000
 MOST_BYTES = 64 << 20  # a tensor of one value takes a line, whatever its size
 FEWEST_TRIES = 20
+_STANDARD_MODULE = re.compile(r"(?m)^\s*(?:with )?(contextlib|ctypes|faulthandler|os|tempfile)\.")
+_KEPT_FEEDS = "feeds = {x.name: feeds[x.name] for x in model.graph.input if x.name in feeds}"
 _FILL_MEMORY = "ctypes.CDLL(None).mallopt(-6, 165)  # M_PERTURB: glibc now fills new memory"
-
-
-def can_have_snippet(sides: Sides) -> bool:
-    return sides.backend.name in CALLS and not sides.backend.transforms
 
 
 @dataclass(frozen=True)
@@ -47,16 +45,17 @@ class Snippet:
     got: Mapping[str, Value]
     """The outputs of a run that was wrong; empty for a fault."""
     sides: Sides
-    version: str
+    setting: Setting
     privacy: Privacy
 
     def drafts(self) -> Iterator[str]:
         """The plainest first. Raises NoSnippet where one cannot be written."""
         case, failure = self.reproducer.case, self.reproducer.failure
-        spec = self.sides.backend.spec
-        assert spec is not None
-        if local := local_options(spec):
-            raise NoSnippet(f"the option {next(iter(local))}= holds what only this machine has")
+        backend, made = self.sides.backend, self.setting.transformed
+        if local := [key for spec in backend.specs for key in local_options(spec)]:
+            raise NoSnippet(f"the option {local[0]}= holds what only this machine has")
+        if made and made.output_names != case.output_names and backend.name != "ort":
+            raise NoSnippet("the transform changes the outputs, which this backend gives by place")
         if failure.fault and failure.fault.message.startswith(MEMORY_OVERRUN):
             raise NoSnippet("the failure is a limit on memory, which a plain script does not have")
         if case.nodes > MOST_LINES or case.bytes > MOST_BYTES:
@@ -76,18 +75,30 @@ class Snippet:
         return max(wrong, key=lambda each: each.margin).name if wrong else first
 
     def _text(self, model: ModelText, *, fill_memory: bool) -> str:
-        spec, at = self.sides.backend.spec, self.reproducer.case.output_names.index(self._output)
-        assert spec is not None
-        call = CALLS[spec.name](spec.options, model.case, at)
-        body = [*[_FILL_MEMORY] * fill_memory, *_model_lines(model), *self._test(model.case, call)]
-        variables = [f"os.environ[{quoted(k)}] = {quoted(spec.env[k])}" for k in spec.share_env]
-        used = re.findall(r"(?m)^\s*(?:with )?(ctypes|faulthandler|contextlib)\.", "\n".join(body))
-        imports = {"import numpy as np", "import onnx", *call.imports}
-        imports |= {f"import {each}" for each in (*used, *["os"] * bool(variables))}
+        backend, at = self.sides.backend, self.reproducer.case.output_names.index(self._output)
+        call = CALLS[backend.name](self.setting.options, self.setting.session, model.case, at)
+        imports, rewriting = _transform_lines(self.setting.transforms)
+        fault = self.reproducer.failure.fault
+        if fault and fault.stage == "transform":  # the runtime has no part in it
+            call, kept = Call((), (), ()), quoted(model.case.output_names[at])
+            check = [f"assert {kept} in [output.name for output in model.graph.output]"]
+        else:
+            rewriting += [_KEPT_FEEDS] * bool(rewriting and model.case.inputs)
+            check = self._assertion() if self.reproducer.expected else []
+        body = [*_model_lines(model), *self._test(model.case, rewriting, call, check)]
+        if self.reproducer.failure.flaky:
+            body = self._repeated(body, fill_memory=fill_memory)
+        variables = [
+            f"os.environ[{quoted(name)}] = {quoted(spec.env[name])}"
+            for spec in backend.specs
+            for name in spec.share_env
+        ]
+        used = _STANDARD_MODULE.findall("\n".join([*variables, *body]))
+        imports += ["import numpy as np", "import onnx", *call.imports]
         name = _test_name(model.case)
         lines = [
             f"# {self._heading()}",
-            *_import_lines(imports, variables),
+            *_import_lines({*imports, *(f"import {each}" for each in used)}, variables),
             *("", 'MODEL = """', *block(model.text), '"""'),
             *("", "", f"def {name}():"),
             *(part for line in _indented(body) for part in _fitted(line)),
@@ -99,44 +110,50 @@ class Snippet:
         return text
 
     def _heading(self) -> str:
-        failure, spec = self.reproducer.failure, self.sides.backend.spec
-        assert spec is not None
         what = {
-            "mismatch": "Fails its assertion",
+            "mismatch": "Gets a wrong result",
             "error": "Raises an error",
             "crash": "Kills its process",
             "hang": "Hangs until a timer ends its process",
-        }[failure.symptom]
-        number = re.match(r"[\w.]*", self.privacy.scrub(self.version), re.ASCII)
-        release = f"{PACKAGES[spec.name][0]} {number and number[0]}".strip()
-        return f"{what} on {release}, and passes once the bug is fixed."
+        }[self.reproducer.failure.symptom]
+        releases = self.privacy.scrub(self.setting.releases)
+        return f"{what} on {releases}, and passes once the bug is fixed."
 
-    def _test(self, case: Case, call: Call) -> list[str]:
-        reproducer, failure = self.reproducer, self.reproducer.failure
-        feeds, compiling, running = _feed_lines(case, reproducer.case), call.compile, call.run
+    def _test(self, case: Case, rewriting: list[str], call: Call, check: list[str]) -> list[str]:
+        fed, made, fault = (
+            self.reproducer.case,
+            self.setting.transformed,
+            self.reproducer.failure.fault,
+        )
+        if made:  # whose inputs may have another float type
+            fed = fed.with_model(fed.model, made.inputs)
+        feeds = _feed_lines(case, fed) if call.run or "feeds" in "".join(rewriting) else []
+        stages = {"transform": rewriting, "compile": call.compile, "run": call.run}
         if earlier := self.sides.earlier:
-            first = _feed_lines(case, with_earlier_inputs(reproducer.case, earlier))
-            running = ["# The bug needs an earlier run.", *first, *running, *feeds, *running]
-            feeds = []
-        if (fault := failure.fault) and fault.kind == "hang":
-            limits = self.sides.limits
-            if fault.stage == "compile":
-                compiling = _timed(compiling, limits.compile(case))
-            else:
-                running = _timed(running, limits.run(case, compiles=False))
-        lines = [*compiling, *running]
-        if reproducer.expected:
-            lines += self._assertion()
-        elif failure.symptom != "error":
+            first = _feed_lines(case, with_earlier_inputs(fed, earlier))
+            stages["run"] = [
+                "# The bug needs an earlier run.",
+                *first,
+                *call.run,
+                *feeds,
+                *call.run,
+            ]
+            feeds = feeds if rewriting else []
+        if fault and fault.kind == "hang":
+            limits, compiles = self.sides.limits, fault.stage != "run"
+            seconds = limits.compile(case) if compiles else limits.run(case, compiles=False)
+            stages[fault.stage] = _timed(stages[fault.stage], seconds)
+        lines = [*(line for stage in stages.values() for line in stage), *check]
+        if not self.reproducer.expected and self.reproducer.failure.symptom != "error":
             clean = "with contextlib.suppress(Exception):  # a clean refusal is a fix too"
             lines = [clean, *_indented(lines)]
-        if failure.flaky:
-            tries = max(FEWEST_TRIES, reproducer.plan.trials * reproducer.plan.runs)
-            lines = [
-                f"for _ in range({tries}):  # the result changes between runs",
-                *_indented(lines),
-            ]
         return [*feeds, *lines]
+
+    def _repeated(self, body: list[str], *, fill_memory: bool) -> list[str]:
+        plan = self.reproducer.plan
+        tries = max(FEWEST_TRIES, plan.trials * plan.runs)
+        loop = f"for _ in range({tries}):  # the result changes between runs"
+        return [*[_FILL_MEMORY] * fill_memory, loop, *_indented(body)]
 
     def _assertion(self) -> list[str]:
         case, failure, name = self.reproducer.case, self.reproducer.failure, self._output
@@ -157,6 +174,16 @@ def _model_lines(model: ModelText) -> Iterator[str]:
         yield from assignment("weight", array)
         tensor = f"onnx.numpy_helper.from_array(weight, {quoted(name)})"
         yield f"model.graph.initializer.append({tensor})"
+
+
+def _transform_lines(code: str) -> tuple[list[str], list[str]]:
+    """Its imports, and the rest. The files that it writes go to a temporary folder."""
+    imports = [line for line in code.splitlines() if line.startswith(("import ", "from "))]
+    rest = [line for line in code.splitlines() if line not in imports]
+    placed = [re.sub(r"'(\w+\.onnx)'", r'f"{folder}/\1"', line) for line in rest]
+    if placed == rest:
+        return imports, rest
+    return imports, ["with tempfile.TemporaryDirectory() as folder:", *_indented(placed)]
 
 
 def _feed_lines(named: Case, valued: Case) -> list[str]:
