@@ -28,11 +28,11 @@ OPTIONS = {
 
 PACKAGE = "onnxruntime-web"
 LEVELS = {"none": "disabled", "basic": "basic", "extended": "extended", "all": "all"}
-TYPES = re.compile(r"bool|float(16|32|64)|u?int(4|8|16|32|64)")
+TYPES = re.compile(r"bool|float(16|32|64)|u?int(8|16|32|64)")
 LIMITS = re.compile(
     r"ERROR_CODE: 9,|No Op registered for|is not a registered function/op|"
     r"Unsupported model IR version|official support for domain|only \*guarantees\* support|"
-    r"unsupported data type|non-tensor|bad_alloc|failed to allocate a buffer"
+    r"unsupported (data )?type|non-tensor|bad_alloc|failed to allocate a buffer"
 )
 NOISE = re.compile(
     r"^.*?ERROR_CODE: \d+, ERROR_MESSAGE: |In Node, .*? , Error |"
@@ -40,17 +40,14 @@ NOISE = re.compile(
 )
 # One line of JSON answers each line of JSON. A tensor's elements are in the file that it names.
 SERVER = r"""
-const fs = require("fs"), readline = require("readline"), util = require("util");
-let log = [], session;
-for (const kind of ["log", "info", "warn", "error"])
-  console[kind] = (...parts) => log.push(util.format(...parts));
+const fs = require("fs"), readline = require("readline");
 const ort = require(process.argv[1]);
 ort.env.wasm.numThreads = Number(process.argv[2]);
+let session;
 const arrays = {
   bool: Uint8Array, float16: Uint16Array, float32: Float32Array, float64: Float64Array,
-  int4: Uint8Array, int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
-  uint4: Uint8Array, uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array,
-  uint64: BigUint64Array,
+  int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array,
+  uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
 };
 const bytes = (file) => new Uint8Array(fs.readFileSync(file));
 const methods = {
@@ -77,7 +74,6 @@ const methods = {
 (async () => {
   for await (const line of readline.createInterface({ input: process.stdin })) {
     const request = JSON.parse(line), reply = {};
-    log = [];
     try {
       reply.value = await methods[request.method](request);
     } catch (error) {
@@ -86,7 +82,7 @@ const methods = {
       reply.error = trap ? `WebAssembly trap: ${said}` : (said ?? "uncaught C++ exception");
       reply.broken = trap || said === undefined;
     }
-    process.stdout.write(JSON.stringify({ ...reply, log }) + "\n");
+    process.stdout.write(`\nreply ${JSON.stringify(reply)}\n`);
   }
   process.exit();
 })();
@@ -107,8 +103,9 @@ class Node:
         self.process: subprocess.Popen[bytes] | None = None
 
     def ask(self, method: str, **arguments: Any) -> Any:
+        """Afterwards, `log` is what it wrote to stderr meanwhile."""
         if self.process is None:
-            self.stderr = tempfile.TemporaryFile()  # noqa: SIM115
+            self.stderr = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             pipe = subprocess.PIPE
             self.process = subprocess.Popen(
                 self.command, stdin=pipe, stdout=pipe, stderr=self.stderr
@@ -117,11 +114,13 @@ class Node:
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(json.dumps({"method": method, **arguments}).encode() + b"\n")
             self.process.stdin.flush()
-        if not (line := self.process.stdout.readline()):
-            code, said = self.stop()
-            raise subprocess.CalledProcessError(code, "node", stderr=said)
-        reply = json.loads(line)
-        self.log = "\n".join(reply["log"])
+        line = next((each for each in self.process.stdout if each.startswith(b"reply ")), None)
+        self.stderr.seek(0)
+        self.log = self.stderr.read().decode(errors="replace")
+        self.stderr.truncate(self.stderr.seek(0))
+        if line is None:
+            raise subprocess.CalledProcessError(self.stop(), "node", stderr=self.log[-4000:])
+        reply = json.loads(line.removeprefix(b"reply "))
         if reply.get("broken"):  # The memory of the WebAssembly module can no longer be trusted.
             self.stop()
         if "error" in reply:
@@ -129,13 +128,13 @@ class Node:
             raise kind(NOISE.sub("", reply["error"]).strip())
         return reply.get("value")
 
-    def stop(self) -> tuple[int, bytes]:
+    def stop(self) -> int:
         assert self.process
         process, self.process, self.holds = self.process, None, None
-        with process, self.stderr:
-            process.communicate()
-            self.stderr.seek(0)
-            return process.returncode, self.stderr.read()[-4000:]
+        self.stderr.close()
+        with contextlib.suppress(BrokenPipeError), process:  # This closes its input.
+            pass
+        return process.wait()
 
 
 def version(options: Options) -> str:
@@ -143,7 +142,7 @@ def version(options: Options) -> str:
     try:
         node(options).ask("greet")
     except subprocess.CalledProcessError as error:
-        said = error.stderr.decode(errors="replace")
+        said = error.stderr
         reason = next(iter(re.findall(r"^\w*Error\b.*", said, re.MULTILINE)), said.strip())
         raise ValueError(f"node cannot load {PACKAGE}: {reason}") from error
     return str(_manifest(_package(options.get("package")))["version"])
@@ -257,11 +256,7 @@ def _written(value: Any, file: Path) -> dict[str, Any]:
         return {"type": "string", "dims": array.shape, "strings": list(map(str, array.flat))}
     if not TYPES.fullmatch(array.dtype.name):
         raise NotImplementedError(f"inputs of type {array.dtype.name}")
-    data = array.tobytes()
-    if array.dtype.name.endswith("int4"):  # Two to a byte, the first in the low half.
-        halves = np.frombuffer(data + b"\0" * (array.size % 2), np.uint8) & 15
-        data = (halves[::2] | halves[1::2] << 4).tobytes()
-    file.write_bytes(data)
+    file.write_bytes(array.tobytes())
     return {"type": array.dtype.name, "dims": array.shape, "file": str(file)}
 
 
@@ -269,10 +264,4 @@ def _read(tensor: dict[str, Any]) -> Any:
     kind, shape = tensor["type"], tensor["dims"]
     if kind == "string":
         return np.array(tensor["strings"], object).reshape(shape)
-    if not kind.endswith("int4"):
-        return np.fromfile(tensor["file"], kind).reshape(shape)
-    import ml_dtypes
-
-    packed = np.fromfile(tensor["file"], np.uint8)
-    halves = np.stack([packed & 15, packed >> 4], axis=1).ravel()[: int(np.prod(shape))]
-    return halves.view(getattr(ml_dtypes, kind)).reshape(shape)
+    return np.fromfile(tensor["file"], kind).reshape(shape)
