@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from reducer.commands.anonymous import Anonymized
 from reducer.commands.debounce import Debounce
@@ -25,7 +25,7 @@ from reducer.report import describe
 from reducer.report.folder import ResultFolder
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer, reader_must_supply
-from reducer.report.result import Anonymity, OtherFailure, Record, Reduced, Step
+from reducer.report.result import Anonymity, Device, OtherFailure, Record, Reduced, Step
 from reducer.search.state import State
 from reducer.workers.machine import this_machine
 
@@ -100,6 +100,8 @@ def basic_record(reduction: Reduction, status: str, case: Case) -> Record:
                 text = text.replace(f"{path.parent}{os.sep}", "")
         return privacy.scrub(text)
 
+    device = session.device
+    facts = (device.name, device.driver, device.libraries, device.software) if device else None
     reason = "only a final, verified reproducer is"
     return Record(
         status=status,
@@ -120,6 +122,7 @@ def basic_record(reduction: Reduction, status: str, case: Case) -> Record:
         options={name: getattr(settings, name) for name in _OPTIONS},
         versions=describe.versions(checker.traits.version, reference_version, privacy),
         platform=describe.machine(checker.traits.machine or this_machine(), privacy),
+        device=Device(*privacy.scrub_all(facts)) if facts else UNSET,
         fingerprint=reduction.fingerprint,
         anonymized=not_anonymized(reason) if settings.anonymize else None,
     )
@@ -133,7 +136,7 @@ def reduced_record(
     sides, traits, privacy = session.sides, session.checker.traits, reduction.privacy
     assert reduction.finding.signature is not None
     install = traits.install
-    if (spec := sides.backend.spec) and spec.release and spec.version:
+    if (spec := sides.backend.spec) and spec.release and spec.version and not session.device:
         install = shlex.join(["pip", "install", *spec.release.requirements])
     record = basic_record(reduction, "reduced", case)
     record.checks, record.nodes_checked = ending.spent.checks, ending.spent.nodes_checked

@@ -32,6 +32,7 @@ from reducer.search.events import BackendOutput, Listener, Note, Phase
 from reducer.workers.assembly import after, backend_of
 from reducer.workers.backend import Backend
 from reducer.workers.check_command import CheckCommand
+from reducer.workers.device import Device, device_of, jobs_on
 from reducer.workers.in_process import Person
 from reducer.workers.limits import Limits
 from reducer.workers.process import Host
@@ -71,10 +72,14 @@ class Session:
             return 1
         if spec.via:  # our cores and memory say nothing of that machine's
             return self.settings.jobs or 1
-        lane_bytes = (
-            2**30 + 6 * self.first_example.case.bytes
-        )  # two workers, with a few copies each
-        return self.settings.jobs or min(jobs_that_fit(lane_bytes), MOST_JOBS)
+        size = self.first_example.case.bytes
+        fit = min(jobs_that_fit(2**30 + 6 * size), MOST_JOBS)  # two workers, with a few copies each
+        devices = self.device, device_of(self.checker.workers, self.sides.reference)
+        return self.settings.jobs or jobs_on(devices, size, fit)
+
+    @cached_property
+    def device(self) -> Device | None:
+        return device_of(self.checker.workers, self.sides.backend)
 
     @cached_property
     def first_example(self) -> Example:
@@ -86,7 +91,7 @@ class Session:
         self.checker.workers.jobs = self.jobs
         examples = chain([self.first_example], self._examples)
         self._warn_of_caveats(self.first_example.case)
-        of_the_result = self._meet_the_result()
+        how_it_ran = [*self._meet_the_result(), *([self.device.note] if self.device else [])]
         self._require_known_outputs()
         spare = self._generated_examples()
         found = find_failure(self.checker, examples, self.warn, spare, to_reduce=self.to_reduce)
@@ -94,7 +99,7 @@ class Session:
         for note in (*found.example.notes, *found.notes):
             self.listener(Note(note))
         if not (self.to_reduce and found.signature):
-            found = replace(found, notes=(*found.notes, *of_the_result))
+            found = replace(found, notes=(*found.notes, *how_it_ran))
         if found.signature:
             require_sound_setup(self.checker, found.case, found.signature.failure)
         return found

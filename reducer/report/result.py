@@ -42,6 +42,13 @@ class Transform(Struct):
     in_backend: bool = False
 
 
+class Device(Struct):
+    name: str
+    driver: str
+    libraries: list[str]
+    software: bool
+
+
 class Anonymity(Struct):
     applied: bool
     summary: str
@@ -227,6 +234,7 @@ class Record(Struct, kw_only=True):
     """As the user gave them."""
     versions: Versions
     platform: Platform
+    device: Device | UnsetType = UNSET
     fingerprint: dict[str, str]
     anonymized: Anonymity | None
     rounding: Rounding | UnsetType | None = UNSET

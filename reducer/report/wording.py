@@ -26,6 +26,7 @@ class Project:
 
 _PROJECTS = {
     "ort": Project("ONNX Runtime", device=("Execution provider", "provider", "cpu")),
+    "ort-web": Project("ONNX Runtime Web", "the npm package's WebAssembly build, under Node.js"),
     "ort-transformers": Project(
         "ONNX Runtime's transformers optimizer", device=("On a GPU", "use_gpu", "false")
     ),
@@ -150,6 +151,12 @@ def environment(record: Explained) -> list[tuple[str, str]]:
             word, option, default = project.device
             given = dict(pair.partition("=")[::2] for pair in rest.split(","))
             rows.append((word, given.get(option, default)))
+    if device := record.device:
+        rows += [
+            ("Runs on", device.name + ", in software" * device.software),
+            ("Driver", device.driver),
+            ("Libraries", ", ".join(device.libraries)),
+        ]
     if record.reference:
         rows.append(("Reference", f"{record.reference} {versions.reference}".strip()))
     system = f"{machine.system} {machine.release}"

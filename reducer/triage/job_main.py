@@ -15,11 +15,13 @@ from reducer.errors import FarSideError, InputError
 from reducer.triage.job import BUNDLE, JobFailed, JobResult, Options, Task, write_job_result
 from reducer.workers import wire
 from reducer.workers.assembly import backend_of
+from reducer.workers.device import device_of, jobs_on
 from reducer.workers.fork_server import ForkServer
 from reducer.workers.process import Host
 from reducer.workers.scratch import Scratch
 from reducer.workers.workers import Workers
 
+TYPICAL_MODEL_BYTES = 2**27
 MODELS_PER_WORKER = 100  # bounds what a backend can leak
 FRAMES_SHOWN = 6
 _HARMLESS = ("agrees", "rounding", "unreadable", "mismatch", "error", "overflow")
@@ -44,6 +46,12 @@ class Reducer:
         tools = {f"transform {at}": each for at, each in enumerate(backend.named_transforms, 1)}
         tools = {"backend": backend, "reference": reference, **tools}
         return {name: self._workers.traits(tool).version for name, tool in tools.items()}
+
+    def fit(self, options: Options, most: int) -> int:
+        """How many jobs there is room for on the devices of the two sides."""
+        sides = (backend_of(options[side]) for side in ("backend", "reference"))
+        devices = (device_of(self._workers, side) for side in sides)
+        return jobs_on(devices, TYPICAL_MODEL_BYTES, most)
 
     def reduce(self, task: Task, folder: Path, entry: Path) -> None:
         was_warm, result = self._served > 0, self._attempt(task, folder, entry)

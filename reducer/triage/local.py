@@ -76,10 +76,14 @@ class JobProcesses:
 
 class LocalJobs:
     def __init__(self, options: Options, jobs: int | None) -> None:
-        self._options, self._jobs = options, jobs or jobs_that_fit(BYTES_PER_JOB)
+        self._options, self._jobs = options, jobs
         self._processes = JobProcesses(options["memory_limit"])
 
     def capacity(self) -> int:
+        if not self._jobs:
+            self._jobs = int(
+                self._processes.ask("fit", self._options, jobs_that_fit(BYTES_PER_JOB))
+            )
         return self._jobs
 
     def versions(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The GPU or other device that a backend runs on."""
 
-import math
+from collections.abc import Iterable
 
 import msgspec
 
@@ -23,15 +23,20 @@ class Device(msgspec.Struct, frozen=True):
     software: bool = False
     """The processor does its work, in the machine's own memory."""
 
-    def __str__(self) -> str:
-        return self.name + f", with the driver {self.driver}" * bool(self.driver)
+    @property
+    def note(self) -> str:
+        driver = f", with the driver {self.driver}" * bool(self.driver)
+        doubt = " That is a software driver, and a GPU may behave otherwise." * self.software
+        return f"It ran on {self.name}{driver}.{doubt}"
 
-    def jobs_that_fit(self, model_bytes: int) -> float:
-        """Running out of its memory would pass for a failure, so one job where that is unknown."""
-        if self.software:
-            return math.inf
-        spare = (self.free_bytes or 0) - FRESH_PROCESSES * PROCESS_BYTES
-        return max(1, spare // (HEAPS * PROCESS_BYTES + 6 * model_bytes))
+
+def jobs_on(devices: Iterable[Device | None], model_bytes: int, most: int) -> int:
+    """Running out of a device's memory would pass for a failure, so one if it is not known."""
+    for device in devices:
+        if device and not device.software:
+            spare = (device.free_bytes or 0) - FRESH_PROCESSES * PROCESS_BYTES
+            most = min(most, spare // (HEAPS * PROCESS_BYTES + 6 * model_bytes))
+    return max(1, most)
 
 
 def device_of(workers: Workers, backend: Backend | None) -> Device | None:
