@@ -1,0 +1,92 @@
+"""Tries the table's changes on a small failing case."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from reducer.explain.experiments import Experiments, NotFound
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.oracle.checker import Checker
+from reducer.oracle.failure import Failure
+from reducer.oracle.signature import Signature
+from reducer.repairs.workarounds.change import Change
+from reducer.repairs.workarounds.meaning import departure
+from reducer.repairs.workarounds.sites import sites_of
+from reducer.repairs.workarounds.table import WORKAROUNDS, Scene
+
+MOST_SITES = 24
+HINT_RUNS, SLOW_HINT_RUNS = 8, 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    change: Change
+    failure: Failure | None = None
+    objection: str = ""
+    """Why the changed case is not to be trusted, whatever the backend does with it."""
+
+    @property
+    def cures(self) -> bool:
+        return not (self.failure or self.objection)
+
+    def __str__(self) -> str:
+        return self.objection or str(self.failure or "it is cured")
+
+
+@dataclass(frozen=True)
+class SmallCase:
+    checker: Checker
+    case: Case
+    signature: Signature
+
+    def changes(self, sizes: Mapping[str, int]) -> Iterator[Change]:
+        """`sizes` are those that may be fixed. Importers often know an operator in one opset only."""
+        sites = sites_of(self.case, self.checker.recorder.evaluate).values()
+        last_first = [each for each in reversed(sites) if not walk.is_constant(each.node)]
+        scene = Scene(self.case, last_first[:MOST_SITES], sizes)
+        first = "opset" if self.signature.failure.unsupported else None
+        for row in sorted(WORKAROUNDS, key=lambda row: row.name != first):
+            yield from row.propose(scene)
+
+    def outcomes(self, changes: Iterator[Change]) -> Iterator[Outcome]:
+        """Of those that change the case, and not as an earlier one did."""
+        checker, seen = self.checker, {self.case.digest}
+        for change in changes:
+            changed = change.apply(self.case, checker.recorder.evaluate)
+            if changed and changed.case.digest not in seen:
+                seen.add(changed.case.digest)
+                yield self._outcome(change, changed.case)
+
+    def _outcome(self, change: Change, changed: Case) -> Outcome:
+        checker = self.checker
+        seen = checker.check(changed, replace(self.signature.plan, exhaustive=False))
+        if seen.obstacle or seen.failure:
+            return Outcome(change, seen.failure, seen.obstacle)
+        return Outcome(change, None, departure(checker, checker.sides.backend, self.case, changed))
+
+    def is_other(self, failure: Failure) -> bool:
+        """Whether this is not the case's own failure, which may then be gone."""
+        own = self.signature.failure
+        return (failure.symptom, failure.pattern, failure.blamed) != (
+            own.symptom,
+            own.pattern,
+            own.blamed,
+        )
+
+
+def find_hint(experiments: Experiments) -> str | None:
+    """For a reduction's summary: a change that cures its result, if one of the first few does."""
+    small = SmallCase(experiments.checker, experiments.case, experiments.signature)
+    dear = experiments.brief or experiments.hangs or small.signature.plan.processes == "fresh"
+    if dear or experiments.traits.judges or not small.checker.sides.reference:
+        return None
+
+    def work() -> tuple[str, str]:
+        for outcome in small.outcomes(small.changes({})):
+            if outcome.cures:
+                return outcome.change.summary, f"{outcome.change.summary}, and the case is right"
+        raise NotFound("no change cures it")
+
+    runs = SLOW_HINT_RUNS if experiments.traits.slow_compile else HINT_RUNS
+    method = "make a change that keeps the case's meaning, and run both sides"
+    return experiments.attempt("repair", method, runs, work)

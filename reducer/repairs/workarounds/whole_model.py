@@ -1,0 +1,100 @@
+"""Changes that are made to a model as a whole."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from onnx import ModelProto, TensorProto, version_converter
+
+from reducer.files.models.structure import name_nodes
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.loops import Evaluate
+from reducer.graph.types import INFERENCE_ERRORS, with_functions_inlined
+from reducer.repairs.workarounds.any_operator import FOLDED_IF_SMALL
+from reducer.repairs.workarounds.change import Change, Changed, rewritten
+
+_OPSETS = (17, 21, 13)  # those that exporters write most, and so backends test most
+
+
+def _inlined(case: Case, evaluate: Evaluate) -> Changed | None:
+    if (model := with_functions_inlined(case.model)) is case.model:
+        return None
+    name_nodes(list(walk.all_nodes(model)))
+    return Changed(case.with_model(model))
+
+
+def _folded(case: Case, evaluate: Evaluate) -> Changed | None:
+    return rewritten(case, evaluate, FOLDED_IF_SMALL, lambda site: True)
+
+
+INLINED = Change("The model's local functions are inlined", _inlined)
+CONSTANTS_FOLDED = Change("Shapes and other small constants are computed beforehand", _folded)
+
+
+def other_opsets(case: Case) -> Iterator[Change]:
+    for version in _OPSETS:
+        yield Change(f"The model is converted to opset {version}", partial(_converted, version))
+
+
+def _converted(version: int, case: Case, evaluate: Evaluate) -> Changed | None:
+    """The converter loses metadata and declares sizes of its own, so only its nodes are taken."""
+    model = case.copy_model()
+    standard = [each for each in model.opset_import if each.domain in walk.STANDARD_DOMAINS]
+    if model.functions or not standard or standard[0].version == version:
+        return None
+    try:
+        converted = version_converter.convert_version(case.model, version).graph
+    except (*INFERENCE_ERRORS, version_converter.ConvertError):
+        return None
+    known = walk.initializer_names(model.graph)
+    model.graph.initializer.extend(each for each in converted.initializer if each.name not in known)
+    notes = {node.name: list(node.metadata_props) for node in walk.all_nodes(case.model)}
+    del model.graph.node[:]
+    model.graph.node.extend(converted.node)
+    for node in walk.all_nodes(model):
+        del node.metadata_props[:]
+        node.metadata_props.extend(notes.get(node.name, ()))
+    for each in standard:
+        each.version = version
+    model.ir_version = max(model.ir_version, 10 if version > 20 else 7 + (version > 14))
+    name_nodes(list(walk.all_nodes(model)))
+    return Changed(case.with_model(model))
+
+
+def open_sizes(case: Case) -> dict[str, int]:
+    """What each open size of the inputs is in this case. One with no name is called "input[axis]"."""
+    return {
+        name: tensor.dims[axis]
+        for input_name, axis, name in _open_axes(case.model)
+        if isinstance(tensor := case.inputs.get(input_name), TensorProto)
+        and axis < len(tensor.dims)
+    }
+
+
+def fixed_sizes(sizes: Mapping[str, int]) -> Iterator[Change]:
+    """Each size alone, and then all of them."""
+    singles = [{name: size} for name, size in sizes.items()]
+    for chosen in (*singles, *[sizes] * (len(sizes) > 1)):
+        shown = ", ".join(f"{name} = {size}" for name, size in chosen.items())
+        yield Change(f"The inputs' sizes are fixed at {shown}", partial(_fixed, chosen))
+
+
+def _fixed(sizes: Mapping[str, int], case: Case, evaluate: Evaluate) -> Changed | None:
+    model = case.copy_model()
+    inputs = {info.name: info.type.tensor_type.shape.dim for info in model.graph.input}
+    fixed = [(inputs[i][axis], name) for i, axis, name in _open_axes(model) if name in sizes]
+    if not fixed:
+        return None
+    for info in (*model.graph.output, *model.graph.value_info):
+        fixed += [(d, d.dim_param) for d in info.type.tensor_type.shape.dim if d.dim_param in sizes]
+    for dim, name in fixed:
+        dim.dim_value = sizes[name]
+    static = case.with_model(model)
+    return Changed((_folded(static, evaluate) or Changed(static)).case)
+
+
+def _open_axes(model: ModelProto) -> Iterator[tuple[str, int, str]]:
+    for info in walk.fed_inputs(model.graph):
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+            if not dim.HasField("dim_value") or dim.dim_value < 0:
+                yield info.name, axis, dim.dim_param or f"{info.name}[{axis}]"
