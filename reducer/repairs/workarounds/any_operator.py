@@ -6,6 +6,7 @@ import numpy as np
 from onnx import FunctionProto, NodeProto, TensorProto, helper, numpy_helper
 
 from reducer.graph import walk
+from reducer.graph.operands import structural_operands
 from reducer.repairs.workarounds.builder import Builder, Results, Rewrite
 from reducer.repairs.workarounds.sites import FEW_ELEMENTS, Declined, Tensor, require
 
@@ -20,9 +21,12 @@ _BOUND_TO_TYPE = (
     *("Cast", "CastLike", "BitCast", "BitShift", "QuantizeLinear", "DequantizeLinear", "Dropout"),
     *("Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike", "Shape", "Size"),
 )
+_UNSTABLE_BODIES = ("Softplus", "Mish", "ReduceLogSumExp", "LayerNormalization")
+"""They overflow or cancel where a kernel does not, so these operators have spellings of our own."""
 
 
 def _function_body(b: Builder) -> Results:
+    require(b.operator not in _UNSTABLE_BODIES)
     function = _function_of(b)
     given = {each.name: each for each in b.node.attribute}
     known = dict(zip(function.input, b.operands, strict=False))
@@ -80,9 +84,17 @@ def _step(
 
 
 def _wider(b: Builder) -> Results:
-    require(b.x.element in _WIDER and b.operator not in _BOUND_TO_TYPE and not walk.bodies(b.node))
-    wide = _WIDER[b.x.element]
-    return b.again({at: b.cast(b.operand(at), wide) for at in b.typed_like_first("inputs")})
+    narrow = b.operand(1 if b.operator == "Where" else 0).element
+    require(narrow in _WIDER and b.schema and b.result.element and not walk.bodies(b.node))
+    require(b.operator not in _BOUND_TO_TYPE)
+    structural = structural_operands(b.node)
+    return b.again(
+        {
+            at: b.cast(each, _WIDER[narrow])
+            for at, each in enumerate(b.operands)
+            if each and each.element == narrow and each.name not in structural
+        }
+    )
 
 
 def _folded(b: Builder) -> Results:

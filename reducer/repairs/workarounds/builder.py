@@ -106,18 +106,6 @@ class Builder:
         tensor = self.optional(names.index(name)) if name in names else None
         return tensor.value.tolist() if tensor else default
 
-    def typed_like_first(self, side: str) -> list[int]:
-        """The positions of the "inputs" or "outputs" that must have the first operand's type."""
-        if self.schema is None or not self.schema.inputs:
-            raise Declined
-        formal = getattr(self.schema, side)
-        actual = self.operands if side == "inputs" else self.site.results
-        return [
-            at
-            for at, tensor in enumerate(actual)
-            if tensor and _formal(formal, at).type_str == self.schema.inputs[0].type_str
-        ]
-
     def run_on(self, operands: Sequence[Array | None], **changed: Any) -> Array:
         """What the reference makes of these operands with this operator."""
         model = empty_like(self._case.model)

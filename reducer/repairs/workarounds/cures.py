@@ -40,7 +40,7 @@ class SmallCase:
     signature: Signature
 
     def changes(self, sizes: Mapping[str, int]) -> Iterator[Change]:
-        """`sizes` are those that may be fixed. Importers often know an operator in one opset only."""
+        """`sizes` may be fixed. What an importer lacks, it often has in another opset."""
         sites = sites_of(self.case, self.checker.recorder.evaluate).values()
         last_first = [each for each in reversed(sites) if not walk.is_constant(each.node)]
         scene = Scene(self.case, last_first[:MOST_SITES], sizes)

@@ -62,7 +62,7 @@ def _converted(version: int, case: Case, evaluate: Evaluate) -> Changed | None:
 
 
 def open_sizes(case: Case) -> dict[str, int]:
-    """What each open size of the inputs is in this case. One with no name is called "input[axis]"."""
+    """What each open size of the inputs is in this case. One with no name is "input[axis]"."""
     return {
         name: tensor.dims[axis]
         for input_name, axis, name in _open_axes(case.model)

@@ -171,7 +171,8 @@ def _shape(b: Builder) -> Results:
 def _by_table(b: Builder) -> Results:
     """The reference makes the table, by moving the elements' numbers in their place."""
     require(b.get("reduction", "none") == "none" and b.x.element != TensorProto.STRING)
-    moved = {at: b.operand(at) for at in b.typed_like_first("inputs")}
+    data = range(len(b.operands)) if b.operator == "Concat" else (0, 2)  # 2: what is scattered
+    moved = {at: b.operand(at) for at in data if b.optional(at)}
     counts = [math.prod(each.sizes) for each in moved.values()]
     require(max(sum(counts), math.prod(b.result.sizes)) <= _LARGEST_TABLE)
     operands = [
