@@ -56,6 +56,7 @@ class ReduceOptions(CheckOptions, total=False):
 
 class RepairOptions(TypedDict, total=False):
     to: str
+    fix_sizes: bool
     backend: BackendChoice
     reference: BackendChoice
     inputs: Tensors | Sequence[Tensors]

@@ -141,6 +141,7 @@ def parse_repair(argv: Sequence[str]) -> argparse.Namespace:
 
     add = parser.add_argument_group("the search").add_argument
     add("--keep", action="append", metavar="NODE", help="with --to, keep a node or glob in float32")
+    add("--fix-sizes", action="store_true", help="let a workaround fix the inputs' open sizes")
     add("--max-checks", type=int, metavar="N", help="stop after N checks, with the best so far")
     add("--time-limit", type=float, metavar="SECONDS", help="likewise, after this long")
     add("-j", "--jobs", type=int, metavar="N", help="checks at a time (default: by the machine)")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from reducer.cli.terminal import Line, Styled
 from reducer.commands.repair_result import RepairResult
 from reducer.report.repair import KEPT_NODES, REPORT
-from reducer.report.repair_text import facts, headline, reasons
+from reducer.report.repair_text import choices, facts, headline, reasons
 
 MOST_ITEMS = 8
 
@@ -20,6 +20,7 @@ def describe(result: RepairResult) -> Iterator[Line]:
         yield record.reason
         yield from ["", "What was tried:"] * bool(record.tried)
         yield from _listed(record.tried)
+    yield from ("", *beside) if (beside := list(choices(record))) else ()
     yield from ("", *record.notes) if record.notes else ()
     if record.stopped:
         yield Styled(f"The search did not finish, as {record.stopped}; --resume goes on.", "yellow")

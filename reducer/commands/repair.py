@@ -17,6 +17,7 @@ from reducer.errors import InputError
 from reducer.oracle.budget import BudgetSpent
 from reducer.oracle.finding import Example
 from reducer.repairs.form import Form, Grade, NoRepair, Repair
+from reducer.repairs.workarounds.form import Workarounds
 from reducer.report.repair import FORMAT, MODEL, RepairRecord
 from reducer.report.repair_folder import RepairFolder
 from reducer.report.result import TOOL
@@ -28,7 +29,9 @@ NOTHING_UNSEEN = "No other inputs could be made that the model runs on, so none 
 
 
 def _form(session: Session) -> Form:
-    raise InputError("No form of repair is available.")
+    if session.settings.to:
+        raise InputError("No form of repair is available.")
+    return Workarounds(session.checker, session.listener, session.warn, session.settings.fix_sizes)
 
 
 def repair_model(settings: Settings, listener: Listener) -> RepairResult:
@@ -79,6 +82,7 @@ def _fingerprint(session: Session, examples: Sequence[Example]) -> Fingerprint:
     return fingerprint(session) | {
         "the inputs": hashlib.sha256(every_set.encode()).hexdigest()[:16],
         "--to": session.settings.to or "",
+        "--fix-sizes": "given" * session.settings.fix_sizes,
     }
 
 
@@ -124,6 +128,7 @@ def _search_and_verify(
         searched_inputs=[each.origin for each in inputs.searched],
         stopped=stopped,
         notes=[*ending.notes],
+        switch=ending.switch,
     )
 
 
@@ -146,6 +151,8 @@ def _filled(
         searched_inputs=[example.origin for example, _ in graded if example in inputs.searched],
         unseen_inputs=unseen,
         conversion=repair.conversion,
+        switch=repair.switch,
+        run_times=repair.run_times,
         bytes_before=bytes_of(session.source.path),
         bytes_after=bytes_of(folder.stage / MODEL),
         stopped=repair.stopped or None,

@@ -57,6 +57,7 @@ class Settings:
     repairs: bool = False
     """The command is `repair`."""
     to: str | None = None
+    fix_sizes: bool = False
 
     output: PathLike | None = None
     overwrite: bool = False

@@ -7,7 +7,7 @@ from typing import Protocol
 from reducer.graph.case import Case
 from reducer.oracle.checker import Checker
 from reducer.oracle.finding import Example
-from reducer.report.repair import Change, Conversion
+from reducer.report.repair import Change, Conversion, RunTimes, Switch
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Repair:
     conversion: Conversion | None = None
     stopped: str = ""
     """The limit that was reached, if a longer search might find a smaller repair."""
+    switch: Switch | None = None
+    run_times: RunTimes | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class NoRepair:
     reason: str
     tried: Sequence[str] = ()
     notes: Sequence[str] = ()
+    switch: Switch | None = None
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,22 @@ class Conversion(Struct, frozen=True):
     """The share that is still in float32. None if the model has no products to count."""
 
 
+class Switch(Struct, frozen=True):
+    """Settings of the backend under which the unchanged model is right."""
+
+    names: tuple[str, ...]
+    code: str
+    """How a user of the backend applies them. It may be empty."""
+
+
+class RunTimes(Struct, frozen=True):
+    """Seconds for the fastest of several runs on the backend. None for what does not run."""
+
+    original: float | None
+    repaired: float | None
+    switched: float | None
+
+
 class RepairRecord(Struct, kw_only=True):
     tool: Literal["onnx-reduce"]
     format: int
@@ -46,6 +62,8 @@ class RepairRecord(Struct, kw_only=True):
     searched_inputs: list[str] = []
     unseen_inputs: list[str] = []
     conversion: Conversion | None = None
+    switch: Switch | None = None
+    run_times: RunTimes | None = None
     bytes_before: int = 0
     bytes_after: int = 0
     checks: int = 0

@@ -1,6 +1,7 @@
 """A repair in words: the sentences that the terminal and report.md share, and report.md."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from reducer.report.markdown import code, prose
 from reducer.report.repair import KEPT_NODES, Change, RepairRecord
@@ -38,6 +39,25 @@ def facts(record: RepairRecord) -> Iterator[str]:
             yield f"Multiply-adds still in float32: {100 * share:.3g}%."
 
 
+def choices(record: RepairRecord) -> Iterator[str]:
+    """The backend's own switch beside the repair, and what each costs."""
+    if switch := record.switch:
+        lead = "Instead of changing the model, you" if record.status == "repaired" else "You"
+        yield f"{lead} can use the backend's own switch, {' and '.join(switch.names)}" + (
+            ":" if switch.code else "."
+        )
+        yield from (f"    {line}" for line in switch.code.splitlines())
+    if (times := record.run_times) and times.repaired:
+        named = {"repaired": times.repaired, "with the switch": times.switched}
+        named["unchanged and wrong"] = times.original
+        shown = (f"{_duration(seconds)} {name}" for name, seconds in named.items() if seconds)
+        yield f"One run takes {', '.join(shown)}."
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
 def markdown(record: RepairRecord) -> str:
     return "\n\n".join(filter(None, _paragraphs(record))) + "\n"
 
@@ -55,6 +75,8 @@ def _paragraphs(record: RepairRecord) -> Iterator[str]:
         yield f"{number}. **{prose(change.summary)}** {prose(reasons(change))}"
         if change.nodes:
             yield f"    Nodes: {', '.join(map(code, change.nodes))}"
+    for indented, lines in groupby(choices(record), lambda line: line.startswith("    ")):
+        yield ("\n" if indented else "\n\n").join(map(str if indented else prose, lines))
     if KEPT_NODES in record.files:
         yield f"`{KEPT_NODES}` lists the nodes that stay in float32, for other toolchains."
     yield from _section("Notes", record.notes)

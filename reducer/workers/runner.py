@@ -68,6 +68,7 @@ class Outputs:
     """The longest run, without compiling."""
     compile_seconds: float = 0.0
     fallback: Fallback | None = None
+    fastest_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,7 @@ class Worker:
         channel.send(("run", (model, options, feeds, list(job.outputs), posted.spills, earlier)))
 
     def _answers(self, posted: Posted) -> Outcome:
-        job, runs, longest = posted.job, [], 0.0
+        job, runs, times = posted.job, [], []
         stage: Literal["compile", "run"] = "compile"
         try:
             with self._recovering():
@@ -167,10 +167,11 @@ class Worker:
                 for spill in posted.spills[1:]:
                     seconds, packed = self._reply(job.run_limit)
                     runs.append(dict(zip(job.outputs, wire.unpack(packed, spill), strict=True)))
-                    longest = max(longest, seconds)
+                    times.append(seconds)
         except _Failed as failed:
             return Fault(stage=stage, **failed.fields)
-        return Outputs(runs, longest, compile_seconds, Fallback(**left) if left else None)
+        fallback = Fallback(**left) if left else None
+        return Outputs(runs, max(times), compile_seconds, fallback, min(times))
 
     def call(self, hook: str, *arguments: Any) -> Any:
         """An argument that is a `Path` is a model, which the hook gets the path of."""

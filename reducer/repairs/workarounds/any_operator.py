@@ -1,6 +1,7 @@
 """Rewrites that need to know nothing of an operator but its schema."""
 
 import math
+from typing import Any
 
 import numpy as np
 from onnx import FunctionProto, NodeProto, TensorProto, helper, numpy_helper
@@ -47,8 +48,8 @@ def _function_body(b: Builder) -> Results:
 
 def _function_of(b: Builder) -> FunctionProto:
     """A body that was written for a later opset will do if all its nodes are valid in this one."""
-    if (schema := b.schema) is None:
-        raise Declined
+    require(b.schema)
+    schema: Any = b.schema  # its stubs lack what follows
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     require(versions)
     version = max(b.opset, min(versions))

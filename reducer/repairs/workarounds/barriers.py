@@ -31,9 +31,9 @@ def opaque(b: Builder, t: Tensor) -> Tensor:
     return b.And(t, true) if t.element == TensorProto.BOOL else b.Where(true, t, t)
 
 
-_SHOWN = {
-    maximum: "Max(t, t)",
-    reshape: "Reshape(t, Shape(t))",
+_SHOWN: dict[Barrier, str] = {
+    maximum: "a Max with itself",
+    reshape: "a Reshape to its own shape",
     opaque: "a factor of 1 that is computed at run time",
 }
 

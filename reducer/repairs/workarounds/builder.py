@@ -281,7 +281,7 @@ def _formal(formals: Sequence[Any], at: int) -> Any:
 
 def _attribute_type(schema: defs.OpSchema | None, name: str) -> Any:
     require(schema is None or name in schema.attributes)
-    return int(schema.attributes[name].type) if schema else None
+    return schema and schema.attributes[name].type
 
 
 def _sorted_out(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from onnx import ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -82,8 +82,12 @@ def _drop_orphans(model: ModelProto, used_before: set[str]) -> None:
             walk.remove(graph.node, is_orphan)
             walk.remove(graph.initializer, lambda tensor: tensor.name in orphans)
     for graph in walk.all_graphs(model):
-        defined = walk.defined_in(graph)
-        walk.remove(graph.value_info, lambda info, known=defined: info.name not in known)
+        _drop_stale_types(graph)
+
+
+def _drop_stale_types(graph: GraphProto) -> None:
+    defined = walk.defined_in(graph)
+    walk.remove(graph.value_info, lambda info: info.name not in defined)
 
 
 def all_of(changes: Iterable[Change], case: Case, evaluate: Evaluate) -> list[Changed]:

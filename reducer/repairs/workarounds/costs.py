@@ -9,6 +9,7 @@ from reducer.oracle.finding import Finding
 from reducer.report.repair import RunTimes, Switch
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Outputs
+from reducer.workers.switches import switched_off, workaround
 from reducer.workers.workers import Trial
 
 TIMED_RUNS = 10
@@ -21,8 +22,8 @@ def switch_that_cures(first: Finding, names: Sequence[str]) -> Switch | None:
     seen = checker.check(first.case, plan, tuple(names)) if names else None
     if seen is None or seen.failure or seen.obstacle:
         return None
-    how = checker.call("workaround", checker.sides.backend.options, list(names))
-    return Switch(tuple(names), str(how or ""))
+    how = workaround(checker.workers, checker.sides.backend, names)
+    return Switch(tuple(names), how or "")
 
 
 def run_times(first: Finding, repaired: Case, switch: Switch | None) -> RunTimes | None:
@@ -35,8 +36,7 @@ def run_times(first: Finding, repaired: Case, switch: Switch | None) -> RunTimes
     checker.workers.rest()
     switched = None
     if switch:
-        options = checker.call("switch_off", backend.options, list(switch.names))
-        switched = _seconds(checker, replace(backend, switched=options), original)
+        switched = _seconds(checker, switched_off(checker.workers, backend, switch.names), original)
     return RunTimes(
         original=None if first.signature.failure.fault else _seconds(checker, backend, original),
         repaired=_seconds(checker, backend, repaired),

@@ -167,7 +167,7 @@ def _power_of_size(b: Builder) -> Results:
     x = b.precise()
     power = b.cast(b.operand(1), x.element)
     size = b.Where(b.Equal(power, 0), 1, b.Pow(b.Abs(x), power))
-    whole, half = b.Equal(b.Floor(power), power), b.Mul(power, 0.5)
+    whole, half = b.Not(b.Less(b.Floor(power), power)), b.Mul(power, 0.5)
     odd = b.And(whole, b.Less(b.Floor(half), half))
     negative = b.Or(b.Less(x, 0), b.Less(b.Div(1, x), 0))  # the latter for minus zero
     no_root = b.And(b.And(b.Less(x, 0), b.Greater(x, -np.inf)), b.Not(whole))

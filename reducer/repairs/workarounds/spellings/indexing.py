@@ -142,7 +142,7 @@ def _one_hot(b: Builder) -> Results:
     depth = b.constant(int(b.operand(1).value.item()), np.int64)
     indices = b.Unsqueeze(wrapped(b, b.cast(b.x, TensorProto.INT64), depth), axes=[b.get("axis")])
     behind = indices.rank - 1 - b.get("axis") % indices.rank
-    hot = b.Equal(indices, np.arange(depth.value).reshape(-1, *[1] * behind))
+    hot = b.Equal(indices, np.arange(int(depth.value)).reshape(-1, *[1] * behind))
     return b.Gather(b.operand(2), b.cast(hot, TensorProto.INT64))
 
 
