@@ -16,7 +16,7 @@ from reducer.commands.reduce import reduce_one
 from reducer.commands.release_subject import Subject
 from reducer.commands.release_trial import Judgement, ReleaseTrial
 from reducer.commands.result import Result
-from reducer.commands.session import Session, open_session
+from reducer.commands.session import Session, open_session, under_test
 from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.oracle.finding import Finding
@@ -30,10 +30,8 @@ from reducer.report.result import Bisection, Record, Reduced, ReleaseVerdict
 from reducer.report.spelling import clipped, counted
 from reducer.search.bounds import Bound, Standing, find_bound
 from reducer.search.events import BackendOutput, Event, Listener, Note, Phase
-from reducer.workers.assembly import backend_of
 from reducer.workers.published import published
 from reducer.workers.releases import cache_folder
-from reducer.workers.spec import DEFAULT_BACKEND
 
 NOT_TRIED = "it was not tried, as the releases around it could not be judged"
 LONGEST_DETAIL = 300
@@ -155,10 +153,10 @@ def _confirm(
 
 def _foreseen_subject(settings: Settings) -> Subject | None:
     """None where only the reduction can say which part is to blame, or only a result which ran."""
-    named = len(settings.transforms) + bool(settings.backend)
+    named = len(settings.transforms) + bool(settings.backend or settings.check_command)
     if named > 1 or (not named and Path(settings.model_name).suffix in ("", ".zip")):
         return None
-    backend = backend_of(settings.backend or DEFAULT_BACKEND, settings.transforms)
+    backend = under_test(settings)
     return Subject(backend, 0 if settings.transforms else None)
 
 

@@ -53,7 +53,8 @@ class ReleaseTrial:
             return self._read(self.case, seen)
         for form in filter(self._is_valid, older_forms(self.case)):
             if self._refuses_to_load(form, first := checker.check(form)):
-                seen = first if first.failure and not _is_about_versions(first.failure) else seen
+                if first.failure and not _is_about_versions(first.failure):
+                    seen = first  # if no form loads, what it lacks is the better reason to give
             elif self._keeps_the_failure(form):
                 judged = self._read(form, checker.check(form, self.signature.plan))
                 return replace(judged, detail=judged.detail or f"with {_stamps(form)}")
@@ -74,10 +75,11 @@ class ReleaseTrial:
         return same_failure(self.signature, flow, case, seen, exact=False) is not None
 
     def _refuses_to_load(self, case: Case, seen: Observation) -> bool:
-        if not (seen.failure and (fault := seen.failure.fault)):
+        """Any other error is another bug, which an older form would only hide."""
+        if (failure := seen.failure) is None or failure.symptom != "error":
             return False
-        at_load = fault.kind == "error" and fault.stage != "run"
-        return at_load and not self._is_the_failure(case, seen.failure)
+        is_limit = failure.unsupported or _is_about_versions(failure)
+        return is_limit and not self._is_the_failure(case, failure)
 
     def _is_valid(self, form: Case) -> bool:
         return not (self.checker.sides.checker_accepts and checker_complaint(form))
@@ -96,7 +98,6 @@ class ReleaseTrial:
 
 
 def _is_about_versions(failure: Failure) -> bool:
-    """If no form loads, what the oldest still lacks is the better reason to give."""
     return any(words in str(failure).lower() for words in ("ir version", "opset"))
 
 

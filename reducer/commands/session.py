@@ -221,7 +221,7 @@ def _model_path(settings: Settings, scratch: Path) -> Path:
 
 
 def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) -> Checker:
-    backend = _under_test(settings)
+    backend = under_test(settings)
     reference = plain_onnxruntime(backend)
     if settings.reference:
         reference = as_reference(backend_of(settings.reference))
@@ -247,7 +247,7 @@ def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) 
     return Checker(sides, workers)
 
 
-def _under_test(settings: Settings) -> Backend:
+def under_test(settings: Settings) -> Backend:
     transforms = settings.transforms
     if settings.check_command:
         rules = tuple(settings.fail_codes), tuple(settings.fail_patterns)
