@@ -179,7 +179,7 @@ def _settings(
     operators, tensors = names_of(case) if fault else ({}, set())
     limits = {
         "compile": sides.limits.compile(case),
-        "run": sides.limits.run(case, compiles=traits.compiles_in_run),
+        "run": sides.limits.run(case, compiles=traits.compiles_in_run or traits.slow_first_run),
     }
     names = spelling.sides(backend.label, sides.reference.label if sides.reference else None)
     options = dict(spec.options) if spec else {}

@@ -36,7 +36,7 @@ class Rewriting:
     def __init__(
         self, workers: "Workers", backend: Backend, case: Case, limits: Limits, trial: "Trial"
     ) -> None:
-        self._workers, self._backend, self._limits, self._trial = workers, backend, limits, trial
+        self._workers, self._backend, self.limits, self._trial = workers, backend, limits, trial
         self._case = case
         self._first = self._stage(backend.transforms[0], case)
 
@@ -54,7 +54,7 @@ class Rewriting:
             return made
         earlier = self._trial.earlier and _fed(made.model, self._trial.earlier)
         trial = replace(self._trial, earlier=earlier)
-        outcome = self._workers.submit(self._backend.alone, made, self._limits, trial).result()
+        outcome = self._workers.submit(self._backend.alone, made, self.limits, trial).result()
         if isinstance(outcome, Fault):
             return outcome
         now, before = _float_types(made.model), _float_types(self._case.model)
@@ -66,7 +66,7 @@ class Rewriting:
         return replace(outcome, runs=runs)
 
     def _stage(self, tool: Tool, case: Case) -> "_Stage":
-        return _Stage(self._workers, tool, case, self._limits, self._trial)
+        return _Stage(self._workers, tool, case, self.limits, self._trial)
 
 
 class _Stage:

@@ -22,6 +22,7 @@ class Traits:
     constant_shapes: bool = False
     compiles_in_run: bool = False
     slow_compile: bool = False
+    slow_first_run: bool = False
     order_sensitive: bool = False
     calibrates: bool = False
     """A transform whose output depends on the inputs too."""

@@ -22,7 +22,8 @@ import numpy as np
 if sys.platform != "win32":
     import resource
 
-FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE", "CALIBRATES")
+FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE", "CALIBRATES",
+         "SLOW_FIRST_RUN")  # fmt: skip
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
          "command_line", "lower_precision", "kernels", "device", "session_code")  # fmt: skip
 

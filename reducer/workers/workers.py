@@ -180,6 +180,12 @@ class Future:
         if self._rewriting:
             self._rewriting.cancel()
 
+    def allow(self, limits: Limits) -> None:
+        """If it overruns the limits that it began with, it is run again within these."""
+        self._limits = limits
+        if self._rewriting:
+            self._rewriting.limits = limits
+
     def begin(self, worker: Worker) -> None:
         self._begun = worker, worker.post(self._job())
 
@@ -216,14 +222,14 @@ class Future:
         backend, trial, limits = self._backend, self.trial, self._limits
         self._emulated = backend.emulation(self._case) if backend.emulation else None
         case = self._emulated.case if self._emulated else self._case
-        compiles = self._workers.traits(backend).compiles_in_run
+        traits = self._workers.traits(backend)
         return Job(
             self._file.enter_context(model_file(case)),
             case.feeds(),
             case.output_names,
             limits.compile(case),
-            limits.run(case, compiles=compiles),
-            1 if compiles else trial.runs,
+            limits.run(case, compiles=traits.compiles_in_run or traits.slow_first_run),
+            1 if traits.compiles_in_run else trial.runs,
             backend.switched,
             trial.expected,
             trial.earlier.feeds() if trial.earlier else None,

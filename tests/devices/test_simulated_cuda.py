@@ -115,7 +115,8 @@ def test_tf32_is_switched_off_in_cuda_wherever_it_stands_in_the_list(build, tmp_
 def test_the_report_gets_the_gpu_wheel_and_tensorrt_gets_time_to_build(build):
     cuda, tensorrt = (hooks.declarations({"provider": name}) for name in ("cuda", "tensorrt+cuda"))
     assert cuda["INSTALL"] == "pip install 'onnxruntime-gpu[cuda,cudnn]==1.22.0'"
-    assert (cuda["COMPILES_IN_RUN"], tensorrt["COMPILES_IN_RUN"]) == (False, True)
+    assert (cuda["SLOW_COMPILE"], tensorrt["SLOW_COMPILE"]) == (False, True)
+    assert cuda["SLOW_FIRST_RUN"]
 
 
 def test_the_driver_is_asked_about_the_device_that_is_named(build, monkeypatch):

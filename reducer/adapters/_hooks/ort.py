@@ -19,8 +19,7 @@ from .ort_device import device, wheels_beside
 
 __all__ = ["INSTALL", "OPTIONS", "compile", "device", "fallback", "run"]
 
-# They take seconds for any model, and wait for the first run where its shapes are not fixed.
-ENGINE_BUILDERS = ("tensorrt", "nvtensorrtrtx", "migraphx")
+ENGINE_BUILDERS = ("tensorrt", "nvtensorrtrtx", "migraphx")  # They take seconds for any model.
 # As {the setting that ends it: (provider, operators, what happens)}.
 LOWER_PRECISION = {
     "session.x64quantprecision=1": (
@@ -70,7 +69,8 @@ def declarations(options: Options) -> dict[str, Any]:
         wheels += wheels_beside(plugin, f"{plugin.__name__}*") if plugin and name in names else []
     slow = any(ort.plain_name(name) in ENGINE_BUILDERS for name in names)
     install = shlex.join(["pip", "install", *wheels])
-    return {"INSTALL": install, "SLOW_COMPILE": slow, "COMPILES_IN_RUN": slow}
+    # Shaders are compiled, algorithms chosen and engines built once the shapes are known.
+    return {"INSTALL": install, "SLOW_COMPILE": slow, "SLOW_FIRST_RUN": True}
 
 
 def switches(model: str, options: Options) -> list[str]:
