@@ -1,14 +1,18 @@
 """The final summary of a reduction, made from its record alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+
+from msgspec.structs import astuple
 
 from reducer.cli.terminal import Line, Styled, columns, shell_line
 from reducer.commands.result import Result
+from reducer.report.names import SHORTENED, ShortNames
 from reducer.report.result import Fault, Node, Record, Reduced
 from reducer.report.spelling import BY_HAND, JUDGES, clipped, counted, in_bytes
 
 MOST_NODES = 20
-WIDEST_LINE = 80
+WIDEST_LINE, WIDEST_VALUE = 80, 40
 MOST_OUTPUTS = 3
 MOST_MESSAGE_LINES = 5
 LONGEST_OTHER_FAILURE = 96  # result.json has the whole line
@@ -63,16 +67,32 @@ def _size(record: Reduced) -> Iterator[Line]:
     )
     nodes = record.nodes
     shown = nodes[:MOST_NODES]
-    lines = columns([(node.name, _formula(node)) for node in shown])
-    if any(len(line) > WIDEST_LINE for line in lines):  # exporters' tensor names drown the rest
-        lines = columns([(node.op_type, node.name) for node in shown])
-    yield from lines
+    lines = columns([(node.name, _formula(node.outputs, node, node.inputs)) for node in shown])
+    fits = all(len(line) <= WIDEST_LINE for line in lines)
+    wrong = record.cause.first_wrong_node if record.cause else None
+    yield from lines if fits else _in_short(shown, wrong)
     if nodes[MOST_NODES:]:
         yield f"  and {len(nodes) - MOST_NODES:,} more, which result.json lists"
 
 
-def _formula(node: Node) -> str:
-    return f"{', '.join(node.outputs)} = {node.op_type}({', '.join(node.inputs)})"
+def _formula(outputs: Iterable[str], node: Node, operands: Iterable[str]) -> str:
+    return f"{', '.join(outputs)} = {node.op_type}({', '.join(operands)})"
+
+
+def _in_short(nodes: Sequence[Node], wrong: str | None) -> Iterator[Line]:
+    """Exporters' names would drown the dataflow. A small constant stands as its value."""
+    tensors = (name for node in nodes for name in (*node.inputs, *node.outputs))
+    short, rows = ShortNames((node.name for node in nodes), tensors), []
+    for node in nodes:
+        operands = [value or short(n) for n, value in zip_longest(node.inputs, node.input_values)]
+        while operands[-1:] == [""]:
+            operands.pop()
+        formula = _formula(map(short, node.outputs), node, operands)
+        rows.append([short(node.name), formula + "  <- goes wrong" * (node.name == wrong)])
+    named_alike = all(short(node.name) in map(short, node.outputs) for node in nodes)
+    yield from columns([row[named_alike:] for row in rows])
+    if short:
+        yield Styled(f"  {SHORTENED} result.json has them whole.", "dim")
 
 
 def _failure(record: Reduced) -> Iterator[Line]:
@@ -81,7 +101,7 @@ def _failure(record: Reduced) -> Iterator[Line]:
         yield from _fault(fault, backend)
     for output in wrong[:MOST_OUTPUTS]:
         yield f"Output {output.name} is wrong: {output.summary}."
-        rows = [(row.index, row.expected, row.actual) for row in output.elements]
+        rows = [[clipped(each, WIDEST_VALUE) for each in astuple(row)] for row in output.elements]
         heading = ("index", f"expected ({reference})", f"actual ({backend})")
         yield from columns([heading, *rows]) if rows else ()
     if wrong[MOST_OUTPUTS:]:

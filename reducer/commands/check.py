@@ -1,6 +1,6 @@
 """A whole `check`: compare the two sides, and write nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reducer.commands.expected import UNEXPECTED, Unexpected, hold_to_expected
 from reducer.commands.overflowing import KIND, explanation
@@ -70,7 +70,7 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
         recording = checker.recorder.record(finding.case)
         kind, failure, node, notes = None, None, None, [*finding.notes]
         if signature:
-            kind, failure = signature.failure.kind, str(signature.failure)
+            kind, failure = signature.failure.kind, str(_as_in(outputs, signature.failure))
         elif finding.status == "fails" and (overflow := finding.overflow):
             kind, failure, node = KIND, explanation(overflow), overflow.node
         reason = by_design(checker, recording, signature) if signature else None
@@ -131,6 +131,13 @@ def _against(expected: Values, got: Values, failure: Failure) -> tuple[OutputCom
     )
 
 
+def _as_in(outputs: tuple[OutputComparison, ...], failure: Failure) -> Failure:
+    """A flaky failure was first seen in another run than the table shows."""
+    details = {each.name: each.detail for each in outputs}
+    wrong = (replace(each, summary=details.get(each.name, each.summary)) for each in failure.wrong)
+    return replace(failure, wrong=tuple(wrong))
+
+
 def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparison, ...]:
     checker, signature, case = session.checker, finding.signature, finding.case
     if checker.traits.judges or (signature and signature.failure.fault) or finding.all_random:
@@ -153,7 +160,8 @@ def _compare_outputs(session: Session, finding: Finding) -> tuple[OutputComparis
             if name in overflowing and name not in real:
                 verdict, detail = "overflows", overflowing[name].replace("differ", "are changed", 1)
             elif name in real and signature:
-                detail = next(each.summary for each in signature.failure.wrong if each.name == name)
+                first = next(each.summary for each in signature.failure.wrong if each.name == name)
+                detail = detail or f"in another run, {first}"
             elif differs_in_zero_sign(expected, got):
                 detail = "only the sign of some zeros differs"
             error = None if verdict == "overflows" else largest_error(expected, got)

@@ -32,6 +32,7 @@ from reducer.oracle.checker import Checker
 from reducer.oracle.signature import Signature
 
 LONGEST_HEADLINE = 160
+FEW_NODES = 4  # in a longer list, a reader cannot tell which one fails
 
 
 @dataclass(frozen=True)
@@ -226,6 +227,9 @@ def _finding(experiments: Experiments, cause: Cause) -> str:
         subject = (
             _named(experiments, node) if node and cause.wrong_alone else _operators(experiments)
         )
+        if node and not cause.wrong_alone and len(flow.operations) > FEW_NODES:
+            others = _operators(experiments, but=node)
+            subject = f"{_named(experiments, node)} together with {others}"
         what = {
             "hang": "never finishes",
             "check": "fails when run by hand" if experiments.traits.asks else "fails the check",
@@ -235,7 +239,7 @@ def _finding(experiments: Experiments, cause: Cause) -> str:
         if fault.kind == "check":
             return f"A model of {subject} {what}"
         said = fault.headline.rstrip(". ") if fault.kind != "hang" else ""
-        said = said[:LONGEST_HEADLINE] + "..." * (len(said) > LONGEST_HEADLINE)
+        said = _start_of(said) if len(said) > LONGEST_HEADLINE else said
         at_times = "at times " * failure.flaky
         return f"Given {subject}, the backend {at_times}{what}" + (f": {said}" if said else "")
     first = next((each for each in failure.wrong if each.name == cause.first_wrong_tensor), None)
@@ -258,6 +262,13 @@ def _finding(experiments: Experiments, cause: Cause) -> str:
     few = len(flow.operations) <= MOST_NODES
     others = _operators(experiments, but=node) if few else "other nodes"
     return f"{named} is right alone, but gives {what} together with {others}"
+
+
+def _start_of(message: str) -> str:
+    """It ends with a sentence if it can, and else with a word."""
+    start = message[: LONGEST_HEADLINE + 1]
+    ends = (start.rfind(mark, LONGEST_HEADLINE // 2) for mark in (". ", " "))
+    return start[: next((end for end in ends if end > 0), -1)].rstrip(".,:; ") + "..."
 
 
 def _named(experiments: Experiments, node: str) -> str:

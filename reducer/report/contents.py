@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import onnx
 
@@ -10,9 +11,9 @@ from reducer.graph.recording import Recording
 from reducer.graph.save import whole_model
 from reducer.graph.store import Value
 from reducer.oracle.compare import Tolerance
-from reducer.report.result import Explained, WrongOutput
+from reducer.report.names import ShortNames
+from reducer.report.result import Explained
 from reducer.report.spelling import clipped
-from reducer.report.wording import value_text
 
 PRINTED_BYTES, PRINTED_CHARACTERS = 32 * 1024, 12_000
 
@@ -30,6 +31,11 @@ class Contents:
     snippet: str = ""
     """The text of snippet.py, where there is one."""
 
+    @cached_property
+    def names(self) -> ShortNames:
+        case = self.recording.case
+        return ShortNames(case.node_names, walk.tensor_names(case.model))
+
     def model_text(self) -> str:
         """In ONNX's text syntax; empty for a model that nobody would read so."""
         case = self.recording.case
@@ -39,17 +45,11 @@ class Contents:
             text = onnx.printer.to_text(whole_model(case))
         except UnicodeDecodeError:  # string attributes are bytes
             return ""
-        return clipped(str(text).strip(), PRINTED_CHARACTERS)
+        return clipped(self.names.in_model_text(str(text)).strip(), PRINTED_CHARACTERS)
 
     def inputs(self) -> dict[str, Value]:
         case = self.recording.case
         return {i.name: self.recording.value(i.name) for i in walk.fed_inputs(case.model.graph)}
-
-    def differences(self, output: WrongOutput) -> list[tuple[str, str, str]]:
-        """Rows of index, expected and actual. Where no element is to blame, the whole values."""
-        if output.elements or output.name not in self.got:
-            return [(each.index, each.expected, each.actual) for each in output.elements]
-        return [("all", value_text(self.expected[output.name]), value_text(self.got[output.name]))]
 
     def known(self, tensor: str) -> bool:
         """Whether the recording has the tensor's true value."""

@@ -1,8 +1,9 @@
 """Makes the parts of a record. All that may quote a backend or a user is scrubbed here."""
 
+import math
 import platform
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import onnx
@@ -12,11 +13,13 @@ from reducer.explain.opinion import Opinion
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.store import Value
-from reducer.oracle.compare import Tolerance, compare, side_by_side
+from reducer.oracle.compare import Difference, Tolerance, compare
 from reducer.oracle.failure import WrongOutput
 from reducer.report import result
+from reducer.report.differences import differences
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer, shareable_pattern
+from reducer.report.wording import brief_text
 from reducer.version import __version__
 from reducer.workers.machine import Machine
 
@@ -34,6 +37,8 @@ def machine(where: Machine, privacy: Privacy) -> result.Platform:
 def nodes(case: Case, origins: Mapping[str, tuple[str | None, int]]) -> list[result.Node]:
     """Each remaining node with its place in the user's model; None for one that a pass made."""
     given = {tensor.name: tensor for tensor in case.model.graph.initializer}
+    constants = {name: each for name, each in given.items() if math.prod(each.dims) <= 4}
+    brief = {name: brief_text(case.store.get(each)) for name, each in constants.items()}
     given |= {name: each for name, each in case.inputs.items() if type(each) is onnx.TensorProto}
     return [
         result.Node(
@@ -43,10 +48,13 @@ def nodes(case: Case, origins: Mapping[str, tuple[str | None, int]]) -> list[res
             list(node.output),
             [each.name for each in node.attribute],
             [_type_text(given[each]) if each in given else None for each in node.input],
-            *origins.get(node.name, (None, None)),
+            original_name,
+            original_index,
+            list(map(brief.get, node.input)),
         )
         for node in walk.all_nodes(case.model)
         if not walk.is_constant(node)
+        for original_name, original_index in [origins.get(node.name, (None, None))]
     ]
 
 
@@ -75,12 +83,13 @@ def wrong_outputs(
     """`got` may be empty, where the backend's values are not at hand."""
 
     def described(wrong: WrongOutput) -> result.WrongOutput:
-        name, summary, rows = wrong.name, wrong.summary, list[list[str]]()
+        name, elements = wrong.name, list[result.Element]()
+        seen: Difference | WrongOutput = wrong
         if name in got:  # which may be another run's than the failure, and have other values
             sides = reproducer.expected[name], got[name], tolerances[name]
-            summary, rows = (compare(*sides) or wrong).summary, side_by_side(*sides)
-        elements = [result.Element(*row) for row in rows]
-        return result.WrongOutput(name, wrong.category, summary, wrong.margin > 1, elements)
+            elsewhere = replace(wrong, summary=f"in another run, {wrong.summary}")
+            seen, elements = compare(*sides) or elsewhere, differences(*sides)
+        return result.WrongOutput(name, seen.category, seen.summary, seen.margin > 1, elements)
 
     return list(map(described, reproducer.failure.wrong))
 

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from reducer.graph import walk
 from reducer.report.contents import Contents
 from reducer.report.spelling import clipped, counted, printable
-from reducer.report.wording import type_text, value_text
+from reducer.report.wording import brief_text, type_text
 
 MOST_NODES, MOST_BOXES = 24, 80
-LONGEST_LABEL = 28
+LONGEST_LABEL, LONGEST_OPERANDS = 28, 36
+ARROW = "•"
+"""Among a node's operands, it stands for one that an arrow brings."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Box:
     title: str
     detail: str
     mark: Literal["", "wrong", "overwrites"] = ""
+    operands: str = ""
+    """Of a node that reads small constants, which get no boxes of their own."""
 
 
 @dataclass(frozen=True)
@@ -57,16 +59,18 @@ def diagram_of(contents: Contents) -> Diagram:
             holder[tensor] = add(_source(contents, tensor))
         if tensor in holder:
             inner = boxes[holder[tensor]].kind == boxes[target].kind == "node"
-            arrows.append(Arrow(holder[tensor], target, _label(tensor) if inner else ""))
+            label = _edge_label(contents, tensor) if inner else ""
+            arrows.append(Arrow(holder[tensor], target, label))
 
     places = {name: add(_node(contents, name)) for name in shown}
     holder |= {tensor: at for name, at in places.items() for tensor in flow.writes[name]}
     for name, at in places.items():
         for tensor in dict.fromkeys(flow.reads[name]):
-            connect(tensor, at)
+            if not (tensor in flow.nodes[name].input and _in_place(contents, tensor)):
+                connect(tensor, at)
     for tensor in contents.recording.case.output_names:
         if tensor in holder and len(boxes) < MOST_BOXES + MOST_NODES:
-            box = Box("output", tensor, _label(tensor), _type(contents, tensor))
+            box = Box("output", tensor, _label(contents.names(tensor)), _type(contents, tensor))
             connect(tensor, add(replace(box, mark="wrong") if tensor in wrong else box))
     if stale and stale.found in holder and stale.node in places:
         arrows.append(Arrow(holder[stale.found], places[stale.node], "read instead", True))
@@ -97,21 +101,39 @@ def _node(contents: Contents, name: str) -> Box:
     node, title = flow.nodes[name], _label(flow.nodes[name].op_type)
     if inner := sum(not walk.is_constant(each) for each in walk.nested_nodes([node])) - 1:
         title += f" ({counted(inner, 'node')})" * (inner > 0)
+    operands = [_in_place(contents, each) or ARROW if each else "none" for each in node.input]
+    while operands[-1:] == ["none"]:
+        operands.pop()
+    listed = f"({clipped(', '.join(operands), LONGEST_OPERANDS)})"
+    has_constants = bool({*operands} - {ARROW, "none"})
+    box = Box("node", name, title, _label(contents.names(name)), "", listed * has_constants)
     if name == _wrong_node(contents):
-        return Box("node", name, title, _label(name), "wrong")
+        return replace(box, mark="wrong")
     if cause.stale_read and cause.stale_read.found in flow.writes[name]:
-        return Box("node", name, title, _label(name), "overwrites")
-    return Box("node", name, title, _label(name))
+        return replace(box, mark="overwrites")
+    return box
+
+
+def _in_place(contents: Contents, tensor: str) -> str:
+    """The value of a constant that is small enough to stand in its reader's box."""
+    recording, stale = contents.recording, contents.record.cause.stale_read
+    has_arrows = tensor in recording.case.output_names or (stale and tensor == stale.found)
+    if has_arrows or tensor not in recording.constants or not contents.known(tensor):
+        return ""
+    return printable(brief_text(recording.value(tensor)) or "")
 
 
 def _source(contents: Contents, tensor: str) -> Box:
-    recording, detail = contents.recording, _type(contents, tensor)
-    if tensor not in recording.constants:
-        return Box("input", tensor, _label(tensor), detail)
-    value = recording.value(tensor) if contents.known(tensor) else None
-    if isinstance(value, np.ndarray) and value.size <= 4 and len(text := value_text(value)) <= 20:
-        detail = f"= {printable(text)}"
-    return Box("constant", tensor, _label(tensor), detail)
+    title, detail = _label(contents.names(tensor)), _type(contents, tensor)
+    if tensor in contents.recording.constants:
+        return Box("constant", tensor, title, detail)
+    return Box("input", tensor, title, detail)
+
+
+def _edge_label(contents: Contents, tensor: str) -> str:
+    """A tensor that is named after its node says more by its type."""
+    name, producer = contents.names(tensor), contents.recording.flow.producer[tensor]
+    return _type(contents, tensor) if name == contents.names(producer) else _label(name)
 
 
 def _type(contents: Contents, tensor: str) -> str:
@@ -120,6 +142,6 @@ def _type(contents: Contents, tensor: str) -> str:
 
 
 def _label(name: str) -> str:
-    """The end of a long name tells most: /encoder/layer.0/attention/Add."""
-    text = printable(name)
-    return text if len(text) <= LONGEST_LABEL else "…" + text[1 - LONGEST_LABEL :]
+    """Both ends of a short name tell it from others, as in layer.0/attention/self/MatMul."""
+    text, half = printable(name), LONGEST_LABEL // 2
+    return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"

@@ -9,7 +9,7 @@ from reducer.report.diagram import Box, Diagram
 from reducer.report.layout import Layout, lay_out
 from reducer.report.markup import Markup, tag
 
-HEIGHT, PITCH, MARGIN = 44.0, 88.0, 16.0
+HEIGHT, PITCH, MARGIN = 44.0, 80.0, 8.0
 TITLE_CHARACTER, DETAIL_CHARACTER = 8.6, 6.7
 """Widths in pixels, which follow the font sizes in report.css."""
 ARROW = 7.0
@@ -30,22 +30,24 @@ def drawing(diagram: Diagram) -> Markup:
     labels = [_columns(arrow.label) * DETAIL_CHARACTER for arrow in diagram.arrows]
     edges = [(arrow.source, arrow.target) for arrow in diagram.arrows]
     layout = lay_out(widths, edges, [max(label, 6.0) for label in labels])
-    lines, texts = [], []
+    lines, texts, reach = [], [], [0.0, layout.width]
     for at, stops in enumerate(_routes(layout, widths)):
         arrow, style = diagram.arrows[at], ".stale" * diagram.arrows[at].stale
         end = stops[-1]
         head = f"M{end.x:.1f} {end.top - 1:.1f}l-4 {-ARROW}h8z"
         lines.append(tag(f"g.edge{style}", tag("path", d=_curve(stops)), tag("path.head", d=head)))
         if arrow.label:
-            texts.append(_label(diagram, at, stops))
+            x, y, side = _label_place(diagram, at, stops)
+            anchor = ("end", "middle", "start")[side + 1]
+            texts.append(tag(f"text.tensor{style}", arrow.label, x=x, y=y, text_anchor=anchor))
+            reach += [x + (side + half) * labels[at] / 2 for half in (-1, 1)]
     boxes = (
         _box(box, at, layout.x[at], layout.layer[at] * PITCH, widths[at])
         for at, box in enumerate(diagram.boxes)
     )
-    spare = MARGIN + max(labels, default=0) / 2
-    width = layout.width + 2 * spare
+    left, width = min(reach) - MARGIN, max(reach) - min(reach) + 2 * MARGIN
     height = max(layout.layer.values(), default=0) * PITCH + HEIGHT + 2 * MARGIN
-    view = f"{-spare:.0f} {-MARGIN:.0f} {width:.0f} {height:.0f}"
+    view = f"{left:.0f} {-MARGIN:.0f} {width:.0f} {height:.0f}"
     size = {"viewBox": view, "width": f"{width:.0f}", "height": f"{height:.0f}"}
     return tag("svg.graph", lines, texts, boxes, role="group", aria_label="The graph", **size)
 
@@ -76,28 +78,26 @@ def _curve(stops: list[_Stop]) -> str:
     return path
 
 
-def _label(diagram: Diagram, number: int, stops: list[_Stop]) -> Markup:
+def _label_place(diagram: Diagram, number: int, stops: list[_Stop]) -> tuple[float, float, int]:
     """A long edge has a lane for its label. Short ones side by side put theirs to either side."""
     arrow = diagram.arrows[number]
-    style = "text.tensor" + ".stale" * arrow.stale
     if len(stops) > 2:
         lane = stops[len(stops) // 2]
-        return tag(style, arrow.label, x=lane.x, y=lane.top + HEIGHT / 2 + 4, text_anchor="middle")
+        return lane.x, lane.top + HEIGHT / 2 + 4, 0
     x, y = (stops[0].x + stops[1].x) / 2, stops[0].top + (HEIGHT + PITCH) / 2 + 1
     twins = [each for each in diagram.arrows if each.source == arrow.source]
     twins = [each for each in twins if each.target == arrow.target]
-    if len(twins) == 1:
-        return tag(style, arrow.label, x=x, y=y, text_anchor="middle")
-    side = -1 if arrow is twins[0] else 1
-    return tag(style, arrow.label, x=x + 7 * side, y=y, text_anchor="end" if side < 0 else "start")
+    side = 0 if len(twins) == 1 else -1 if arrow is twins[0] else 1
+    return x + 7 * side, y, side
 
 
 def _box(box: Box, number: int, x: float, top: float, width: float) -> Markup:
     radius = {"node": 9.0, "constant": 4.0}.get(box.kind, HEIGHT / 2)
+    operands = tag("tspan.detail", box.operands, dx=2) if box.operands else None
     return tag(
         f"g.box.{box.kind}.{box.mark}",
         tag("rect", x=x - width / 2, y=top, width=width, height=HEIGHT, rx=radius),
-        tag("text.title", box.title, x=x, y=top + (19 if box.detail else 27)),
+        tag("text.title", box.title, operands, x=x, y=top + (19 if box.detail else 27)),
         tag("text.detail", box.detail, x=x, y=top + 34),
         tabindex="0",
         role="button",
@@ -106,7 +106,8 @@ def _box(box: Box, number: int, x: float, top: float, width: float) -> Markup:
 
 
 def _width(box: Box) -> float:
-    text = max(_columns(box.title) * TITLE_CHARACTER, _columns(box.detail) * DETAIL_CHARACTER)
+    title = _columns(box.title) * TITLE_CHARACTER + _columns(box.operands) * DETAIL_CHARACTER
+    text = max(title, _columns(box.detail) * DETAIL_CHARACTER)
     return max(text + 30, 104.0 if box.kind == "node" else 72.0)
 
 

@@ -88,14 +88,19 @@ def _positions(
 ) -> dict[int, float]:
     """Each vertex is drawn towards its neighbours; then long edges are pulled straight."""
     x = dict.fromkeys(size, 0.0)
-    near = {v: [*graph.pred[v], *graph.succ[v]] or [v] for v in size}
+    # A weight gives way to the chain that reads it, which would otherwise drift off as a stair.
+    aside = {v for v in size if not graph.pred[v] and len(graph.succ[v]) == 1}
+    near = {v: [n for n in (*graph.pred[v], *graph.succ[v]) if n not in aside] or [v] for v in size}
     held: dict[int, float] = {}
     for sweep in range(6 * SWEEPS):
         if sweep == 3 * SWEEPS:
             held = {v: fmean([x[b] for b in route[1:-1]]) for route in routes for v in route[1:-1]}
         for row in reversed(rows) if sweep % 2 else rows:
             wishes = [
-                (held[v], FIRM) if v in held else (fmean([x[n] for n in near[v]]), 1.0) for v in row
+                (held[v], FIRM)
+                if v in held
+                else (fmean([x[n] for n in near[v]]), 1 / FIRM if v in aside else 1.0)
+                for v in row
             ]
             x |= zip(row, _spread(wishes, [size[v] for v in row]), strict=True)
     return x

@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec.structs import astuple
 
 from reducer.report import wording
 from reducer.report.contents import Contents
 from reducer.report.diagram import diagram_of
 from reducer.report.mermaid import mermaid
+from reducer.report.names import SHORTENED
+from reducer.report.result import Explained
 from reducer.report.spelling import clipped, counted, printable
 from reducer.report.wording import type_text, value_text
 
 # With these, the text stays under the 65,536 characters of an issue.
 MOST_ROWS, LONGEST_MESSAGE, LONGEST_DUMP, LONGEST_PARAGRAPH = 10, 4000, 5000, 1000
 _ORDINARY = re.compile(r"(?!www\.|GH-)[^\W_]+(?:[-.,'/+][^\W_]+)*%?|[+=]", re.IGNORECASE)
+_WORD = re.compile(r"(?:\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|\S)+")
+"""A shape is one word, for all its spaces."""
 
 
 def markdown(contents: Contents) -> str:
@@ -20,7 +28,7 @@ def markdown(contents: Contents) -> str:
     blocks = [f"# {prose(wording.title(record))}"]
     if doubt := wording.doubt(record):
         blocks.append(f"> [!WARNING]\n> {prose(doubt)}")
-    blocks.append(f"{prose(wording.symptom(record))} **{prose(record.cause.finding)}**")
+    blocks.append(f"{prose(wording.symptom(record))} {_finding(record, '**')}")
     if contents.snippet:
         blocks.append(fenced(contents.snippet, "python"))
     diagram = diagram_of(contents)
@@ -41,20 +49,26 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """Each word that is not plainly one is set as code.
+    """Each run of words that are not plainly words is set as code.
 
     Backslashes would not do: GitHub turns an escaped @name or #1 into a mention or a link still.
     """
-
-    def inert(word: str) -> str:
+    pieces: list[tuple[bool, str]] = []
+    for word in _WORD.findall(" ".join(printable(clipped(text, LONGEST_PARAGRAPH)).split())):
         parts = re.fullmatch(r"(\(?)(.+?)(\)?[.,;:]*)", word)
         assert parts is not None
         before, core, after = parts.groups()
         if core.count("(") > core.count(")"):
             core, after = core + after[:1], after[1:]
-        return word if _ORDINARY.fullmatch(core) else f"{before}{code(core)}{after}"
-
-    words = " ".join(map(inert, printable(clipped(text, LONGEST_PARAGRAPH)).split()))
+        is_code = not _ORDINARY.fullmatch(core)
+        joins = is_code and not before and bool(pieces) and pieces[-1][0]
+        pieces += [(joins, " " * bool(pieces) + before), (is_code, core)]
+        pieces += [(False, after)] * bool(after)
+    runs = (
+        (is_code, "".join(each for _, each in run))
+        for is_code, run in groupby(pieces, itemgetter(0))
+    )
+    words = "".join(code(run) if is_code else run for is_code, run in runs)
     return re.sub(r"^(\d+)(?=[.)](?: |$))|^(?=[+=])", r"\1\\", words)  # or it would begin a list
 
 
@@ -72,6 +86,14 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([line(heading), "|---" * len(heading) + "|", *map(line, rows)])
 
 
+def _finding(record: Explained, stress: str = "") -> str:
+    """What the backend said is quoted in one piece."""
+    ours, quoted, rest = wording.finding(record)
+    mark, _, more = rest.partition(" ") if rest[:2] in (".", "; ") else ("", "", rest)
+    parts = f"{stress}{prose(ours)}{stress}", code(quoted) + mark, prose(more)
+    return " ".join(filter(None, parts))
+
+
 def _folded(summary: str, body: str) -> str:
     return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
 
@@ -80,6 +102,8 @@ def _model(contents: Contents) -> Iterator[str]:
     yield "## Model and inputs"
     text, inputs = contents.model_text(), list(contents.inputs().items())
     yield fenced(text) if text else "The model cannot be printed here: see `model.onnx`."
+    if contents.names:
+        yield f"{SHORTENED} `model.onnx` has them whole."
     if inputs:
         rows = (
             (code(clipped(name, 200)), code(type_text(value)), code(value_text(value)))
@@ -107,7 +131,7 @@ def _behaviour(contents: Contents) -> Iterator[str]:
     heading = ("index", f"expected ({code(reference)})", f"actual ({code(backend)})")
     for output in record.wrong_outputs[:MOST_ROWS]:
         yield f"Output {code(clipped(output.name, 200))}: {prose(output.summary)}."
-        if cells := contents.differences(output):
+        if cells := list(map(astuple, output.elements)):
             yield table(heading, ([code(clipped(each, 300)) for each in row] for row in cells))
     if wording.doubt(record) != record.third_opinion.summary:
         yield prose(record.third_opinion.summary)
@@ -117,9 +141,9 @@ def _cause(contents: Contents) -> Iterator[str]:
     record, cause = contents.record, contents.record.cause
     yield "## Cause"
     if cause.passes and cause.on_original == "cured":
-        yield prose(f"{cause.finding} The same goes for the original model.")
+        yield f"{_finding(record)} The same goes for the original model."
     else:
-        yield prose(cause.finding)
+        yield _finding(record)
     if (stale := cause.stale_read) and stale.instruction:
         since = f", first after the pass {code(stale.after_pass)}" if stale.after_pass else ""
         yield f"This instruction overwrites the buffer of {code(stale.wanted)}{since}:"

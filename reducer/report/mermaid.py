@@ -16,7 +16,7 @@ _ACTIVE = re.compile(r"[^\w ./,\[\]]|(?<![^\W_])_|_(?![^\W_])|\.(?= |$)|(?<=www)
 def mermaid(diagram: Diagram) -> str:
     lines = ["flowchart TD"]
     for at, box in enumerate(diagram.boxes):
-        label = _quoted(box.title, box.detail)
+        label = _quoted(box.title + box.operands, box.detail)
         lines.append(f"n{at}{_SHAPES[box.kind].format(label)}" + f":::{box.mark}" * bool(box.mark))
     for arrow in diagram.arrows:
         link = "-.->" if arrow.stale else "-->"

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
+from msgspec.structs import astuple
+
 from reducer.oracle.compare import compare
 from reducer.report import charts, wording
 from reducer.report.contents import Contents
@@ -13,6 +15,7 @@ from reducer.report.diagram import diagram_of
 from reducer.report.drawing import drawing
 from reducer.report.inspector import panel
 from reducer.report.markup import Content, Markup, joined, table, tag
+from reducer.report.names import SHORTENED
 from reducer.report.result import Explained
 from reducer.report.spelling import clipped, counted, in_bytes
 from reducer.report.wording import value_text
@@ -57,7 +60,9 @@ def _header(record: Explained) -> Iterator[Markup]:
     yield tag("h1", wording.title(record))
     if doubt := wording.doubt(record):
         yield tag("p.doubt", doubt)
-    yield tag("p.lede", tag("strong", cause.finding), " ", wording.symptom(record))
+    ours, quoted, rest = wording.finding(record)
+    finding = tag("strong", ours, tag("code", quoted) if quoted else None, rest)
+    yield tag("p.lede", finding, " ", wording.symptom(record))
     before, after = in_bytes(record.bytes_before), in_bytes(record.bytes_after)
     figures = {
         "Nodes": f"{record.nodes_before:,} → {record.nodes_after:,}",
@@ -77,10 +82,12 @@ def _model(contents: Contents) -> Iterator[Markup]:
     diagram = diagram_of(contents)
     hint = "Select a box to see its values."
     hint += f" The graph leaves out {counted(diagram.left_out, 'node')}." * bool(diagram.left_out)
+    hint += f" {SHORTENED}" * bool(contents.names)
+    scrolls = tag("span.scrolls", " Scroll it to see the rest.", hidden="")
     panels = (panel(contents, box, at) for at, box in enumerate(diagram.boxes))
     yield tag(
         "div.card.explorer",
-        tag("div.canvas", tag("div.scroll", drawing(diagram)), tag("p.hint", hint)),
+        tag("div.canvas", tag("div.scroll", drawing(diagram)), tag("p.hint", hint, scrolls)),
         tag("aside", tag("div", panels), aria_live="polite"),
     )
 
@@ -95,7 +102,7 @@ def _behaviour(contents: Contents) -> Iterator[Markup]:
             yield _listing(f"Expected, as on {reference}", right)
     heading = ("index", f"expected ({reference})", f"actual ({backend})")
     for output in record.wrong_outputs[:MOST_OUTPUTS]:
-        name, rows, picture = output.name, contents.differences(output), None
+        name, rows, picture = output.name, list(map(astuple, output.elements)), None
         if name in contents.got:
             sides = contents.expected[name], contents.got[name]
             difference = compare(*sides, contents.tolerances[name])
@@ -131,7 +138,8 @@ def _cause(record: Explained) -> Iterator[Markup]:
 def _dumps(contents: Contents) -> Iterator[Markup]:
     """The model beside the backend's last stage, and the earlier stages folded."""
     dumps = [(f"backend/{n}", clipped(text, LONGEST_DUMP)) for n, text in contents.dumps.items()]
-    model = _listing("model.onnx", contents.model_text() or "It cannot be printed here.")
+    caption = "model.onnx" + ", with short names" * bool(contents.names)
+    model = _listing(caption, contents.model_text() or "It cannot be printed here.")
     if not dumps:
         yield tag("p.quiet", "The backend showed nothing of its work. This is what it was given.")
     yield tag("div.pair", model, [_listing(*last) for last in dumps[-1:]])
@@ -163,7 +171,7 @@ def _reduction(contents: Contents) -> Iterator[Markup]:
     ]
     if rows:
         heading = ("check", "pass", "edit", "nodes", "size")
-        yield _folded(counted(len(record.steps), "edit"), table(heading, rows))
+        yield _folded(counted(len(record.steps), "edit"), table(heading, rows, "steps"))
     if remarks := list(wording.caveats(record)):
         yield tag("ul.quiet", (tag("li", each) for each in remarks))
 

@@ -116,6 +116,7 @@ class Node(Struct):
     input_types: list[str | None]
     original_name: str | None
     original_index: int | None
+    input_values: list[str | None] = []
 
 
 class OtherFailure(Struct):

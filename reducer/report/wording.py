@@ -1,5 +1,6 @@
 """The words that both reports share, taken from the record."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,11 +50,11 @@ def title(record: Explained) -> str:
     cause, fault = record.cause, record.fault
     needed = [node for node in record.nodes if node.name not in cause.bystanders]
     operators = list(dict.fromkeys(node.op_type for node in needed))
-    subject = (
-        " + ".join(operators)
-        if 0 < len(operators) <= 4
-        else f"a pattern of {counted(len(needed), 'node')}"
-    )
+    subject = " + ".join(operators)
+    if not 0 < len(operators) <= 4:
+        culprits = [node.op_type for node in needed if node.name == cause.first_wrong_node]
+        named = " + ".join((culprits or (fault.operators if fault else []))[:2])
+        subject = f"{named} in " * bool(named) + f"a pattern of {counted(len(needed), 'node')}"
     if stale := cause.stale_read:
         reader = next(node for node in record.nodes if node.name == stale.node)
         what = f"{reader.op_type} reads a buffer that was overwritten"
@@ -95,6 +96,17 @@ def symptom(record: Explained) -> str:
     if flaky := record.flaky:
         what += f", in {flaky.failing_runs} of {counted(flaky.runs, 'run')}"
     return f"{opening} {what}."
+
+
+def finding(record: Explained) -> tuple[str, str, str]:
+    """The cause's sentence in three parts, of which the middle is the backend's own words."""
+    text = record.cause.finding
+    said = record.fault.message.partition("\n")[0].rstrip(". ") if record.fault else ""
+    if not said or (start := text.find(f": {said[:20]}") + 2) < 2:
+        return text, "", ""
+    end = start + len(os.path.commonprefix([text[start:], said]).rstrip(". "))  # noqa: RUF071
+    end += 3 * text.startswith("...", end)
+    return text[:start], text[start:end], text[end:]
 
 
 def doubt(record: Explained) -> str | None:
@@ -201,5 +213,11 @@ def value_text(value: Value, *, lines: bool = False) -> str:
     return clipped(text if lines else " ".join(text.split()), 2000 if lines else 600)
 
 
+def brief_text(value: Value) -> str | None:
+    """Of a tensor that is small enough to be written in the place of its name."""
+    is_small = isinstance(value, np.ndarray) and value.size <= 4
+    return text if is_small and len(text := value_text(value)) <= 20 else None
+
+
 def _item(element: Any) -> str:
-    return repr(clipped(element, 40)) if isinstance(element, str) else str(element)
+    return repr(clipped(str(element), 40)) if isinstance(element, str) else str(element)

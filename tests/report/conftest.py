@@ -4,7 +4,13 @@ import shutil
 import pytest
 
 from tests.explain.simulated import SIMULATED
-from tests.report.results import hostile_model, reduce, reduce_sample
+from tests.report.results import (
+    exported_model,
+    fails_on_the_whole_export,
+    hostile_model,
+    reduce,
+    reduce_sample,
+)
 
 
 def missing(what):
@@ -17,6 +23,12 @@ def hostile(tmp_path_factory):
     backend = f"{SIMULATED}:when=Relu>Sin,switches=1"
     folder = tmp_path_factory.mktemp("hostile") / "result"
     return reduce(model, folder, inputs=feeds, backend=backend, passes=["delete"])
+
+
+@pytest.fixture(scope="package")
+def exported(tmp_path_factory):
+    (model, feeds), folder = exported_model(), tmp_path_factory.mktemp("exported") / "result"
+    return reduce(model, folder, inputs=feeds, backend=fails_on_the_whole_export, passes=["delete"])
 
 
 @pytest.fixture(scope="package")

@@ -7,12 +7,14 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from onnx import helper
 
 import reducer
 from reducer.explain.experiments import OWN_FAULT
-from tests.graphs import make_model
+from tests.graphs import make_model, parse
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 HOSTILE = (
@@ -33,6 +35,44 @@ def hostile_model():
     model = make_model(nodes, [x], [y])
     model.graph.name = graph
     return model, {x: X}
+
+
+SCOPE = "/text_encoder/layers.0/self_attention/"
+MESSAGE = (
+    f"[CPU] Pad node with name '{SCOPE}Pad' has the shape {{1, 2 - ?, 1}}, which is not the "
+    "expected one. Its descriptor cannot be cloned with the new dimensions {1, 1, 1}"
+)
+
+
+def exported_model():
+    """Pads by an amount that it computes, under the names that PyTorch would give."""
+    model = parse("""g (float[1, 1, N] x) => (float[1, ?, 1] Pad)
+        <int64 Two = {2}, int64 Three = {3}, int64[1] Zero = {0}, int64[2] Pairs = {-1, 2},
+         int64[1] Flat = {-1}, float[1, 5, 1] w = {1, 2, 3, 4, 5}> {
+        Shape = Shape(x)  Gather = Gather(Shape, Two)  Sub = Sub(Gather, Three)
+        Unsqueeze = Unsqueeze(Sub, Zero)
+        Concat = Concat<axis = 0>(Zero, Zero, Unsqueeze, Zero, Zero, Zero)
+        Reshape = Reshape(Concat, Pairs)  Transpose = Transpose(Reshape)
+        Reshape_1 = Reshape(Transpose, Flat)  Pad = Pad(w, Reshape_1) }""")
+    graph, own = model.graph, {"x": "x", "w": "text_encoder.layers.0.emb_rel_k"}
+
+    def renamed(name):
+        return own.get(name, f"{SCOPE}{name}_output_0")
+
+    for node in graph.node:
+        node.name = SCOPE + node.output[0]
+        node.input[:], node.output[:] = map(renamed, [*node.input]), map(renamed, [*node.output])
+    for each in (*graph.initializer, *graph.output):
+        each.name = renamed(each.name)
+    return model, {"x": np.ones((1, 1, 4), "f")}
+
+
+def fails_on_the_whole_export(model, feeds):
+    """A SIMULATED backend."""
+    model = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    if len(model.graph.node) == len(exported_model()[0].graph.node):
+        raise RuntimeError(MESSAGE)
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
 
 
 def reduce(model, folder, **options):

@@ -50,6 +50,21 @@ def test_hostile_names_stay_text(browser, hostile):
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
+@pytest.mark.parametrize("width", [1280, 400])
+def test_an_exports_graph_is_readable_with_the_failing_node_in_view(browser, exported, width):
+    with opened(browser, exported, viewport={"width": width, "height": 800}) as page:
+        frame, wrong = (page.locator(s).bounding_box() for s in (".canvas .scroll", ".box.wrong"))
+        for start, size in (("x", "width"), ("y", "height")):
+            assert frame[start] <= wrong[start] <= frame[start] + frame[size] - wrong[size]
+        graph = page.locator(".graph")
+        assert 0.85 * float(graph.get_attribute("width")) - 1 <= graph.bounding_box()["width"]
+        assert graph.bounding_box()["width"] <= frame["width"], "nothing is off to the side"
+        assert page.locator(".scrolls").is_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        texts = page.locator(".chart text").all()
+        assert min(each.bounding_box()["height"] for each in texts) >= 9
+
+
 def test_it_is_light_or_dark_as_the_reader_prefers(browser, relu_clip):
     def brightness(page, style):
         colour = page.evaluate(f"getComputedStyle(document.body).{style}")
