@@ -9,7 +9,7 @@ from onnx import TypeProto
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow, reachable
-from reducer.graph.store import Value
+from reducer.graph.store import Value, arrays_in
 from reducer.graph.types import infer_types, is_dynamic
 
 RANDOM_OPERATORS = frozenset(
@@ -42,6 +42,11 @@ class Recording:
 
     def has(self, name: str) -> bool:
         return name in self.computed or name in self.case.inputs or name in self.initializers
+
+    @cached_property
+    def bytes(self) -> int:
+        """Of all that the nodes compute."""
+        return sum(array.nbytes for value in self.computed.values() for array in arrays_in(value))
 
     @cached_property
     def initializers(self) -> dict[str, int]:

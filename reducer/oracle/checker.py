@@ -172,7 +172,9 @@ class Checker:
         if (reference := self.sides.reference) is None:
             return None
         submit = partial(self.workers.submit, reference, case, self.sides.limits.patient)
-        return self.cache.recent("reference", 3 + self.workers.jobs, (reference, case), submit)
+        return self.cache.recent(
+            "reference", 3 + self.workers.jobs, (reference, case.digest), submit
+        )
 
     def _trial(self, case: Case, plan: Plan, turn: int, off: Sequence[str]) -> Future:
         sides, backend = self.sides, self.sides.backend

@@ -12,6 +12,7 @@ import numpy as np
 
 HUGE = 1e4  # from here on, a value that both sides share exactly is taken for a mask
 FEW = 4096  # elements that are cheap to copy
+BLOCK = 2**16  # elements that stay in the processor's cache, and are enough for a median
 MAINTAINERS_TOLERANCE = 1e-3  # numpy.allclose(rtol=1e-3, atol=1e-3) is what people try first
 ANYTHING = 1e308  # an allowance this large lets an element be NaN or infinite too
 
@@ -65,7 +66,7 @@ def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference | None:
     summary = f"{int(wrong.sum())} of {wrong.size} elements differ"
     if expected.dtype.kind in "OUS":
         return Difference("values", summary, wrong)
-    a, b = widened(expected)[wrong], widened(got)[wrong]
+    a, b = widened(expected[wrong]), widened(got[wrong])
     if not (np.isfinite(a) & np.isfinite(b)).all():
         return Difference("nonfinite", f"{summary}, some in NaN or infinity", wrong)
     with np.errstate(over="ignore"):
@@ -87,40 +88,69 @@ def wrong_elements(expected: Any, got: Any, tolerance: Tolerance) -> Any:
     if not is_inexact(expected):
         if tolerance.elements is None or expected.dtype.kind in "OUS":
             return np.asarray(expected != got)
-        return np.asarray(gap(expected, got) > allowance(widened(expected), got, tolerance))
-    a, b = widened(expected), widened(got)
+        return np.asarray(gap(expected, got) > allowance(expected, got, tolerance))
+    wrong, at = np.zeros(expected.shape, bool), apart(expected, got, tolerance.rtol)
+    if at.size:  # only then does the absolute part matter, which takes a median
+        a, b = widened(expected.reshape(-1)[at]), widened(got.reshape(-1)[at])
+        allowed = allowance(expected, got, tolerance, at)
+        with np.errstate(all="ignore"):
+            close = (np.abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b)
+        if tolerance.elements is not None:
+            close |= allowed >= ANYTHING
+        wrong.reshape(-1)[at] = ~(close | (np.isnan(a) & np.isnan(b)))
+    return wrong
+
+
+def apart(expected: Any, got: Any, rtol: float) -> Any:
+    """The flat indices of all floats that differ by more than `rtol` of their size, and a few more.
+
+    Outputs can be gigabytes, so this one quick pass is all that most elements get.
+    """
+    first, second, found = expected.reshape(-1), got.reshape(-1), [np.empty(0, np.intp)]
     with np.errstate(all="ignore"):
-        same = (a == b) | (np.isnan(a) & np.isnan(b))
-        if same.all():
-            return np.asarray(~same)
-        error, finite = np.abs(a - b), np.isfinite(a) & np.isfinite(b)
-        close = (error <= tolerance.rtol * np.abs(a)) & finite
-        if not close.all():  # only then does the absolute part matter, which takes a median
-            allowed = allowance(a, b, tolerance)
-            close = (error <= allowed) & finite
-            if tolerance.elements is not None:
-                close |= allowed >= ANYTHING
-    return np.asarray(~(same | close))
+        for start in range(0, first.size, BLOCK):
+            a, b = first[start : start + BLOCK], second[start : start + BLOCK]
+            if a.dtype != np.float32:
+                a, b = widened(a), widened(b)
+            close = (np.abs(a - b) < 0.99 * rtol * np.abs(a)) | (a == b)
+            found.append(start + np.flatnonzero(~close))
+    return np.concatenate(found)
 
 
-def allowance(expected: Any, got: Any, tolerance: Tolerance) -> Any:
-    """How far each element of two widened arrays may differ."""
+def allowance(expected: Any, got: Any, tolerance: Tolerance, at: Any = None) -> Any:
+    """How far each element may differ; or only those `at` these flat indices."""
     atol: Any = tolerance.atol
-    if atol is None:
-        atol = tolerance.rtol * typical_size(expected, got)
     if isinstance(tolerance.elements, np.ndarray):
         atol = tolerance.elements
-    elif tolerance.elements:
+    elif atol is None:
+        atol = tolerance.rtol * typical_size(expected, got)
+    if isinstance(tolerance.elements, (list, tuple)) and tolerance.elements:
         atol = np.full(expected.shape, atol)
-        for at, own in tolerance.elements:
-            atol.flat[at : at + 1] = own
-    return tolerance.rtol * np.nan_to_num(np.abs(expected), posinf=0.0) + atol
+        for index, own in tolerance.elements:
+            atol.flat[index : index + 1] = own
+    if at is not None:
+        expected, atol = expected.reshape(-1)[at], atol.reshape(-1)[at] if np.ndim(atol) else atol
+    return tolerance.rtol * np.nan_to_num(np.abs(widened(expected)), posinf=0.0) + atol
 
 
 def typical_size(expected: Any, got: Any) -> float:
-    """Of two widened arrays: the median `|expected|`, less zeros and masks."""
-    size = np.abs(expected)
-    return median(size[np.isfinite(size) & (size > 0) & ~((size >= HUGE) & (expected == got))])
+    """The median `|expected|`, less zeros and masks."""
+
+    def sizes(a: Any, b: Any) -> Any:
+        size = np.abs(widened(a))
+        return size[np.isfinite(size) & (size > 0) & ~((size >= HUGE) & (a == b))]
+
+    some = sizes(sample(expected), sample(got))
+    is_sparse = expected.size > BLOCK and some.size < FEW
+    return median(sizes(expected, got) if is_sparse else some)
+
+
+def sample(array: Any) -> Any:
+    """Elements from all over an array. The step is a prime, so that it keeps to no column."""
+    flat = array.reshape(-1)
+    if flat.size <= BLOCK:
+        return flat
+    return flat[np.arange(BLOCK, dtype=np.int64) * 2654435761 % flat.size]
 
 
 def median(values: Any) -> float:

@@ -3,17 +3,19 @@
 import numpy as np
 
 from reducer.graph.store import Array, Value
-from reducer.oracle.compare import flattened, gap, median, widened
-
-MEDIAN_SAMPLE = 10_000
+from reducer.oracle.compare import flattened, gap, median, sample, widened
 
 
 def distance(first: Array, second: Value) -> Array:
     """Elementwise; infinite where one side is NaN or infinite and the other is not the same."""
     if isinstance(second, np.ndarray) and first.dtype.kind in "iu" and first.dtype == second.dtype:
         return np.asarray(gap(first, second))
-    a, b = widened(first), widened(second)
     with np.errstate(all="ignore"):
+        if isinstance(second, np.ndarray) and first.dtype == second.dtype == np.float32:
+            apart = np.asarray(np.abs(first - second))  # most tensors, and at times gigabytes
+            if np.isfinite(apart.max(initial=0.0)):
+                return apart
+        a, b = widened(first), widened(second)
         apart = np.asarray(np.abs(a - b))
         if not np.isnan(apart).any():
             return apart
@@ -37,7 +39,7 @@ def relative_distance(center: Value, moved: Value) -> float:
         return 0.0
     if not isinstance(moved, np.ndarray) or moved.shape != center.shape:
         return float("inf")
-    if center.dtype == moved.dtype == np.float32:  # most tensors, and at times gigabytes of them
+    if center.dtype == moved.dtype == np.float32:
         with np.errstate(all="ignore"):
             size = np.abs(center)
             size += typical(size)
@@ -50,5 +52,6 @@ def relative_distance(center: Value, moved: Value) -> float:
 
 def typical(sizes: Array) -> float:
     """About the median of those that are not 0; 1 if all are."""
-    nonzero = sizes[sizes > 0]
-    return median(nonzero[:: 1 + nonzero.size // MEDIAN_SAMPLE]) if nonzero.size else 1.0
+    some = sample(sizes)
+    nonzero = some[some > 0] if some.any() else sizes[sizes > 0]
+    return median(nonzero) or 1.0

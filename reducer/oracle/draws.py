@@ -1,10 +1,13 @@
 """Runs a case's nudged twin on the recorder. Each run is a draw of how it might have rounded."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from reducer.graph.float16 import Widened
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value, arrays_in
+from reducer.oracle.jitter import reseeded
 from reducer.oracle.loss import Loss, coarsened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.precision import Precision
@@ -13,6 +16,7 @@ from reducer.workers.runner import Outputs
 from reducer.workers.workers import RunCase, Trial
 
 DRAWS = 10  # a value on an edge stays on its side in all of them one time in a thousand
+DEAR_BYTES, DEAR_BYTES_PER_NODE = 2**24, 2**15  # of the tensors that one run computes
 BATCH_BYTES = 2**29  # of the draws that one compiled twin makes
 
 
@@ -23,6 +27,12 @@ class Draws:
     precision: Precision
     recording: Recording
     loss: Loss
+    _twins: dict[tuple[str, ...], Widened] = field(default_factory=dict)
+
+    @cached_property
+    def are_dear(self) -> bool:
+        """Whether a draw takes longer than compiling the twin."""
+        return self.recording.bytes > DEAR_BYTES + DEAR_BYTES_PER_NODE * self.recording.case.nodes
 
     def __call__(
         self, outputs: Sequence[str], count: int, seed: int = 0
@@ -36,11 +46,11 @@ class Draws:
         each_draw = sum(a.nbytes for name in outputs for a in arrays_in(recording.value(name)))
         # Only ONNX Runtime is known to draw other numbers in each run of one compiled model.
         most = 1 + BATCH_BYTES // (1 + each_draw) if recorder.name == "ort" else 1
+        if (twin := self._twins.get(key := tuple(outputs))) is None:
+            twin = self._twins[key] = nudged(recording, outputs, lower)
         while count:
-            twin, batch = nudged(recording, outputs, lower, seed), min(count, most)
-            outcome = self.run(
-                recorder, coarsened(twin.case, self.loss.steps, seed), Trial(runs=batch)
-            )
+            case, batch = reseeded(twin.case, seed), min(count, most)
+            outcome = self.run(recorder, coarsened(case, self.loss.steps, seed), Trial(runs=batch))
             if isinstance(outcome, Outputs):
                 while outcome.runs:  # so that only one is resident at a time
                     yield twin.restored(outcome.runs.pop())

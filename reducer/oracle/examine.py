@@ -9,16 +9,20 @@ from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.oracle.amplifiers import find_amplifiers, without_noise
 from reducer.oracle.checker import Checker
+from reducer.oracle.cure import precision_settings
 from reducer.oracle.defined import Defined, without_free_choices, without_hazards
 from reducer.oracle.faithful import Faithful
 from reducer.oracle.finding import Example, Finding
 from reducer.oracle.flakiness import flaky_signature, provoke, unmeasured_signature
 from reducer.oracle.overflow import find_overflow
-from reducer.oracle.signature import Signature
+from reducer.oracle.probe import locate
+from reducer.oracle.signature import Signature, same_failure
+
+LARGE_BYTES = 2**24  # of weights and computed tensors
 
 
-def examine(checker: Checker, example: Example) -> Finding:
-    start = Finding(checker, example, example.case)
+def examine(checker: Checker, example: Example, *, to_reduce: bool = False) -> Finding:
+    start = Finding(checker, example, example.case, to_reduce=to_reduce)
     if (defined := without_free_choices(example.case, checker.recorder)) is None:
         return _judge_what_is_defined(start)
     found = _judge_what_is_defined(_instead(start, defined))
@@ -35,6 +39,8 @@ def examine(checker: Checker, example: Example) -> Finding:
 def judge_whole(found: Finding) -> Finding:
     """How `found.case` fails, as it is."""
     found = _with_overflow(found)
+    if found.to_reduce and (shown := _shown_by_a_part(found)):
+        return found.failing(found.case, shown)
     seen, checker = found.check(found.case), found.checker
     if seen.failure and seen.failure.unsupported and checker.traits.constant_shapes:
         folded = _with_constant_shapes(checker.recorder.record(found.case))
@@ -49,7 +55,7 @@ def judge_whole(found: Finding) -> Finding:
     return _look_behind_rounding(found, seen.rounding) if seen.rounding else found
 
 
-def try_harder(found: Finding, *, to_reduce: bool) -> Finding:
+def try_harder(found: Finding) -> Finding:
     """Looks for a failure that comes and goes. A search measures its rate once it is located."""
     checker, case = found.checker, found.case
     if checker.traits.asks or checker.sides.repeat == 1 or found.all_random:
@@ -57,14 +63,18 @@ def try_harder(found: Finding, *, to_reduce: bool) -> Finding:
     seen = found.restricted(provoke(checker, case))
     if seen.failure is None:
         return replace(found, tally=seen.tally)
-    if to_reduce and seen.failure.wrong:
+    if found.to_reduce and seen.failure.wrong:
         return found.failing(case, unmeasured_signature(seen.failure))
     return found.failing(case, flaky_signature(checker, case, seen.failure))
 
 
 def run_after(found: Finding, other: Example) -> Finding:
     """A compiled model may keep something of an earlier run: a buffer, a shape, a result."""
-    seen = found.with_sides(earlier=Recording(other.case, {})).check(found.case)
+    # Frozen random numbers are inputs too, whose shapes must suit the others.
+    has_more_inputs = found.case.inputs.keys() - other.case.inputs.keys()
+    record = found.checker.recorder.record
+    earlier = record(other.case) if has_more_inputs else Recording(other.case, {})
+    seen = found.with_sides(earlier=earlier).check(found.case)
     # Inputs of our own making may be the cause by themselves, and were not asked about.
     alone = seen.failure and seen.failure.fault and found.checker.check(other.case).failure
     if seen.obstacle or (alone and alone.fault):
@@ -74,7 +84,7 @@ def run_after(found: Finding, other: Example) -> Finding:
             "The failure needs an earlier run: the compiled model is right on these inputs, unless "
             f"it was given others first ({other.origin})."
         )
-        found = found.with_sides(earlier=found.checker.recorder.record(other.case))
+        found = found.with_sides(earlier=record(other.case))
         found = found.failing(found.case, Signature(seen.failure), note)
     return replace(found, earlier=other)
 
@@ -105,6 +115,28 @@ def _with_overflow(found: Finding) -> Finding:
         limitless = replace(recorder, emulation=Faithful(overflows=False))
         found = found.with_sides(reference=limitless, recorder=limitless)
     return replace(found, overflow=overflow)
+
+
+def _shown_by_a_part(found: Finding) -> Signature | None:
+    """Spares a large model its draws: a part that fails beyond its own noise shows as much.
+
+    The search would make the same probes, and finds them in the cache.
+    """
+    checker, case = found.checker, found.case
+    failure = found.restricted(checker.check(case, filtered=False)).failure
+    if not (failure and failure.wrong) or checker.sides.accept_rounding:
+        return None
+    recording, signature = checker.recorder.record(case), Signature(failure)
+    # Whether a setting for precision cures the model cannot be told without its noise.
+    if case.bytes + recording.bytes < LARGE_BYTES or precision_settings(checker, case):
+        return None
+    location = locate(checker, recording, signature)
+    part = cut(recording, location.region) if location else None
+    if part is None or part.nodes > case.nodes // 3:
+        return None
+    seen = checker.with_sides(closely=False).check(part).failure
+    same = seen and same_failure(signature, recording.flow, part, seen, exact=True)
+    return signature if same else None
 
 
 def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:

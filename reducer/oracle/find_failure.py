@@ -46,7 +46,7 @@ def find_failure(
             continue  # 16 bits were never meant to hold these
         if not seen:
             checker = _calibrated(checker, example.case, expected.seconds if expected else 0, warn)
-        seen.append(examine(checker, example))
+        seen.append(examine(checker, example, to_reduce=to_reduce))
         if seen[-1].status == "fails":
             return _settled(seen[-1])
     if not seen:
@@ -69,15 +69,17 @@ def find_failure(
     )
     others = [each for each in sound if each is not chosen]
     chosen = replace(chosen, others=tuple(each.example for each in others))
-    found = try_harder(chosen, to_reduce=to_reduce)
+    found = try_harder(chosen)
     return _settled(found if found.signature else _in_either_order(found, others, spare))
 
 
 def find_next_failure(earlier: Finding, rest: Case) -> Finding:
     """How `rest` fails, which is a part of the model of an earlier finding."""
     checker = earlier.checker.with_sides(closely=True)
-    found = judge_whole(Finding(checker, earlier.example, rest, notes=earlier.notes))
-    return _settled(found if found.signature else try_harder(found, to_reduce=True))
+    found = judge_whole(
+        Finding(checker, earlier.example, rest, notes=earlier.notes, to_reduce=True)
+    )
+    return _settled(found if found.signature else try_harder(found))
 
 
 def _settled(found: Finding) -> Finding:
@@ -114,14 +116,16 @@ def _in_either_order(
     compiles_once = checker.sides.backend.spec and not checker.traits.compiles_in_run
     if not compiles_once or found.all_random or not found.case.inputs:
         return found
-    usable = [each.example for each in others] or [
-        each
-        for each in islice(spare, 2)
-        if isinstance(checker.reference_outcome(each.case), Outputs)
-    ]
-    if not usable:
+
+    def by_shapes(examples: Iterable[Example]) -> list[Example]:
+        return sorted(examples, key=lambda each: _shapes(each.case) == _shapes(case))
+
+    def runs(example: Example) -> bool:
+        return isinstance(checker.reference_outcome(example.case), Outputs)
+
+    other = next(iter(by_shapes(each.example for each in others)), None)
+    if (other := other or next(filter(runs, by_shapes(islice(spare, 2))), None)) is None:
         return found
-    other = max(usable, key=lambda each: _shapes(each.case) != _shapes(case))
     after = run_after(found, other)
     before = (run_after(each, found.example) for each in others if each.example is other)
     return after if after.signature else next((each for each in before if each.signature), after)

@@ -39,6 +39,8 @@ class Finding:
     """What was judged: the example's case, with random draws frozen or noise cut off if need be."""
     status: Literal["fails", "agrees", "rounding"] = "agrees"
     signature: Signature | None = None
+    to_reduce: bool = False
+    """A search follows, which finds out the rest on a smaller case."""
     amplifier: Amplifier | None = None
     tally: Tally | None = None
     """For a model that agrees: how hard we tried."""

@@ -3,9 +3,10 @@
 import random
 from functools import cache
 
-from onnx import NodeProto, TensorProto, helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper
 
 from reducer.graph import walk
+from reducer.graph.case import Case
 
 _NO_RANDOM_KERNELS = 22  # from this opset on, ONNX Runtime's only source of chance is Dropout
 _SIGN_AND_WHERE = 9
@@ -77,6 +78,23 @@ class Jitter:
         tossed = self.add("Dropout", spreads, self.constant(0.5), training)
         self.nodes[-1].attribute.append(helper.make_attribute("seed", seed))
         return self.add("CastLike", self.add("Add", tossed, self.constant(middle - spread)), like)
+
+
+def reseeded(twin: Case, seed: int) -> Case:
+    """The twin with other random numbers. Seed 0 is the one that it was made with."""
+    if not seed:
+        return twin
+    model, seeds = twin.copy_model(), random.Random(seed)
+    for node in walk.all_nodes(model):
+        for each in () if node.name else node.attribute[-1:]:  # only ours have no name
+            if each.name == "seed":
+                each.CopyFrom(_seed(node.op_type, seeds))
+    return twin.with_model(model)
+
+
+def _seed(operator: str, seeds: random.Random) -> AttributeProto:
+    seed = seeds.randrange(1, 2**23)
+    return helper.make_attribute("seed", seed if operator == "Dropout" else float(seed))
 
 
 @cache

@@ -10,14 +10,16 @@ from reducer.oracle.compare import (
     ANYTHING,
     Difference,
     Tolerance,
+    apart,
     compare,
     flattened,
     is_inexact,
     median,
+    sample,
     typical_size,
     widened,
 )
-from reducer.oracle.distance import distance
+from reducer.oracle.distance import distance, relative_distance, typical
 from reducer.oracle.draws import DRAWS, Draws
 from reducer.oracle.nudge import FLOAT32_NUDGE
 from reducer.oracle.tolerance import FLOAT32, Tolerances
@@ -27,6 +29,7 @@ MOST_DRAWS = 40  # where the reference is seen to move, many values may sit on e
 SLACK = 3.0  # how many times an element's largest movement is still rounding
 FINE = 1e-4  # relative noise below this comes from float32 alone
 KEPT_ELEMENTS = 64
+MANY, COMMON = 1000, 0.99  # no error is worth a mention that one element in a hundred moves by
 
 
 class Noise:
@@ -51,13 +54,15 @@ class Noise:
         if isinstance(center, np.ndarray) and center.dtype.kind not in "OUS":
             moved = distance(center, draw)
             if self._largest is None or self._second is None:
-                self._largest, self._second = moved, np.zeros(moved.shape)
+                self._largest, self._second = moved, np.zeros_like(moved)
             else:
                 self._second = np.maximum(self._second, np.minimum(self._largest, moved))
                 self._largest = np.maximum(self._largest, moved)
 
     def difference(self, expected: Value, got: Value, rules: Tolerances) -> Difference | None:
         """What remains once rounding is allowed for."""
+        if self._explains(expected, got, rules):
+            return None
         difference = compare(expected, got, self.tolerance(expected, got, rules))
         if difference is None or difference.category == "type":
             return difference
@@ -69,22 +74,50 @@ class Noise:
     def tolerance(self, expected: Value, got: Value, rules: Tolerances) -> Tolerance:
         """The plain one, where no movement could be measured."""
         expected, got = flattened(expected, got)
-        if self._largest is None or not (
-            isinstance(expected, np.ndarray)
-            and isinstance(got, np.ndarray)
-            and expected.shape == got.shape == self._largest.shape
-            and expected.dtype == got.dtype
-        ):
+        if self._largest is None or not self._fits(expected, got):
             return self._plain
+        assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
         return self._allowing(self._largest, expected, got, rules)
 
-    def _allowing(self, moved: Array, expected: Array, got: Array, rules: Tolerances) -> Tolerance:
+    def _fits(self, expected: Value, got: Value) -> bool:
+        return (
+            isinstance(expected, np.ndarray)
+            and isinstance(got, np.ndarray)
+            and expected.shape == got.shape == np.shape(self._largest)  # type: ignore[arg-type]
+            and expected.dtype == got.dtype
+        )
+
+    def _explains(self, expected: Value, got: Value, rules: Tolerances) -> bool:
+        """Short cuts for a large output, which spare it draws and passes over all its elements."""
+        moved = self._largest
+        if moved is None or moved.size < MANY or rules.are_given or not self._fits(expected, got):
+            return False
+        assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
+        if not is_inexact(expected):
+            return False
+        if not (rules.share or self.unstable):
+            # Among so many elements, some happen to lie still in every one of the first draws.
+            size = np.abs(widened(sample(expected)))
+            common = np.quantile(sample(moved) / (size + typical(size)), COMMON)
+            if relative_distance(expected, got) <= common:
+                return True
+        at = apart(expected, got, rules.share)
+        tolerance = self._allowing(moved, expected, got, rules, at)
+        return compare(expected.reshape(-1)[at], got.reshape(-1)[at], tolerance) is None
+
+    def _allowing(
+        self, moved: Array, expected: Array, got: Array, rules: Tolerances, at: Array | None = None
+    ) -> Tolerance:
+        """For each element, or for those `at` some flat indices."""
+        size, some = typical_size(expected, got), sample(moved)
+        usual = median(some[np.isfinite(some)])
+        if at is not None:
+            moved, expected = moved.reshape(-1)[at], expected.reshape(-1)[at]
+        moved = widened(moved)
         with np.errstate(over="ignore"):
-            typical = typical_size(widened(expected), widened(got))
-            usual = median(moved[np.isfinite(moved)])
             # Once a step has spread over most of an output, another step would move the same
             # elements by other amounts, however small its cause.
-            has_spread = usual > SLACK * self._plain.rtol * typical * is_inexact(expected)
+            has_spread = usual > SLACK * self._plain.rtol * size * is_inexact(expected)
             allowed = SLACK * (moved + usual * has_spread)
             if not is_inexact(expected):
                 return Tolerance(0.0, 0.0, np.asarray(allowed))
@@ -92,14 +125,14 @@ class Noise:
                 return replace(self._plain, elements=np.asarray(allowed + (self._plain.atol or 0)))
             # A result near zero has the error of the terms that it came from, and its movement
             # tells their size. They are taken to be no larger than the output's usual values.
-            terms = np.minimum(moved / FLOAT32_NUDGE, typical)
+            terms = np.minimum(moved / FLOAT32_NUDGE, size)
             share = rules.share
             if not share:  # a mention needs no margin beyond that which float32's nudges have
                 allowed = np.where(
-                    moved < FINE * (np.abs(widened(expected)) + typical), moved, allowed
+                    moved < FINE * (np.abs(widened(expected)) + size), moved, allowed
                 )
             return Tolerance(
-                share, 0.0, np.asarray(allowed + share * terms + rules.floor(expected, typical))
+                share, 0.0, np.asarray(allowed + share * terms + rules.floor(expected, size))
             )
 
     def _are_rare_steps(
@@ -145,7 +178,9 @@ class Measurement:
             return (name in gross or many) and not self.noise[name].unstable
 
         left: dict[str, Difference] = {}
-        for count in (*[FIRST_DRAWS] * (not gross), DRAWS, MOST_DRAWS):
+        # Each batch is a compile, which for a small case costs more than the draws that it saves.
+        first = (1, FIRST_DRAWS, 6) if self._draws.are_dear else [FIRST_DRAWS] * (not gross)
+        for count in (*first, DRAWS, MOST_DRAWS):
             self._draw_up_to(count)
             found = {
                 n: each.difference(expected[n], got[n], rules) for n, each in self.noise.items()

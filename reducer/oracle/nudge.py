@@ -1,7 +1,8 @@
 """Builds a twin of a case whose arithmetic rounds differently on every run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto
@@ -13,6 +14,7 @@ from reducer.graph.int8 import with_unsigned_products
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, element_type
+from reducer.oracle.compare import BLOCK, sample
 from reducer.oracle.jitter import Jitter
 from reducer.oracle.precision import FLOAT32_BITS, Bits
 
@@ -26,9 +28,7 @@ _SMALLEST_FLOAT16 = 2.0**-24
 _FLUSHED = 8 * float(_FLOAT32.tiny)  # an exponential gives up a little before the type does
 
 
-def nudged(
-    recording: Recording, outputs: Sequence[str], lower: Mapping[int, Bits], seed: int = 0
-) -> Widened:
+def nudged(recording: Recording, outputs: Sequence[str], lower: Mapping[int, Bits]) -> Widened:
     """Each inexact result, and each term of a sum, is multiplied by a random factor near 1.
 
     Exact values stay exact: a fault in how Round treats 2.5 is no matter of rounding. 16-bit
@@ -48,7 +48,7 @@ def nudged(
     opset = next((each.version for each in model.opset_import if each.domain == ""), 0)
     if not opset:  # a model of ai.onnx.ml alone
         model.opset_import.add(domain="", version=(opset := 13))
-    jitter = Jitter(opset, walk.tensor_names(model), seed)
+    jitter = Jitter(opset, walk.tensor_names(model), 0)
     _Nudger(recording, types, lower, jitter).rewrite(model.graph)
     del model.graph.output[:]
     del model.graph.value_info[:]
@@ -70,6 +70,12 @@ def _shift_for(nudge: float) -> float:
     return nudge / 2 if nudge > FLOAT32_NUDGE else SHIFT
 
 
+def _any_block(array: Array, holds: Callable[[Array], object]) -> bool:
+    """Of the absolute values, a piece at a time, as the tensors of a model can be gigabytes."""
+    flat = array.reshape(-1)
+    return any(holds(np.abs(flat[at : at + BLOCK])) for at in range(0, flat.size, BLOCK))
+
+
 class _Nudger:
     def __init__(
         self,
@@ -81,6 +87,7 @@ class _Nudger:
         self._recording, self._types, self._jitter = recording, types, jitter
         self._bits = {code: lower.get(code) or Bits.usual(code) for code in FLOATS}
         self._nudged: dict[str, float] = {}
+        self._is_extreme, self._has_denormals = cache(self._extreme), cache(self._denormals)
 
     def rewrite(self, graph: GraphProto) -> None:
         outer, self._jitter.nodes = self._jitter.nodes, []
@@ -162,7 +169,8 @@ class _Nudger:
         if operator in arithmetic.APPROXIMATED:
             moved = self._jitter.shift(moved, _shift_for(size), self._weight(operator, operands[0]))
         elif operator in arithmetic.BLENDING and value is not None and value.size:
-            mean = float(np.abs(value[np.isfinite(value)]).sum(dtype=np.float64)) / value.size
+            some = sample(value)
+            mean = float(np.abs(some[np.isfinite(some)]).sum(dtype=np.float64)) / some.size
             moved = self._jitter.shift(moved, SHIFT * mean)
         elif operator == "DequantizeLinear" and value is not None and value.size:
             # As a product plus an offset, it gives even 0 with the error of its whole range.
@@ -262,20 +270,20 @@ class _Nudger:
         value = self._recorded(name)
         return value is not None and bool((np.frexp(value.astype(np.float64))[0] == 0.5).all())
 
-    def _is_extreme(self, name: str) -> bool:
+    def _extreme(self, name: str) -> bool:
         """An attention mask holds the lowest float32, which any nudge would make infinite."""
         value = self._recorded(name)
         if value is None or value.dtype != np.float32 or not value.size:
             return False
-        return bool(np.isfinite(value[np.abs(value) > _FLOAT32.max / 2]).any())
+        return _any_block(value, lambda sizes: np.isfinite(sizes[sizes > _FLOAT32.max / 2]).any())
 
-    def _has_denormals(self, name: str, or_zeros: bool = False) -> bool:
+    def _denormals(self, name: str, or_zeros: bool = False) -> bool:
         """Weights are not read: they are most of a model, and are multiplied by ordinary values."""
         value = None if name in self._recording.initializers else self._recorded(name)
         if value is None or value.dtype not in (np.float16, np.float32):
             return False
-        small = value[np.abs(value) < max(float(np.finfo(value.dtype).tiny), _FLUSHED)]
-        return bool(small.size if or_zeros else small.any())
+        limit = max(float(np.finfo(value.dtype).tiny), _FLUSHED)
+        return _any_block(value, lambda sizes: ((sizes < limit) & (or_zeros or sizes > 0)).any())
 
     def _flush(self, source: str, name: str) -> str:
         """Processors may take the numbers below the smallest normal float32 for 0."""

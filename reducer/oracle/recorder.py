@@ -39,8 +39,12 @@ class Recorder:
     def record(self, case: Case) -> Recording:
         """Where the case cannot be run, the values are made up."""
 
+        def evaluated() -> Mapping[str, Value] | None:
+            key = self.backend, _computation(case)  # a probe only adds outputs
+            return self.cache.recent("computed", 2, key, partial(self.evaluate, case))
+
         def record() -> Recording:
-            values = self.evaluate(case)
+            values = self.evaluate(case) if case.bytes <= FEW_BYTES else evaluated()
             return Recording(case, _made_up(case) if values is None else values, values is None)
 
         return self.cache.recent("recording", 2, (self.backend, case), record)
@@ -55,6 +59,14 @@ class Recorder:
                     model.graph.output.add(name=name, type=types.get(name))
         outcome = self.run(backend, case.with_model(model))
         return outcome.runs[0] if isinstance(outcome, Outputs) else None
+
+
+def _computation(case: Case) -> str:
+    """The same for cases that differ in no more than which results of nodes are outputs."""
+    model = case.copy_model()
+    made = {name for node in model.graph.node for name in node.output}
+    walk.remove(model.graph.output, lambda info: info.name in made)
+    return case.with_model(model).digest
 
 
 def _made_up(case: Case) -> dict[str, Value]:

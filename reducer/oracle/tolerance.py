@@ -12,7 +12,15 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.element_types import types_brought_in
 from reducer.graph.store import Array, Value
-from reducer.oracle.compare import Tolerance, compare, flattened, is_inexact, typical_size, widened
+from reducer.oracle.compare import (
+    Tolerance,
+    apart,
+    compare,
+    flattened,
+    is_inexact,
+    typical_size,
+    widened,
+)
 from reducer.run_cache import run_cache
 
 # Healthy float32 models need at most 2e-5 and real bugs at least 1e-2; healthy float16 needs 1e-3.
@@ -52,10 +60,12 @@ class Tolerances:
         expected, got = flattened(expected, got)
         if self.are_given or not (isinstance(expected, np.ndarray) and is_inexact(expected)):
             return False
-        if compare(expected, got, Tolerance(self.share, 0.0)) is None:
+        assert isinstance(got, np.ndarray)
+        if not (at := apart(expected, got, self.share)).size:
             return False
-        floor = self.floor(expected, typical_size(widened(expected), widened(got)))
-        return compare(expected, got, Tolerance(self.share, 0.0, floor)) is not None
+        a, b = expected.reshape(-1)[at], got.reshape(-1)[at]
+        floor = self.floor(a, typical_size(expected, got))
+        return compare(a, b, Tolerance(self.share, 0.0, floor)) is not None
 
 
 @run_cache(2)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reducer.oracle.compare import Tolerance, compare, median, side_by_side
+from reducer.oracle.compare import Tolerance, compare, median, side_by_side, typical_size
 from reducer.oracle.tolerance import Tolerances
 from tests.graphs import make_case, parse
 
@@ -90,3 +90,22 @@ def test_the_same_bits_in_another_type_or_shape_still_differ():
     zeros = np.zeros(4, np.float32)
     assert compare(zeros, zeros.view(np.int32), Tolerance()).category == "type"
     assert compare(zeros, zeros.reshape(2, 2), Tolerance()).category == "shape"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_large_output_is_judged_in_every_element(dtype):
+    rng = np.random.default_rng(0)
+    expected = rng.normal(size=(700, 300)).astype(dtype).T  # not laid out in order
+    got = (expected * (1 + rng.uniform(-0.03, 0.03, expected.shape))).astype(dtype)
+    expected[0, :4], got[0, :4] = [NAN, INF, INF, 1], [NAN, INF, 1, INF]
+    wide = expected.astype(float), got.astype(float)
+    wrong = ~np.isclose(wide[1], wide[0], 0.02, 1e-3, equal_nan=True)
+    assert (compare(expected, got, Tolerance(0.02, 1e-3)).wrong == wrong).all()
+
+
+def test_the_typical_size_of_a_large_output_is_that_of_most_columns():
+    table = np.full((2**16, 8), 0.5, "f")
+    table[:, 0] = 640
+    sparse = np.zeros(2**20, "f")
+    sparse[[5, 77, 900_001]] = 3
+    assert (typical_size(table, table), typical_size(sparse, sparse)) == (0.5, 3)

@@ -64,3 +64,8 @@ def test_the_earlier_inputs_are_anonymized_too(tmp_path):
     assert result.record["cause"]["summary"].startswith("In a second run")
     earlier = onnx.load_tensor(result.folder / "test_data_set_1" / "input_0.pb")
     assert set(onnx.numpy_helper.to_array(earlier).flat) == {2}
+
+
+def test_a_model_that_draws_random_numbers_gets_its_earlier_run_too():
+    model = "g (float[n,3] x) => (float[n,3] y) { r = RandomNormalLike(x)\n y = Add(x, r) }"
+    assert "had run on other inputs first" in said(check(model, "ort", rows(5)))
