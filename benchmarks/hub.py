@@ -57,6 +57,11 @@ def _phonemes(rng: Generator) -> Inputs:
     }
 
 
+def _spectrogram(rng: Generator) -> Inputs:
+    return {"input_features": rng.normal(0, 0.5, (1, 80, 3000)).astype(np.float32)}  # 30 seconds
+
+
+WHISPER = Export("Xenova/whisper-tiny", "onnx/encoder_model.onnx", _spectrogram)
 MINILM = Export("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", _sentence)
 # A short sentence seldom has a value on a quantizer's edge, and so would show no noise.
 QUANTIZED_MINILM = Export(

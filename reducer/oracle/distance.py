@@ -39,6 +39,8 @@ def relative_distance(center: Value, moved: Value) -> float:
         return 0.0
     if not isinstance(moved, np.ndarray) or moved.shape != center.shape:
         return float("inf")
+    if np.array_equal(center, moved):  # as every shape and index is
+        return 0.0
     if center.dtype == moved.dtype == np.float32:
         with np.errstate(all="ignore"):
             size = np.abs(center)
