@@ -100,6 +100,8 @@ def _write_verified(reduction: Reduction, state: State, ending: Ending) -> Resul
             f"{node} makes {hazard}, which ONNX leaves undefined: backends may differ."
             for node, hazard in hazards.items()
         ]
+        if (fallback := state.signature.failure.fallback) and fallback.device_unused:
+            warnings.append("No node of this case runs on the device, so the bug is not its own.")
         if anonymized:
             records.conceal(record, anonymized, reduction)
         record.warnings += map(privacy.scrub, warnings)

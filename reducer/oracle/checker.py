@@ -192,7 +192,9 @@ class Checker:
         if turn or trial.fresh or off:
             return submit()
         key = case.digest, plan.runs, sides.earlier  # a second look starts from the first
-        return self.cache.recent("first trial", 2 + self.workers.jobs, key, submit)
+        future = self.cache.recent("first trial", 2 + self.workers.jobs, key, submit)
+        future.allow(sides.limits)  # it may have begun before the reference's time was known
+        return future
 
     def _earlier(self, case: Case) -> Case | None:
         return with_earlier_inputs(case, self.sides.earlier) if self.sides.earlier else None
@@ -243,7 +245,7 @@ class Checker:
                     if name in expected
                 }
                 wrong = {name: each for name, each in differences.items() if each}
-                yield Run(turn, None, values, wrong)
+                yield Run(turn, None, values, wrong, fallback=outcome.fallback)
 
     def _by_noise(self, case: Case, expected: Values, run: Run) -> Run:
         """The run with each element that is in doubt held to its own noise."""

@@ -40,8 +40,9 @@ def judge_whole(found: Finding) -> Finding:
     """How `found.case` fails, as it is."""
     found = _with_overflow(found)
     if found.to_reduce and (shown := _shown_by_a_part(found)):
-        return found.failing(found.case, shown)
+        return replace(found.failing(found.case, shown), fallback=shown.failure.fallback)
     seen, checker = found.check(found.case), found.checker
+    found = replace(found, fallback=seen.fallback)
     if seen.failure and seen.failure.unsupported and checker.traits.constant_shapes:
         folded = _with_constant_shapes(checker.recorder.record(found.case))
         behind = folded and found.check(folded).failure

@@ -7,7 +7,7 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.oracle.compare import Tolerance
 from reducer.workers.faults import signature
-from reducer.workers.runner import Fault
+from reducer.workers.runner import Fallback, Fault
 
 _KEPT_CHARACTERS = 4000
 
@@ -37,6 +37,7 @@ class Failure:
     """The plain tolerance cannot judge this case: rounding alone exceeds it, or it is `subtle`."""
     subtle: bool = False
     """It passes the plain tolerance, and fails only by each element's own noise."""
+    fallback: Fallback | None = field(default=None, compare=False)
 
     @classmethod
     def of_fault(cls, fault: Fault, case: Case) -> "Failure":
@@ -100,6 +101,7 @@ class Observation:
     rounding: tuple[str, ...] = ()
     """Outputs that differ, but no more than rounding explains."""
     tally: Tally = field(default_factory=Tally)
+    fallback: Fallback | None = field(default=None, compare=False)
     excess: float = 0.0
     """For `repair --to`: the largest error, over the tolerance."""
 

@@ -10,6 +10,7 @@ from reducer.oracle.failure import Observation, Tally
 from reducer.oracle.flakiness import changing_part
 from reducer.oracle.overflow import Overflow
 from reducer.oracle.signature import Signature
+from reducer.workers.runner import Fallback
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Finding:
     """For a model that does not fail: the other examples that it passed."""
     earlier: Example | None = None
     """What one compiled model was given first: to no effect, or else to make it fail."""
+    fallback: Fallback | None = None
 
     def with_sides(self, **changes: object) -> "Finding":
         return replace(self, checker=self.checker.with_sides(**changes))

@@ -9,7 +9,7 @@ from reducer.graph.case import Case
 from reducer.graph.store import Value
 from reducer.oracle.compare import Difference, Tolerance, compare, flattened
 from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
-from reducer.workers.runner import Fault
+from reducer.workers.runner import Fallback, Fault
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Run:
     """For the wrong outputs that the plain tolerance cannot judge."""
     noisy: bool = False
     subtle: bool = False
+    fallback: Fallback | None = None
 
     @property
     def fails(self) -> bool:
@@ -43,7 +44,7 @@ def summarize(case: Case, runs: Sequence[Run]) -> Observation:
         failing_runs=len(failing),
     )
     if not failing:
-        return Observation(None, "", rounding, tally)
+        return Observation(None, "", rounding, tally, runs[0].fallback)
     first = failing[0]
     if first.fault:
         odd = [run for run in runs if not run.fault or run.fault.kind != first.fault.kind]
@@ -60,10 +61,9 @@ def summarize(case: Case, runs: Sequence[Run]) -> Observation:
             for name, each in first.wrong.items()
         )
         failure = Failure(tuple(wrong), subtle=first.subtle)
-    failure = replace(failure, noisy=any(run.noisy for run in runs))
-    return Observation(
-        failure, "", rounding, replace(tally, odd_trials=len({r.trial for r in odd}))
-    )
+    failure = replace(failure, noisy=any(run.noisy for run in runs), fallback=first.fallback)
+    tally = replace(tally, odd_trials=len({run.trial for run in odd}))
+    return Observation(failure, "", rounding, tally, first.fallback)
 
 
 def _differs(first: Run, other: Run, name: str) -> bool:

@@ -26,6 +26,10 @@ _MISSING = {
         "load a library",
         "Install it, or name its folder in the SPEC with env.LD_LIBRARY_PATH=DIR,",
     ),
+    r"CUDA failure 2: out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|OUT_OF_DEVICE_MEMORY": (
+        "get the memory on the device",
+        "Free some, or give -j 1,",
+    ),
     r"_S_create_c_locale name not valid|Failed to construct locale|unsupported locale setting": (
         "find a locale",
         "Generate it (on Debian and Ubuntu: install locales, then run "

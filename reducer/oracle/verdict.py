@@ -14,6 +14,7 @@ from reducer.oracle.compare import compare
 from reducer.oracle.cure import is_cured
 from reducer.oracle.failure import Failure
 from reducer.oracle.faithful import ONNX_REFERENCE
+from reducer.oracle.fallback import moved_off_device
 from reducer.oracle.flakiness import changing_part, flaky_signature
 from reducer.oracle.hazards import nonfinite_tensors, undefined_behaviour
 from reducer.oracle.repeats import TWICE
@@ -60,8 +61,8 @@ def judge(
 ) -> Verdict:
     """`exact` says that the candidate's tensors hold the values that they have in `best`."""
     seen = checker.check(candidate, signature.plan)
-    if seen.obstacle:
-        return Verdict(Answer.CANNOT_TELL, seen.obstacle)
+    if obstacle := seen.obstacle or moved_off_device(signature.failure, seen):
+        return Verdict(Answer.CANNOT_TELL, obstacle)
     if seen.failure is None:
         return Verdict(Answer.AGREES, "it differs only by rounding" if seen.rounding else "")
     if seen.failure.unsupported and not signature.failure.unsupported:
