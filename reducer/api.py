@@ -77,16 +77,24 @@ class RepairOptions(TypedDict, total=False):
     jobs: int
 
 
-def reduce(model: "PathLike | ModelProto", **options: Unpack[ReduceOptions]) -> Result:
+def reduce(
+    model: "PathLike | ModelProto",
+    after: "PathLike | ModelProto | None" = None,
+    **options: Unpack[ReduceOptions],
+) -> Result:
     """Reduce a failing model and write the result folder. Raises InputError on bad input."""
-    return run_reduce(_settings(model, options, ReduceOptions), _ignore)[0]
+    return run_reduce(_settings(model, options, ReduceOptions, after=after), _ignore)[0]
 
 
 def check(
-    model: "PathLike | ModelProto", *, layers: bool = False, **options: Unpack[CheckOptions]
+    model: "PathLike | ModelProto",
+    after: "PathLike | ModelProto | None" = None,
+    *,
+    layers: bool = False,
+    **options: Unpack[CheckOptions],
 ) -> "Comparison":
     """Compare the backend with the reference, and write nothing. Raises InputError on bad input."""
-    return run_check(_settings(model, options, CheckOptions, layers=layers), _ignore)
+    return run_check(_settings(model, options, CheckOptions, after=after, layers=layers), _ignore)
 
 
 def bisect(model: "PathLike | ModelProto", **options: Unpack[ReduceOptions]) -> Result:

@@ -24,6 +24,7 @@ PROGRAM = "onnx-reduce"
 _MODEL_HELP = "an ONNX file, or a folder or zip that holds one"
 _USAGE = """\
 %(prog)s MODEL [options]           reduce it to a reproducer
+       %(prog)s MODEL AFTER [options]     find where two models differ
        %(prog)s check MODEL [options]     only compare, and write nothing
        %(prog)s repair MODEL [options]    hand back the whole model, working
        %(prog)s bisect MODEL [options]    find the releases that broke and fixed it
@@ -114,7 +115,7 @@ def parse_reduce(argv: Sequence[str]) -> argparse.Namespace:
 
 def parse_check(argv: Sequence[str]) -> argparse.Namespace:
     about = "Compare a backend with the reference on a model, and write nothing."
-    parser = Parser("check", "%(prog)s MODEL [options]", about, _CHECK_EPILOG)
+    parser = Parser("check", "%(prog)s MODEL [AFTER] [options]", about, _CHECK_EPILOG)
     parser.add_argument("--layers", action="store_true", help="list each tensor's error")
     _add_comparison(parser)
     _add_display(parser)
@@ -270,6 +271,9 @@ def _add_search_bounds(parser: Parser, title: str) -> argparse._ArgumentGroup:
 
 def _add_comparison(parser: Parser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL_HELP)
+    parser.add_argument(
+        "after", nargs="?", metavar="AFTER", help="a rewritten copy: find where the two differ"
+    )
     add = _add_sides(parser).add_argument
     add(
         "--check",
@@ -300,9 +304,7 @@ def _add_inputs(parser: Parser, *, expected: bool = True) -> None:
     add = parser.add_argument_group("inputs (generated where not given)").add_argument
     add("--inputs", action="append", metavar="FILE", help=".npz, name=x.npy, .pb...; repeatable")
     if expected:
-        add(
-            "--expected", metavar="FILE", help="your expected outputs: says which side they support"
-        )
+        add("--expected", metavar="FILE", help="your outputs, and any inner activations")
     add(
         "--shape",
         dest="shapes",

@@ -12,6 +12,7 @@ PHASES = {
     "load": "Reading the model",
     "confirm": "Looking for a failure",
     "locate": "Locating the failure",
+    "match": "Matching the two models' tensors",
     "reduce": "Reducing",
     "rank": "Ranking the nodes by their error",
     "repair": "Searching for a repair",

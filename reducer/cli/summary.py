@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
+from msgspec import UNSET
 from msgspec.structs import astuple
 
+from reducer.cli import places
 from reducer.cli.terminal import Line, Styled, columns, shell_line
 from reducer.commands.result import Result
 from reducer.report.names import SHORTENED, ShortNames
@@ -23,9 +25,11 @@ def describe(result: Result, command: Sequence[str] = ()) -> list[Line]:
     record = result.typed
     if not isinstance(record, Reduced):
         anyway = ["To reduce it anyway, add --reduce-rounding."] * (result.status == "rounding")
-        return [*_nothing_to_reduce(record), *record.notes, *anyway]
+        report = [f"Written to {result.folder / 'report.html'}"] * ("report.html" in record.files)
+        return [*_nothing_to_reduce(record), *_places(record), *record.notes, *anyway, *report]
     paragraphs = (
         _cause(record),
+        _places(record),
         _size(record),
         _failure(record),
         _remarks(record),
@@ -56,6 +60,13 @@ def _cause(record: Reduced) -> Iterator[Line]:
         yield Styled(cause.summary, "bold")
     if cause and cause.workaround:
         yield from ["Workaround:", *_indented(cause.workaround.splitlines())]
+
+
+def _places(record: Record) -> Iterator[Line]:
+    found = record.places or ()
+    yield from places.differences(found)
+    error = None if record.output_error is UNSET else record.output_error
+    yield from places.ranking(found, record.copy or None, error, record.sides[0])
 
 
 def _size(record: Reduced) -> Iterator[Line]:
@@ -97,6 +108,7 @@ def _in_short(nodes: Sequence[Node], wrong: str | None) -> Iterator[Line]:
 
 def _failure(record: Reduced) -> Iterator[Line]:
     (backend, reference), wrong = record.sides, record.wrong_outputs
+    reference = "your activation" if record.kind == "unexpected" else reference
     if (fault := record.fault) and backend != BY_HAND:
         yield from _fault(fault, backend)
     for output in wrong[:MOST_OUTPUTS]:
@@ -135,12 +147,25 @@ def _remarks(record: Reduced) -> Iterator[Line]:
     if others := record.other_failures:
         yield "Other failures met on the way (--all reduces each distinct one in the model):"
         yield from _indented([clipped(each.summary, LONGEST_OTHER_FAILURE) for each in others])
-    if record.kind == "overflow":
+    if record.after or record.kind == "unexpected":
+        yield from _what_is_written(record)
+    elif record.kind == "overflow":
         yield "No report is drafted, since the backend's maintainers have nothing to fix."
     elif record.minimal:
         yield "The result is minimal: no single edit gives a smaller case that still fails."
     else:
         yield Styled(f"The result may not be minimal, as {_reason(record.stopped)}.", "yellow")
+
+
+def _what_is_written(record: Reduced) -> Iterator[Line]:
+    if record.stopped:
+        yield Styled(f"The regions may not be the smallest, as {record.stopped}.", "yellow")
+    if record.kind == "unexpected":
+        yield "model.onnx holds those nodes, with your values as its inputs and expected output."
+    elif record.kind == "overflow":
+        yield "model.onnx holds the node that overflows, and report.html ranks the places."
+    else:
+        yield "model.onnx and transformed.onnx hold the two regions, and take the same inputs."
 
 
 def _reason(stopped: str | None) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from reducer.cli import places
 from reducer.cli.terminal import Line, Styled, columns
 from reducer.commands.availability import Availability
 from reducer.commands.check import Comparison
 from reducer.explain.layers import Layer
+from reducer.report.places import on_stretches
 from reducer.report.spelling import sides
 
 _STYLES = {"differs": "red", "overflows": "red", "rounding": "yellow"}
@@ -25,7 +27,9 @@ def comparison(found: Comparison) -> Iterator[Line]:
             yield Styled(line, _STYLES.get(output.verdict, ""))
         yield ""
     yield Styled(_finding(found), "bold")
-    if found.first_wrong_node and found.kind != "overflow":
+    if found.places:
+        yield from _places(found)
+    elif found.first_wrong_node and found.kind != "overflow":
         yield f"First wrong node: {found.first_wrong_node}"
     yield f"Inputs: {found.inputs}."
     yield from found.notes
@@ -41,12 +45,24 @@ def backends(found: Sequence[Availability]) -> Iterator[Line]:
             yield Styled(f"  to get it: {backend.install}", "dim")
 
 
+def _places(found: Comparison) -> Iterator[Line]:
+    if not found.models:
+        yield on_stretches(found.places)
+    yield from places.differences(found.places)
+    if found.models:
+        yield from places.ranking(found.places, found.copy, found.output_error, found.models[1])
+
+
 def _finding(found: Comparison) -> str:
     backend, reference = sides(found.backend, found.reference)
+    if found.models:
+        reference, backend = found.models
     if found.kind == "overflow":
-        return f"The model overflows: {found.failure}"
+        return f"{backend if found.models else 'The model'} overflows: {found.failure}"
+    if found.models and found.kind == "mismatch":
+        return f"{backend} differs from {reference}: {found.failure}"
     if found.kind == "unexpected":
-        return f"The model does not give your expected outputs: {found.failure}"
+        return f"The model does not give your expected values: {found.failure}"
     if found.by_design:
         return f"{backend} differs from {reference} by design, not by a bug: {found.by_design}."
     if found.status == "fails":

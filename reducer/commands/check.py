@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 
+from reducer.align.place import Place, finite
 from reducer.commands.expected import UNEXPECTED, Unexpected, hold_to_expected
 from reducer.commands.overflowing import KIND, explanation
 from reducer.commands.remarks import remarks_on
 from reducer.commands.session import Session, open_session
 from reducer.commands.settings import Settings
+from reducer.commands.two_files import Second, compare_files, open_second
 from reducer.explain.layers import Layer, layer_errors
 from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
 from reducer.oracle.by_design import by_design
 from reducer.oracle.checker import Values
 from reducer.oracle.distance import largest_error
-from reducer.oracle.failure import Failure
+from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.finding import Finding
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
@@ -51,6 +53,12 @@ class Comparison:
     layers: tuple[Layer, ...]
     by_design: str | None = None
     """What the backend does on purpose, if that is the failure."""
+    places: tuple[Place, ...] = ()
+    """Where two models differ, or a model and saved activations."""
+    models: tuple[str, ...] = ()
+    """For two models: what to call the first and the second."""
+    copy: str | None = None
+    output_error: float | None = None
 
     @property
     def agrees(self) -> bool:
@@ -60,6 +68,8 @@ class Comparison:
 
 def compare_backends(settings: Settings, listener: Listener) -> Comparison:
     with open_session(settings, listener) as session:
+        if second := open_second(session):
+            return _of_two_files(session, second)
         finding = session.find_failure()
         checker = finding.checker
         signature, setup = finding.signature, session.sides
@@ -102,30 +112,66 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
 
 
 def _not_as_expected(session: Session, found: Unexpected, notes: tuple[str, ...]) -> Comparison:
-    sides = session.sides
+    sides, places = session.sides, tuple(each.place for each in found.stretches)
+    got = session.checker.expected(found.example.case)
     return Comparison(
         "fails",
         UNEXPECTED,
         str(found.failure),
-        _against(found.expected, found.got, found.failure),
-        None,
+        _against(found.expected, got, Observation(found.failure)),
+        places[0].node if places else None,
         sides.backend.label,
         sides.reference.label if sides.reference else None,
         found.example.origin,
         notes,
         (),
+        places=places,
     )
 
 
-def _against(expected: Values, got: Values, failure: Failure) -> tuple[OutputComparison, ...]:
-    details = {each.name: each.summary for each in failure.wrong}
+def _of_two_files(session: Session, second: Second) -> Comparison:
+    compared = compare_files(session, second)
+    checker, found, pair = session.checker, compared.differences, compared.pair
+    failure, overflow = found.seen.failure, found.overflow
+    kind, said, node = None, None, None
+    if overflow and not overflow.hidden:
+        kind, said, node = KIND, explanation(overflow), overflow.node
+    elif failure and found.status == "fails":
+        kind, said = failure.kind, str(failure)
+        node = next((each.node for each in found.places if each.differs), None)
+    seen = found.seen if kind else Observation(rounding=(*found.seen.rounding, *_wrong(found.seen)))
+    got = next(checker.runs(pair.after)).values
+    return Comparison(
+        found.status,
+        kind,
+        said,
+        _against(checker.expected(pair.before), got, seen) if got else (),
+        node,
+        checker.sides.backend.label,
+        checker.sides.reference.label if checker.sides.reference else None,
+        compared.example.origin,
+        compared.notes,
+        (),
+        places=found.places,
+        models=tuple(reversed(second.interface.names)),
+        copy=found.copy or None,
+        output_error=finite(found.error) if got else None,
+    )
+
+
+def _wrong(seen: Observation) -> dict[str, str]:
+    return {each.name: each.summary for each in seen.failure.wrong} if seen.failure else {}
+
+
+def _against(expected: Values, got: Values, seen: Observation) -> tuple[OutputComparison, ...]:
+    wrong = _wrong(seen)
     return tuple(
         OutputComparison(
             name,
             type_text(value),
-            "differs" if name in details else "agrees",
+            "differs" if name in wrong else "rounding" if name in seen.rounding else "agrees",
             largest_error(value, got.get(name)),
-            details.get(name, ""),
+            wrong.get(name, ""),
         )
         for name, value in expected.items()
     )

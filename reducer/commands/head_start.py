@@ -37,5 +37,7 @@ def _named_specs(settings: Settings) -> tuple[list[Spec], list[Spec]]:
 
     transforms = [spec for each in settings.transforms for spec in parsed(each, parse_transform)]
     judged_otherwise = settings.check_command or settings.ask
-    backend = None if judged_otherwise else settings.backend or default_backend(bool(transforms))
+    backend = (
+        None if judged_otherwise else settings.backend or default_backend(settings.is_rewritten)
+    )
     return [*transforms, *parts(backend)], parts(settings.reference or DEFAULT_REFERENCE)

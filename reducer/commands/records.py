@@ -186,5 +186,6 @@ def not_anonymized(reason: str) -> Anonymity:
 
 
 def _given_paths(session: Session) -> list[Path]:
-    given = (session.settings.model, session.settings.expected, *session.settings.inputs)
+    settings = session.settings
+    given = (settings.model, settings.after, settings.expected, *settings.inputs)
     return [Path(each) for each in given if isinstance(each, str | os.PathLike)]

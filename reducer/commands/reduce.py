@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from reducer.commands.expected import UNEXPECTED, hold_to_expected
+from reducer.commands.expected import hold_to_expected
+from reducer.commands.located import write_compared, write_unexpected
 from reducer.commands.overflowing import write_overflow
 from reducer.commands.publishing import write_verdict
 from reducer.commands.records import Reduction
@@ -15,7 +16,9 @@ from reducer.commands.resume import Fingerprint, Journal, fingerprint, require_s
 from reducer.commands.search_loop import SearchLoop, Steer
 from reducer.commands.session import Session, open_session
 from reducer.commands.settings import Settings
+from reducer.commands.two_files import Second, compare_files, open_second
 from reducer.errors import InputError
+from reducer.graph.case import Case
 from reducer.graph.cut import cut
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
@@ -37,6 +40,10 @@ def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = Non
         _claimed(settings.folder, settings, listener) as folder,
         open_session(settings, listener, to_reduce=True) as session,
     ):
+        if second := open_second(session):
+            if steer:
+                raise InputError("--step and --manual work on one model, and not on two.")
+            return _of_two_files(session, folder, second)
         identity, journal = fingerprint(session), Journal(folder.private)
         if finished := _finished_earlier(folder, session, identity):
             return finished
@@ -64,6 +71,8 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
     with contextlib.ExitStack() as stack:
         top = stack.enter_context(_claimed(settings.folder, settings, listener))
         session = stack.enter_context(open_session(settings, listener, to_reduce=True))
+        if second := open_second(session):  # each of their differences is listed anyway
+            return [_of_two_files(session, top, second)]
         identity, checks = fingerprint(session), Journal(top.private)
         if finished := _each_finished_earlier(session, identity, checks):
             return finished
@@ -94,6 +103,19 @@ def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
         if result.typed.complete:
             checks.discard()
     return list(results.values())
+
+
+def _of_two_files(session: Session, folder: ResultFolder, second: Second) -> Result:
+    """It keeps no state, so --resume starts again unless all was done."""
+    digest = Case(second.source.model, {}, session.store).digest[:16]
+    identity = fingerprint(session) | {"the second model": digest}
+    if finished := _finished_earlier(folder, session, identity):
+        return finished
+    compared = compare_files(session, second)
+    Journal(folder.private).discard()  # of an earlier run that is being overwritten
+    finding = Finding(session.checker, compared.example, compared.example.case)
+    reduction = Reduction(session, folder, finding, identity, list(compared.notes))
+    return write_compared(reduction, second, compared)
 
 
 def _each_finished_earlier(
@@ -187,13 +209,15 @@ def _reduction(
     session: Session, folder: ResultFolder, finding: Finding, identity: Fingerprint
 ) -> Reduction:
     expectation = hold_to_expected(session, finding)
-    notes = [*expectation.notes, *remarks_on(session, finding)]
+    notes = [*expectation.notes, *(() if expectation.unexpected else remarks_on(session, finding))]
     return Reduction(session, folder, finding, identity, notes, expectation.unexpected)
 
 
 def _without_search(reduction: Reduction) -> Result:
-    """For a model that agrees, differs by rounding or overflows."""
+    """For a model that agrees, differs by rounding, overflows or is not what the user expects."""
     finding = reduction.finding
     if finding.status == "fails" and finding.overflow:
         return write_overflow(reduction, finding.overflow)
-    return write_verdict(reduction, UNEXPECTED if reduction.unexpected else finding.status)
+    if reduction.unexpected:
+        return write_unexpected(reduction, reduction.unexpected)
+    return write_verdict(reduction, finding.status)

@@ -13,7 +13,7 @@ import onnx
 from reducer.commands.capacity import jobs_that_fit
 from reducer.commands.fetching import fetch_releases
 from reducer.commands.inherited import has_stored_outputs, inherit, reported_on, with_version
-from reducer.commands.settings import Settings
+from reducer.commands.settings import PathLike, Settings
 from reducer.commands.stored_outputs import hold_to_stored_outputs
 from reducer.errors import InputError
 from reducer.files.source import Source, open_source
@@ -85,11 +85,14 @@ class Session:
     def first_example(self) -> Example:
         return next(self._examples)
 
+    def examples(self) -> Iterator[Example]:
+        return chain([self.first_example], self._examples)
+
     def find_failure(self) -> Finding:
         """From here on, `checker` has the sides under which it was found."""
         self.listener(Phase("confirm"))
         self.checker.workers.jobs = self.jobs
-        examples = chain([self.first_example], self._examples)
+        examples = self.examples()
         self._warn_of_caveats(self.first_example.case)
         how_it_ran = [*self._meet_the_result(), *([self.device.note] if self.device else [])]
         self._require_known_outputs()
@@ -195,7 +198,7 @@ def open_session(
         scratch = settings.fork_server.scratch
         store = Store(scratch.folder / "store")
         listener(Phase("load"))
-        path = _model_path(settings, scratch.folder)
+        path = model_path(settings.model, scratch.folder / "model.onnx")
         # A plain model file cannot name a backend, so the workers can start while it is read.
         checker = _start(settings, listener, stack) if path.suffix == ".onnx" else None
         source = open_source(path, store, scratch.folder)
@@ -210,14 +213,14 @@ def open_session(
         yield session
 
 
-def _model_path(settings: Settings, scratch: Path) -> Path:
-    if isinstance(settings.model, str | os.PathLike):
-        return Path(settings.model)
-    if not isinstance(settings.model, onnx.ModelProto):
-        raise InputError(f"The model must be a path or a ModelProto, not {settings.model!r:.60}.")
-    path = scratch / "model.onnx"
-    path.write_bytes(settings.model.SerializeToString())
-    return path
+def model_path(model: PathLike | onnx.ModelProto, spare: Path) -> Path:
+    """One that is no file yet is written to `spare`."""
+    if isinstance(model, str | os.PathLike):
+        return Path(model)
+    if not isinstance(model, onnx.ModelProto):
+        raise InputError(f"The model must be a path or a ModelProto, not {model!r:.60}.")
+    spare.write_bytes(model.SerializeToString())
+    return spare
 
 
 def _start(settings: Settings, listener: Listener, stack: contextlib.ExitStack) -> Checker:
@@ -255,5 +258,5 @@ def under_test(settings: Settings) -> Backend:
         return after(transforms, command)
     if settings.ask:
         return after(transforms, Person(settings.ask))
-    backend = backend_of(settings.backend or default_backend(bool(transforms)), transforms)
+    backend = backend_of(settings.backend or default_backend(settings.is_rewritten), transforms)
     return as_judge_of_transforms(backend) if transforms else backend

@@ -22,6 +22,11 @@ Tensors: TypeAlias = PathLike | Mapping[str, Any]
 
 PRECISIONS = {"fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
 """What --to takes, and how a sentence spells it."""
+_FOR_ONE_MODEL = {
+    "transforms": "--transform",
+    "check_command": "--check",
+    **{name: f"--{name}" for name in ("expected", "layers", "anonymize", "passes", "skip", "keep")},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +34,8 @@ class Settings:
     """The fields mean what the flags of the same names mean; see docs/reference/usage.md."""
 
     model: "PathLike | ModelProto"
+    after: "PathLike | ModelProto | None" = None
+    """A second model, to compare with the first."""
     backend: BackendChoice | None = None
     reference: BackendChoice | None = None
     transforms: Sequence[TransformChoice] = ()
@@ -85,6 +92,14 @@ class Settings:
             raise InputError("Give only one of --backend, --check and --manual.")
         if (self.fail_codes or self.fail_patterns) and not self.check_command:
             raise InputError("--fail-code and --fail-regex only mean something with --check.")
+        if self.after is not None:
+            for name, flag in _FOR_ONE_MODEL.items():
+                if getattr(self, name):
+                    raise InputError(f"{flag} works on one model, and two were given.")
+
+    @property
+    def is_rewritten(self) -> bool:
+        return bool(self.transforms) or self.after is not None
 
     @property
     def model_name(self) -> str:

@@ -11,11 +11,14 @@ from reducer.graph.dataflow import Dataflow
 from reducer.inputs.sets import read_data_set
 from reducer.oracle.cache import Cache
 from reducer.oracle.checker import Checker
+from reducer.oracle.compare import compare
 from reducer.oracle.signature import Signature, same_failure
 from reducer.report.repro_script import FIXED, PRESENT
 from reducer.report.reproducer import DATA_SET, Reproducer, script_arguments
 from reducer.workers.process import Overrun
+from reducer.workers.runner import Outputs
 from reducer.workers.script import Script, start_script
+from reducer.workers.workers import Trial
 
 START_SECONDS = 120  # for each of the script's processes, beyond the limits that it enforces itself
 
@@ -46,7 +49,30 @@ class Verification:
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""
+        if self._reproducer.second and (objection := self._first_models_objection()):
+            return objection
         return self._scripts_objection(self._script) if self._script else self._read_back()
+
+    def _first_models_objection(self) -> str:
+        """Of two models, `repro.py` runs the second. The first must give the stored outputs."""
+        checker, case = self._checker, self._case_in("model.onnx")
+        assert checker.sides.reference is not None
+        outcome = checker.run(checker.sides.reference, case, Trial(fresh=True))
+        if not isinstance(outcome, Outputs):
+            return f"read back from its files, model.onnx gives {outcome}"
+        handles = read_data_set(
+            self._folder / DATA_SET, case.model.graph.output, "output", case.store
+        )
+        for name, tolerance in checker.sides.tolerances.for_outputs(case).items():
+            if compare(case.store.get_value(handles[name]), outcome.runs[0][name], tolerance):
+                return "read back from its files, model.onnx does not give the stored outputs"
+        return ""
+
+    def _case_in(self, file: str) -> Case:
+        store, scratch = self._reproducer.case.store, self._checker.workers.host.scratch.folder
+        model = open_source(self._folder / file, store, scratch).model
+        declared = walk.fed_inputs(model.graph)
+        return Case(model, read_data_set(self._folder / DATA_SET, declared, "input", store), store)
 
     def _scripts_objection(self, script: Script) -> str:
         case, plan, limits = (
@@ -77,17 +103,10 @@ class Verification:
         checker, written = self._checker, self._reproducer
         if checker.traits.asks:
             return ""
-        store = written.case.store
-        model = open_source(
-            self._folder / "model.onnx", store, checker.workers.host.scratch.folder
-        ).model
-        inputs = read_data_set(
-            self._folder / DATA_SET, walk.fed_inputs(model.graph), "input", store
-        )
-        case = Case(model, inputs, store)
-        seen = replace(checker, cache=Cache()).check(case, written.plan).failure
+        case, expected = self._case_in(written.file), written.expected if written.truth else None
+        seen = replace(checker, cache=Cache()).check(case, written.plan, expected=expected).failure
         signature = Signature(written.failure)
-        if seen and same_failure(signature, Dataflow(model.graph), case, seen, exact=False):
+        if seen and same_failure(signature, Dataflow(case.model.graph), case, seen, exact=False):
             return ""
         return f"read back from its files, the case {'fails differently' if seen else 'passes'}"
 

@@ -1,5 +1,7 @@
 """How the operators round."""
 
+import re
+
 from onnx import NodeProto
 
 
@@ -77,3 +79,8 @@ def is_exact(node: NodeProto) -> bool:
 def requantizes(node: NodeProto) -> bool:
     """Whether it takes integers to integers through float scales, and rounds on the way."""
     return node.op_type.startswith("QLinear") or node.op_type == "QGemm"
+
+
+def is_quantized(node: NodeProto) -> bool:
+    """Whether it makes, takes or undoes the integers that stand for real numbers."""
+    return bool(re.search(r"[Qq]uantize|^Q[A-Z]|Integer|NBits", node.op_type))

@@ -18,7 +18,7 @@ from reducer.files.tensors.found import Bundle, Wanted
 from reducer.files.tensors.matching import Matched, load, match
 from reducer.files.tensors.specs import Spec, read_spec
 from reducer.graph import walk
-from reducer.graph.store import Handle, Store, Value, tensors_in
+from reducer.graph.store import Handle, Store, tensors_in
 from reducer.inputs.generator import Generated, Generator
 from reducer.inputs.steering import check_ranges, with_shapes
 
@@ -77,20 +77,6 @@ def input_sets(
     with blaming(source.path):
         for round_of_draws in zip_longest(*draws):
             yield from filter(None, round_of_draws)
-
-
-def read_expected(source: Source, spec: Spec, store: Store, position: int = 0) -> dict[str, Value]:
-    """The user's values for some or all outputs. Of several sets, the one at `position`."""
-    types = {info.name: info.type for info in source.model.graph.output}
-    wanted = Wanted("output", types, is_tensor=_has_tensor(source.model))
-    sets = match([read_spec(spec, wanted, store, source.path.parent)], wanted)
-    if len(sets) > 1 and position >= len(sets):
-        raise InputError(
-            f"{spec}: it holds {len(sets)} sets of outputs, but the inputs in use are set "
-            f"{position + 1}. Give the outputs that belong to them."
-        )
-    items = sets[position if len(sets) > 1 else 0].items
-    return {name: load(name, items[name], wanted)[0] for name in types if name in items}
 
 
 def read_data_set(

@@ -45,7 +45,7 @@ def find_failure(
         if seen and example.extreme and checker.loss(example.case).half:
             continue  # 16 bits were never meant to hold these
         if not seen:
-            checker = _calibrated(checker, example.case, expected.seconds if expected else 0, warn)
+            checker = calibrated(checker, example.case, expected.seconds if expected else 0, warn)
         seen.append(examine(checker, example, to_reduce=to_reduce))
         if seen[-1].status == "fails":
             return _settled(seen[-1])
@@ -92,7 +92,7 @@ def _settled(found: Finding) -> Finding:
     return replace(found, signature=signature, expected=expected)
 
 
-def _calibrated(checker: Checker, case: Case, seconds: float, warn: Warn) -> Checker:
+def calibrated(checker: Checker, case: Case, seconds: float, warn: Warn) -> Checker:
     """`seconds` is how long the reference takes to run the case."""
     sides = checker.sides
     own = None if checker.traits.judges else sides.backend.alone
@@ -156,7 +156,7 @@ def _without_reference(checker: Checker, example: Example, refusal: Fault, warn:
             f"Nothing to compare with: {refused}. Name another with --reference, such as "
             "onnx-reference" + (", or give real inputs with --inputs." * example.generated or ".")
         )
-    checker = _calibrated(checker, case, 0.0, warn)
+    checker = calibrated(checker, case, 0.0, warn)
     recorder = checker.sides.recorder
     if recorder and recorder.runtime != checker.sides.backend.runtime:
         checker = checker.with_sides(reference=recorder)

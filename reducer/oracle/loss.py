@@ -4,7 +4,6 @@ No tool has to declare it, so a user's own converter or quantizer is allowed the
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field
 
@@ -12,6 +11,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from reducer.graph import walk
+from reducer.graph.arithmetic import is_quantized
 from reducer.graph.case import Case
 from reducer.graph.element_types import types_brought_in
 from reducer.graph.operands import structural_operands
@@ -20,7 +20,6 @@ from reducer.graph.store import Array
 from reducer.oracle.jitter import Jitter
 from reducer.oracle.precision import Bits
 
-_QUANTIZED = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits")
 _QUANTIZING = re.compile(r"QuantizeLinear|DynamicQuantize")
 _FIXED_RANGE = ("Softmax", "Sigmoid")  # quantizers give these the scale of [0, 1]
 _FLOAT16_STEP, _FLOAT16_FINE = 2.0**-23, 1e-3  # below the latter, its fixed step starts to show
@@ -54,7 +53,7 @@ def loss_of(recording: Recording, transformed: Case) -> Loss:
         (c for c in (TensorProto.BFLOAT16, TensorProto.FLOAT16) if _gains(before, after, c)), None
     )
     steps = dict(_finest_steps(recording)) if half == TensorProto.FLOAT16 else {}
-    if quantized := _is_quantized(before, after):
+    if quantized := gains_quantization(before, after):
         steps.update(_quantization_steps(recording, after))
     return Loss(half, quantized, steps)
 
@@ -106,14 +105,13 @@ def _gains(before: ModelProto, after: ModelProto, code: int) -> bool:
     return uses(after) > uses(before)
 
 
-def _is_quantized(before: ModelProto, after: ModelProto) -> bool:
-    def count(model: ModelProto, pattern: re.Pattern[str]) -> int:
-        operators = Counter(node.op_type for node in walk.all_nodes(model))
-        return sum(times for name, times in operators.items() if pattern.search(name))
+def gains_quantization(before: ModelProto, after: ModelProto) -> bool:
+    def quantizers(model: ModelProto) -> int:
+        return sum(bool(_QUANTIZING.search(node.op_type)) for node in walk.all_nodes(model))
 
-    if not count(before, _QUANTIZED):
-        return count(after, _QUANTIZED) > 0
-    return count(after, _QUANTIZING) > count(before, _QUANTIZING)
+    if not any(map(is_quantized, walk.all_nodes(before))):
+        return any(map(is_quantized, walk.all_nodes(after)))
+    return quantizers(after) > quantizers(before)
 
 
 def _floats(recording: Recording) -> Iterator[tuple[str, Array]]:

@@ -15,12 +15,15 @@ from reducer.report import archive
 from reducer.report.result import Record, from_json
 
 RESULT = "result.json"
+TRANSFORMED = "transformed.onnx"
 PRIVATE = ".onnx-reduce"
 """Holds the lock, files on their way in, and what `--resume` needs."""
 RESERVED = (
     RESULT,
     "model.onnx",
     "model.onnx.data",
+    TRANSFORMED,
+    f"{TRANSFORMED}.data",
     "test_data_set_0",
     "test_data_set_1",
     "snippet.py",

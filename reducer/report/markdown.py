@@ -12,7 +12,7 @@ from reducer.report.contents import Contents
 from reducer.report.diagram import diagram_of
 from reducer.report.mermaid import mermaid
 from reducer.report.names import SHORTENED
-from reducer.report.result import Explained
+from reducer.report.result import Explained, Record
 from reducer.report.spelling import clipped, counted, printable
 from reducer.report.wording import type_text, value_text
 
@@ -35,8 +35,9 @@ def markdown(contents: Contents) -> str:
     blocks.append(fenced(mermaid(diagram), "mermaid"))
     if diagram.left_out:
         blocks.append(f"The graph leaves out {counted(diagram.left_out, 'node')}.")
-    for section in (_model, _behaviour, _cause, _reproduce, _environment):
+    for section in (_model, _behaviour, _cause, _reproduce):
         blocks += section(contents)
+    blocks += environment(record)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -175,8 +176,7 @@ def _reproduce(contents: Contents) -> Iterator[str]:
         yield fenced(f"cd backend\n{commands}", "sh")
 
 
-def _environment(contents: Contents) -> Iterator[str]:
-    record = contents.record
+def environment(record: Record) -> Iterator[str]:
     yield "## Environment"
     rows = wording.environment(record)
     yield table(

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from string import Template
 
@@ -16,7 +16,7 @@ from reducer.report.drawing import drawing
 from reducer.report.inspector import panel
 from reducer.report.markup import Content, Markup, joined, table, tag
 from reducer.report.names import SHORTENED
-from reducer.report.result import Explained
+from reducer.report.result import Explained, Record
 from reducer.report.spelling import clipped, counted, in_bytes
 from reducer.report.wording import value_text
 
@@ -25,10 +25,6 @@ MOST_OUTPUTS, MOST_STEPS, LONGEST_DUMP = 8, 300, 40_000
 
 
 def page(contents: Contents) -> str:
-    template, style, script = (
-        (ASSETS / f"report.{suffix}").read_text(encoding="utf-8")
-        for suffix in ("html", "css", "js")
-    )
     sections = {
         "The model": _model(contents),
         "Expected and actual": _behaviour(contents),
@@ -36,17 +32,26 @@ def page(contents: Contents) -> str:
         "What the backend made of it": _dumps(contents),
         "To reproduce": _reproduce(contents),
         "The reduction": _reduction(contents),
-        "Environment": _environment(contents.record),
+        "Environment": environment(contents.record),
     }
+    record = contents.record
+    return document(wording.title(record), _header(record), sections, wording.provenance(record))
+
+
+def document(title: str, header: Content, sections: Mapping[str, Content], footer: str) -> str:
+    template, style, script = (
+        (ASSETS / f"report.{suffix}").read_text(encoding="utf-8")
+        for suffix in ("html", "css", "js")
+    )
     return Template(template).substitute(
-        title=joined(wording.title(contents.record)),
+        title=joined(title),
         style=style,
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        header=joined(_header(contents.record)),
+        header=joined(header),
         sections=joined(tag("section", tag("h2", name), body) for name, body in sections.items()),
-        footer=joined(wording.provenance(contents.record)),
+        footer=joined(footer),
     )
 
 
@@ -96,10 +101,10 @@ def _behaviour(contents: Contents) -> Iterator[Markup]:
     record = contents.record
     backend, reference = record.sides
     if fault := record.fault:
-        yield _listing(f"Actual, on {backend}", fault.text, "bad")
+        yield listing(f"Actual, on {backend}", fault.text, "bad")
         outputs = list(contents.expected.items())[:MOST_OUTPUTS]
         if right := "\n".join(f"{name} = {value_text(value)}" for name, value in outputs):
-            yield _listing(f"Expected, as on {reference}", right)
+            yield listing(f"Expected, as on {reference}", right)
     heading = ("index", f"expected ({reference})", f"actual ({backend})")
     for output in record.wrong_outputs[:MOST_OUTPUTS]:
         name, rows, picture = output.name, list(map(astuple, output.elements)), None
@@ -120,9 +125,9 @@ def _cause(record: Explained) -> Iterator[Markup]:
     cause = record.cause
     if (stale := cause.stale_read) and stale.instruction:
         since = f", first after the pass {stale.after_pass}" if stale.after_pass else ""
-        yield _listing(f"What overwrites {stale.wanted}{since}", stale.instruction, "warm")
+        yield listing(f"What overwrites {stale.wanted}{since}", stale.instruction, "warm")
     if cause.workaround:
-        yield _listing("Workaround", cause.workaround, "good")
+        yield listing("Workaround", cause.workaround, "good")
     yield tag("p", wording.good_sentence(record))
     items = (
         tag(
@@ -139,10 +144,10 @@ def _dumps(contents: Contents) -> Iterator[Markup]:
     """The model beside the backend's last stage, and the earlier stages folded."""
     dumps = [(f"backend/{n}", clipped(text, LONGEST_DUMP)) for n, text in contents.dumps.items()]
     caption = "model.onnx" + ", with short names" * bool(contents.names)
-    model = _listing(caption, contents.model_text() or "It cannot be printed here.")
+    model = listing(caption, contents.model_text() or "It cannot be printed here.")
     if not dumps:
         yield tag("p.quiet", "The backend showed nothing of its work. This is what it was given.")
-    yield tag("div.pair", model, [_listing(*last) for last in dumps[-1:]])
+    yield tag("div.pair", model, [listing(*last) for last in dumps[-1:]])
     for name, text in dumps[:-1]:
         yield _folded(name, tag("pre", text))
 
@@ -150,15 +155,13 @@ def _dumps(contents: Contents) -> Iterator[Markup]:
 def _reproduce(contents: Contents) -> Iterator[Markup]:
     record = contents.record
     if contents.snippet:
-        yield _listing(
-            "snippet.py, which stands alone and also runs under pytest", contents.snippet
-        )
+        yield listing("snippet.py, which stands alone and also runs under pytest", contents.snippet)
     paragraph, command = wording.how_to_reproduce(record)
     yield tag("p", paragraph)
     if command:
-        yield _listing("With the script", command)
+        yield listing("With the script", command)
     if commands := wording.own_commands(record):
-        yield _listing("With the backend's own tools", f"cd backend\n{commands}")
+        yield listing("With the backend's own tools", f"cd backend\n{commands}")
 
 
 def _reduction(contents: Contents) -> Iterator[Markup]:
@@ -176,11 +179,11 @@ def _reduction(contents: Contents) -> Iterator[Markup]:
         yield tag("ul.quiet", (tag("li", each) for each in remarks))
 
 
-def _environment(record: Explained) -> Markup:
+def environment(record: Record) -> Markup:
     return tag("div.card", table((), wording.environment(record), "facts"))
 
 
-def _listing(caption: str, text: str, style: str = "") -> Markup:
+def listing(caption: str, text: str, style: str = "") -> Markup:
     return tag(f"div.card.listing.{style}", tag("div.caption", caption), tag("pre", text.rstrip()))
 
 

@@ -1,4 +1,4 @@
-"""Runs model.onnx on the backend and says whether the bug is still there.
+"""Runs the model on the backend and says whether the bug is still there.
 
     python repro.py [option=value ...]      for example bin=PATH, for a backend that is a program
     python repro.py --version               only load the backend, and name its release
@@ -99,7 +99,7 @@ def attempt(options: dict[str, str]) -> None:
         log(stage=stage)
         faulthandler.dump_traceback_later(CASE["limits"][stage], exit=True, file=watchdog)
 
-    adapter, faults, model = load("adapter"), load("faults"), str(HERE / "model.onnx")
+    adapter, faults, model = load("adapter"), load("faults"), str(HERE / CASE["model"])
     read_pb, data = load("read_pb"), HERE / "test_data_set_0"
     inputs, outputs = read_pb.declared(Path(model))
     feeds = read_pb.values(data, "input", inputs)
@@ -240,6 +240,8 @@ def main(arguments: list[str]) -> int:
             if "version" in event and not number:
                 print(f"Running {CASE['backend']} {event['version']}".strip(), end=". ")
                 print(f"The failure was reported on {CASE['version'] or 'an unnamed release'}.")
+                if CASE["model"] != "model.onnx":
+                    print(f"The model that is run is {CASE['model']}.")
                 if CASE["judged"]:
                     print(f"The expected outputs are those stored from {CASE['reference']}.")
             lines = event.get("differences")

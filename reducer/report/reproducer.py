@@ -22,6 +22,7 @@ from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.repeats import Plan
 from reducer.oracle.sides import Sides
 from reducer.report import read_pb, spelling
+from reducer.report.folder import TRANSFORMED
 from reducer.report.privacy import Privacy
 from reducer.report.repro_script import ANYTHING
 from reducer.workers import faults
@@ -43,6 +44,15 @@ class Reproducer:
     """How often `repro.py` tries, each time in a fresh process."""
     expected: Mapping[str, Value] = field(repr=False)
     """The reference's outputs; empty where there is no reference."""
+    truth: str = ""
+    """Where they come from, if not from the reference on the model that is run."""
+    second: Case | None = None
+    """Of two models: the one that is run, and fails to give the outputs of `case`."""
+
+    @property
+    def file(self) -> str:
+        """That of the model that is run."""
+        return TRANSFORMED if self.second else "model.onnx"
 
 
 def write_reproducer(
@@ -50,6 +60,8 @@ def write_reproducer(
 ) -> None:
     case = reproducer.case
     save_model(case, folder / "model.onnx")
+    if reproducer.second:
+        save_model(reproducer.second, folder / TRANSFORMED)
     write_inputs(folder / DATA_SET, case)
     if sides.earlier:
         write_inputs(folder / EARLIER_DATA_SET, with_earlier_inputs(case, sides.earlier))
@@ -190,7 +202,8 @@ def _settings(
     over_limit = fault and fault.message.startswith(MEMORY_OVERRUN)
     return {
         "backend": privacy.scrub(names[0]),
-        "reference": privacy.scrub(names[1]),
+        "reference": privacy.scrub(reproducer.truth or names[1]),
+        "model": reproducer.file,
         "version": privacy.scrub(traits.version),
         "options": {key: value for key, value in options.items() if key not in local},
         "options_left_out": options_left_out,

@@ -10,7 +10,8 @@ from typing import Any, Final, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
-from reducer.report.spelling import sides
+from reducer.align.place import Place
+from reducer.report.spelling import model_names, sides
 
 FORMAT = 1
 TOOL: Final = "onnx-reduce"
@@ -239,11 +240,17 @@ class Record(Struct, kw_only=True):
     fingerprint: dict[str, str]
     anonymized: Anonymity | None
     rounding: Rounding | UnsetType | None = UNSET
+    after: str | UnsetType = UNSET
+    copy: str | UnsetType | None = UNSET
+    output_error: float | UnsetType | None = UNSET
+    places: list[Place] | UnsetType = UNSET
     files: list[str] = []
 
     @property
     def sides(self) -> list[str]:
         """What to call the backend and the reference."""
+        if self.after:
+            return model_names(self.model, self.after)
         versions = self.versions.backend, self.versions.reference or ""
         named = [each.spec for each in self.transforms if not each.in_backend]
         return sides(self.backend, self.reference, versions, named)

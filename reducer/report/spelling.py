@@ -27,6 +27,11 @@ def sides(
     return [backend, "the reference"]
 
 
+def model_names(before: str, after: str) -> list[str]:
+    """As `sides` orders them: what is under test comes first."""
+    return [after, before] if after != before else [f"{after} (second)", f"{before} (first)"]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reducer.graph.store import Value
-from reducer.report.result import Explained
+from reducer.report.result import Explained, Record, Reduced
 from reducer.report.spelling import JUDGES, clipped, counted
 
 SHOWN_ELEMENTS = 48
@@ -125,7 +125,7 @@ def good_sentence(record: Explained) -> str:
     return f"{good.summary} That model is good.onnx, which takes {data}."
 
 
-def how_to_reproduce(record: Explained) -> tuple[str, str | None]:
+def how_to_reproduce(record: Reduced) -> tuple[str, str | None]:
     """A paragraph, and the command where there is one."""
     needs = record.reader_must_supply or ""
     if "adapter.py" not in record.files:
@@ -142,10 +142,10 @@ def own_commands(record: Explained) -> str:
     return "\n".join(map(shlex.join, record.backend_files.commands))
 
 
-def caveats(record: Explained) -> Iterator[str]:
+def caveats(record: Record) -> Iterator[str]:
     if record.kind != record.original_kind:
         yield f"In the original model, the failure showed as: {record.original_kind}."
-    if not record.minimal:
+    if isinstance(record, Reduced) and record.stopped:
         yield f"The model may not be minimal, as {record.stopped}."
     if record.anonymized:
         yield record.anonymized.summary
@@ -153,7 +153,7 @@ def caveats(record: Explained) -> Iterator[str]:
     yield from record.notes
 
 
-def environment(record: Explained) -> list[tuple[str, str]]:
+def environment(record: Record) -> list[tuple[str, str]]:
     versions, machine = record.versions, record.platform
     name, _, rest = record.backend.partition(":")
     rows = [("Backend", record.backend), ("Version", versions.backend)]
@@ -180,7 +180,9 @@ def environment(record: Explained) -> list[tuple[str, str]]:
     return [(key, value) for key, value in rows if value]
 
 
-def provenance(record: Explained) -> str:
+def provenance(record: Record) -> str:
+    if not isinstance(record, Reduced):
+        return f"Written by onnx-reduce {record.versions.tool}."
     return (
         f"Reduced from {counted(record.nodes_before, 'node')} to {record.nodes_after:,} in "
         f"{counted(record.checks, 'check')} by onnx-reduce {record.versions.tool}."

@@ -15,6 +15,7 @@ class Phase:
         "load",
         "confirm",
         "locate",
+        "match",
         "reduce",
         "rank",
         "repair",

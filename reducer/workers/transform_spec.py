@@ -34,9 +34,9 @@ def parse_transform(text: str | os.PathLike[str]) -> Spec:
     return Spec(COMMAND, TRANSFORM_FILES / "command.py", options, role="transform")
 
 
-def default_backend(has_transforms: bool) -> str:
-    """After a transform it optimizes nothing, so that only the transform is on trial."""
-    return DEFAULT_REFERENCE if has_transforms else DEFAULT_BACKEND
+def default_backend(is_rewritten: bool) -> str:
+    """For a rewritten model it optimizes nothing, so that only the rewrite is on trial."""
+    return DEFAULT_REFERENCE if is_rewritten else DEFAULT_BACKEND
 
 
 def parts_of(backend: Spec) -> list[Spec]:

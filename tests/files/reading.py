@@ -7,7 +7,8 @@ import onnx
 
 from reducer.files.source import open_source
 from reducer.graph.store import Store
-from reducer.inputs.sets import input_sets, read_expected
+from reducer.inputs.expected import read_expected
+from reducer.inputs.sets import input_sets
 from tests.graphs import parse
 
 
@@ -32,7 +33,8 @@ class Reader:
         return [self.arrays(each.values) for each in self.sets(model, *inputs, **options)]
 
     def expected(self, model, spec, position=0):
-        return read_expected(self.open(model), spec, self.store, position)
+        sets = read_expected(self.open(model), spec, self.store)
+        return sets[position if sets[1:] else 0].outputs
 
     def arrays(self, handles):
         return {name: self.store.get_value(handle) for name, handle in handles.items()}

@@ -67,12 +67,15 @@ def _section(saved: object, wanted: Wanted) -> object:
     """The wanted half of `{"input": ..., "output": ...}`. A tensor, too, may be named "input"."""
     if not isinstance(saved, Mapping):
         return saved
+    # Among a model's activations, "output" is just another module.
+    has_both = wanted.side == "input" or len(saved) == 1 or saved.keys() & {*_SECTIONS["input"]}
     for key in _SECTIONS[wanted.side]:
         is_map = key in wanted and wanted.type_of(key).HasField("map_type")
         if is_map and isinstance(saved.get(key), Mapping) and key not in saved[key]:
             continue
         if key in saved and (
-            isinstance(saved[key], Mapping) or not any(name in wanted for name in saved)
+            isinstance(saved[key], Mapping)
+            or (has_both and not any(name in wanted for name in saved))
         ):
             if saved[key] is None:
                 raise Refusal(f"its {key!r} is empty. Give a file that holds the {wanted.side}s.")

@@ -1,0 +1,232 @@
+"""Pairs a model's tensors with known ones, from its inputs to its outputs, as diff does lines.
+
+Behind a difference, no value matches. So a pair of tensors is guessed to stand for each other, and
+the model is run on from there with the known value. If later tensors then match, the guess is
+proven, and the search goes on behind it.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reducer.align.guesses import Guess, guesses
+from reducer.align.layout import layout_of
+from reducer.align.likeness import is_numeric
+from reducer.align.matcher import Known, Match, Matcher, only_rearranges
+from reducer.graph import walk
+from reducer.graph.case import Case
+from reducer.graph.cut import STATIC_STYLE, cut
+from reducer.graph.dataflow import reachable
+from reducer.graph.recording import Recording
+from reducer.graph.store import Array, Value
+from reducer.graph.types import type_of
+from reducer.oracle.budget import BudgetSpent
+from reducer.oracle.checker import Checker
+
+MOST_PROVEN = 100
+MOST_TRIES = 64  # of guesses, for one difference
+MOST_RIVALS = 8
+REACH = 48  # nodes in a guess, and in the run that tries it, where most tensors are known
+
+Evaluate = Callable[[Case], Mapping[str, Value] | None]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    known: Known
+    recording: Recording
+    """The model's. Each matched tensor has its partner's value."""
+    matches: Mapping[str, Match]
+    own: Mapping[str, Array] = field(repr=False)
+    """What the model had computed for each, when it was matched."""
+    parted: tuple[str, ...]
+    """The tensors that stand for their partners, but have other values."""
+    stopped: str | None = None
+
+
+def align(
+    known: Known,
+    recording: Recording,
+    ends: Mapping[str, str | None],
+    evaluate: Evaluate,
+    tolerance: float,
+) -> Alignment:
+    """`ends` has the outputs to get to, each with its partner where that is known."""
+    aligner, stopped = _Aligner(Matcher(known, recording, tolerance), recording, ends), None
+    try:
+        aligner.run(evaluate)
+    except BudgetSpent as spent:
+        stopped = str(spent)
+    return aligner.finished(stopped)
+
+
+def charged(checker: Checker) -> Evaluate:
+    """Each run counts as a check, so that the user's limits hold."""
+
+    def evaluate(case: Case) -> Mapping[str, Value] | None:
+        checker.budget.charge(case.nodes)
+        return checker.recorder.evaluate(case)
+
+    return evaluate
+
+
+def with_values_fed(case: Case, values: Mapping[str, Value]) -> Case:
+    """Whatever reads one of these tensors gets the given value, as a new input."""
+    model, renames, inputs = case.copy_model(), {}, {}
+    taken = walk.tensor_names(model)
+    for name, value in values.items():
+        renames[name] = walk.fresh_name(f"{name}_given", taken)
+        model.graph.input.add(name=renames[name], type=type_of(value))
+        inputs[renames[name]] = case.store.put_value(value)
+    walk.redirect(model.graph.node, renames)
+    for info in model.graph.value_info:  # a given value may have another shape
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+    return case.with_model(model, inputs)
+
+
+def run_part(
+    recording: Recording, nodes: Collection[str], given: Mapping[str, Value], evaluate: Evaluate
+) -> Mapping[str, Value] | None:
+    """What these nodes compute from the recorded values and the `given` ones."""
+    part = cut(recording, nodes, STATIC_STYLE, outputs=())
+    read = {name for node in nodes for name in recording.flow.reads[node]}
+    fed = {name: given[name] for name in sorted(read.intersection(given))}
+    return evaluate(with_values_fed(part, fed)) if part else None
+
+
+class _Aligner:
+    def __init__(
+        self, matcher: Matcher, recording: Recording, ends: Mapping[str, str | None]
+    ) -> None:
+        self._matcher, self._known, self._ends = matcher, matcher.known, ends
+        self._values = dict(recording.computed)
+        self._now = Recording(recording.case, self._values)  # it follows `_values`
+        self._flow = self._now.flow
+        self._matches: dict[str, Match] = {}
+        self._taken: dict[str, str] = {}
+        self._own: dict[str, Array] = {}
+        self._parted: list[str] = []
+        sparseness = len(self._flow.operations) // max(1, len(self._known.values))
+        self._reach = max(REACH, 4 * sparseness)
+        for name in filter(self._known.values.__contains__, recording.case.inputs):
+            if self._known.recording:
+                self._matches[name], self._taken[name] = Match(name), name
+
+    def run(self, evaluate: Evaluate) -> None:
+        self._adopt(self._matching(self._flow.operations, self._values))
+        is_stale = True
+        while (rest := self._rest()) and len(self._parted) < MOST_PROVEN:
+            if is_stale:  # which also keeps small errors from adding up
+                if (values := self._run(rest, {}, evaluate)) is None:
+                    return
+                self._values |= {n: x for n, x in values.items() if n not in self._matches}
+                found = self._matching(rest, self._values)
+            elif proven := self._next_difference(rest, evaluate):
+                found = {proven.tensor: proven.match}
+                self._parted.append(proven.tensor)
+            else:
+                return
+            self._adopt(found)
+            is_stale = bool(found)
+
+    def finished(self, stopped: str | None) -> Alignment:
+        for name, partner in self._ends.items():
+            if partner and name not in self._own:
+                self._adopt({name: Match(partner)})
+                self._parted.append(name)
+        parted = tuple(self._parted)
+        return Alignment(self._known, self._now, self._matches, self._own, parted, stopped)
+
+    def _rest(self) -> list[str]:
+        """The nodes between the matched tensors and the ends that do not match yet."""
+        left = [name for name in self._ends if name not in self._matches]
+        constants = self._now.constants
+        behind = self._flow.cone(left, lambda name: name in self._matches or name in constants)
+        return self._flow.in_order(behind)
+
+    def _run(
+        self, nodes: Collection[str], given: Mapping[str, Value], evaluate: Evaluate
+    ) -> Mapping[str, Value] | None:
+        made = (name for node in nodes for name in self._flow.writes[node])
+        held = {name: self._values[name] for name in made if name in self._matches}
+        return run_part(self._now, nodes, held | dict(given), evaluate)
+
+    def _matching(
+        self,
+        nodes: Iterable[str],
+        values: Mapping[str, Value],
+        assumed: Mapping[str, Match] | None = None,
+    ) -> dict[str, Match]:
+        found = dict(assumed or {})
+        matches = ChainMap(found, self._matches)
+        taken = ChainMap({each.partner: name for name, each in found.items()}, self._taken)
+        for name in (name for node in nodes for name in self._flow.writes[node]):
+            if name in matches or name in self._now.constants or not is_numeric(values.get(name)):
+                continue
+            value = np.asarray(values[name])
+            if partner := self._ends.get(name):
+                fits = self._matcher.fits(partner, value, layout_of(self._now, name))
+                match = next((each for _, each in fits if not each.layout.rearranges), None)
+            else:
+                match = self._matcher.find(name, value, matches, taken)
+            if match:
+                found[name], taken[match.partner] = match, name
+        return found
+
+    def _adopt(self, found: Mapping[str, Match]) -> None:
+        for name, match in found.items():
+            self._own[name] = np.asarray(self._now.value(name))
+            self._values[name] = self._partners_value(name, match)
+            self._matches[name], self._taken[match.partner] = match, name
+
+    def _partners_value(self, name: str, match: Match) -> Array:
+        own = np.asarray(self._now.value(name))
+        return match.layout.applied(self._known.values[match.partner], own.dtype)
+
+    def _next_difference(self, rest: list[str], evaluate: Evaluate) -> Guess | None:
+        """The smallest guess that holds.
+
+        One that mends only the next few nodes may be a harmless rescaling beside the difference,
+        so a few that lie elsewhere get their chance against it.
+        """
+        best, most, rivals, tries = None, 0.0, 0, 0
+        left = {name: partner for name, partner in self._ends.items() if name not in self._matches}
+        for guess in guesses(self._matcher, self._now, rest, left, self._taken, self._reach):
+            is_inside = best is not None and guess.is_inside(best)
+            if best and not is_inside:
+                if most >= 0.5 or rivals == MOST_RIVALS or guess.overlaps(best):
+                    continue
+                rivals += 1
+            if left.get(guess.tensor) == guess.match.partner:
+                mended = 1.0
+            elif (tries := tries + 1) <= MOST_TRIES:
+                mended = self._mended_by(guess, rest, evaluate)
+            else:
+                continue
+            if mended > (most / 4 if is_inside else most):
+                best, most = guess, mended
+        return best
+
+    def _mended_by(self, guess: Guess, rest: list[str], evaluate: Evaluate) -> float:
+        """The share of the next tensors that match once this one has its partner's value."""
+        flow, tensor = self._flow, guess.tensor
+        following = reachable(flow.digraph, flow.consumers.get(tensor, ())).intersection(rest)
+        nodes = flow.in_order(following)[: self._reach]
+        given = {tensor: self._partners_value(tensor, guess.match)}
+        if not (values := nodes and self._run(nodes, given, evaluate)):
+            return 0.0
+
+        def is_telling(name: str) -> bool:
+            moves = only_rearranges(flow.nodes[flow.producer[name]]) and name not in self._ends
+            if moves or not is_numeric(value := values.get(name)):
+                return False
+            return not np.array_equal(np.asarray(value), np.asarray(self._values[name]))
+
+        telling = [name for node in nodes for name in flow.writes[node] if is_telling(name)]
+        found = self._matching(nodes, values, {tensor: guess.match})
+        later = {name for name, match in found.items() if match.partner != guess.match.partner}
+        mended = len(later.intersection(telling))
+        return mended / len(telling) if mended and self._known.recording else float(bool(mended))

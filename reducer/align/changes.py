@@ -1,0 +1,160 @@
+"""Says what differs between two regions: nodes, attributes, weights or wiring."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, defs, helper, numpy_helper
+
+from reducer.align.likeness import is_numeric, relative_error
+from reducer.align.matcher import Match
+from reducer.align.regions import Region, Regions
+from reducer.graph import walk
+from reducer.graph.operands import schema_of
+from reducer.graph.store import Array
+from reducer.oracle.distance import distance
+
+FEW_ELEMENTS = 8
+
+_Operands = dict[str, tuple[str, Array]]
+"""The name and value of each weight or shape that a node reads, by its role in the operator."""
+
+
+@dataclass(frozen=True)
+class Change:
+    node: str | None
+    """Of the second model; or None, where it only lacks something."""
+    text: str
+
+
+def changes_in(regions: Regions, matches: Mapping[str, Match]) -> list[Change]:
+    sides = regions.before, regions.after
+    old, new = ([each.recording.flow.nodes[name] for name in each.nodes] for each in sides)
+    operators = regions.before.operators, regions.after.operators
+    found = []
+    for what, a, a_end, b, b_end in SequenceMatcher(None, *operators, False).get_opcodes():
+        gone, come = old[a:a_end], new[b:b_end]
+        if what == "equal":
+            for first, second in zip(gone, come, strict=True):
+                texts = _between(regions, first, second)
+                found += [Change(second.name, f"In {_named([second])}, {each}.") for each in texts]
+        elif not come:
+            found.append(Change(None, f"{_named(gone)} {'are' if gone[1:] else 'is'} gone."))
+        elif not gone:
+            found.append(Change(come[0].name, f"{_named(come)} {'are' if come[1:] else 'is'} new."))
+        else:
+            found.append(Change(come[0].name, f"{_named(gone)} became {_named(come)}."))
+    return found or list(_wiring(regions, matches))
+
+
+def _named(nodes: list[NodeProto]) -> str:
+    names = [f"{node.name} ({node.op_type})" for node in nodes[:3]]
+    return ", ".join(names) + f" and {len(nodes) - 3} more" * (len(nodes) > 3)
+
+
+def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[str]:
+    schemas = [
+        schema_of(node, side.recording.case.model)
+        for node, side in ((first, regions.before), (second, regions.after))
+    ]
+    old, new = map(_attributes, (first, second), schemas)
+    if schemas[0] and schemas[1] and schemas[0].since_version != schemas[1].since_version:
+        versions = schemas[1].since_version, schemas[0].since_version
+        yield "the operator is that of opset {}, and was that of opset {}".format(*versions)
+    stated = {each.name for each in (*first.attribute, *second.attribute)}
+    for name in sorted(stated | (old.keys() & new.keys())):
+        now, then = new.get(name, "not set"), old.get(name, "not set")
+        if now != then:
+            yield f"the attribute {name} is {now}, and was {then}"
+    if added := [f"{name}={new[name]}" for name in sorted(new.keys() - old.keys() - stated)]:
+        yield f"new attributes take their defaults: {', '.join(added)}"
+    yield from _weights(*map(_constants, (regions.before, regions.after), (first, second), schemas))
+    if [*map(_summary, walk.bodies(first))] == [*map(_summary, walk.bodies(second))] != []:
+        yield "the difference may lie inside a body, whose nodes are not compared"
+
+
+def _attributes(node: NodeProto, schema: defs.OpSchema | None) -> dict[str, str]:
+    """As text, with the defaults filled in."""
+    defaults = {n: each.default_value for n, each in (schema.attributes if schema else {}).items()}
+    given = {**defaults, **{each.name: each for each in node.attribute}}
+    return {name: _attribute_text(each) for name, each in given.items() if each.type}
+
+
+def _attribute_text(attribute: AttributeProto) -> str:
+    if attribute.type == AttributeProto.GRAPH:
+        return _summary(attribute.g)
+    if attribute.type == AttributeProto.TENSOR:
+        return (
+            "a large tensor"
+            if attribute.t.external_data
+            else _text(numpy_helper.to_array(attribute.t))
+        )
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(np.float32(value)) if isinstance(value, float) else str(value)[:200]
+
+
+def _summary(body: GraphProto) -> str:
+    operators = [
+        node.op_type for node in walk.nested_nodes(body.node) if not walk.is_constant(node)
+    ]
+    return f"a body of {', '.join(operators[:12])}" + f" and {len(operators) - 12} more" * (
+        len(operators) > 12
+    )
+
+
+def _constants(region: Region, node: NodeProto, schema: defs.OpSchema | None) -> _Operands:
+    recording, formal = region.recording, [each.name for each in schema.inputs] if schema else []
+    data = {*region.inputs, *(t for name in region.nodes for t in recording.flow.writes[name])}
+    return {
+        formal[at] if formal[at:] else str(at): (name, np.asarray(recording.value(name)))
+        for at, name in enumerate(node.input)
+        if name not in data and recording.has(name) and is_numeric(recording.value(name))
+    }
+
+
+def _weights(old: _Operands, new: _Operands) -> Iterator[str]:
+    """An operand that has only moved, or is only rounded to a narrower type, is no change."""
+
+    def is_same(then: Array, now: Array) -> bool:
+        with np.errstate(over="ignore"):
+            return not relative_error(then.astype(now.dtype), now)
+
+    for role, (name, now) in new.items():
+        if role in old and not is_same(old[role][1], now):
+            yield f"the operand {name} {_how_it_differs(old[role][1], now)}"
+        elif role not in old and not any(is_same(then, now) for _, then in old.values()):
+            yield f"the operand {name} is new, as {role}, and is {_text(now)}"
+    for role, (name, then) in old.items():
+        if role not in new and not any(is_same(then, now) for _, now in new.values()):
+            yield f"the operand {name}, which was {_text(then)}, is gone"
+
+
+def _how_it_differs(then: Array, now: Array) -> str:
+    if then.shape != now.shape or now.size <= FEW_ELEMENTS:
+        return f"is {_text(now)}, and was {_text(then)}"
+    with np.errstate(over="ignore"):
+        apart = distance(then.astype(now.dtype), now)
+    count = np.count_nonzero(apart)
+    where = f" at {[*map(int, np.unravel_index(apart.argmax(), now.shape))]}"
+    return f"differs in {count:,} of {now.size:,} elements, by up to {apart.max():.3g}{where}"
+
+
+def _text(value: Array) -> str:
+    if value.size > FEW_ELEMENTS:
+        return f"of shape {list(value.shape)}"
+    return " ".join(np.array2string(value, separator=", ", formatter={"all": str}).split())
+
+
+def _wiring(regions: Regions, matches: Mapping[str, Match]) -> Iterator[Change]:
+    """For regions whose nodes are alike."""
+    flows = regions.before.recording.flow, regions.after.recording.flow
+    for first, second in zip(regions.before.nodes, regions.after.nodes, strict=True):
+        node = flows[1].nodes[second]
+        for then, now in zip(flows[0].reads[first], flows[1].reads[second], strict=False):
+            if (partner := regions.partners.get(now, then)) != then:
+                yield Change(second, f"{_named([node])} reads {partner} in place of {then}.")
+            elif now in regions.partners and (shape := matches[now].layout.shape):
+                yield Change(second, f"{_named([node])} gets {then} in the shape {list(shape)}.")

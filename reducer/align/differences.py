@@ -1,0 +1,215 @@
+"""Compares two models on one set of inputs, and finds the places that make them differ."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from reducer.align.alignment import Alignment, align, charged
+from reducer.align.changes import Change, changes_in
+from reducer.align.effects import output_error
+from reducer.align.matcher import SAME, Known
+from reducer.align.pair import Pair, pair_of
+from reducer.align.place import Place, finite
+from reducer.align.places import Measured, measure_places
+from reducer.align.regions import Region, RegionFinder, Regions
+from reducer.graph.arithmetic import is_quantized
+from reducer.graph.float16 import has_halves
+from reducer.oracle.cache import Cache
+from reducer.oracle.checker import Checker, Values
+from reducer.oracle.failure import Failure, Observation
+from reducer.oracle.loss import gains_quantization
+from reducer.oracle.overflow import Overflow, find_overflow
+
+MATCHING = {"float16": 2e-2, "quantized": 0.15}
+"""The largest `relative_error` between partners, in a copy of each kind."""
+QUANTIZATION_ERROR = 0.25  # 8 bits cost a place about 1%, and 4 bits about 10%
+FLOAT16_ERROR = 2e-3  # a place seldom has more, and is then asked for its own noise
+HALF_SHARE = 3e-2
+MATERIAL = 0.1  # of the outputs' error
+VISIBLE = 1e-5
+MOST_DIFFERENCES = 50
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A pair whose second model fails to give the outputs of the first."""
+
+    pair: Pair
+    failure: Failure
+    expected: Values = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Differences:
+    status: str
+    """"fails", "agrees" or "rounding"."""
+    seen: Observation
+    """Of the whole models."""
+    copy: str = ""
+    """"float16" or "quantized", if the second model gives up precision on purpose."""
+    error: float = 0.0
+    places: tuple[Place, ...] = ()
+    shown: tuple[Shown, ...] = ()
+    """One for each place that differs, in the same order."""
+    overflow: Overflow | None = None
+    stopped: str | None = None
+
+
+def kind_of_copy(pair: Pair) -> str:
+    if gains_quantization(pair.before.model, pair.after.model):
+        return "quantized"
+    return "float16" if has_halves(pair.after) and not has_halves(pair.before) else ""
+
+
+def observe(checker: Checker, pair: Pair) -> Observation:
+    """The first model runs on the reference, and the second on the backend."""
+    if not (expected := checker.expected(pair.before)):
+        return Observation(obstacle="the reference cannot run it")
+    if has_halves(pair.before) and not has_halves(pair.after):  # noise is measured on the second
+        checker = checker.with_sides(tolerances=replace(checker.sides.tolerances, share=HALF_SHARE))
+    return checker.check(pair.after, expected=expected)
+
+
+def find_differences(
+    checker: Checker, pair: Pair, seen: Observation, limits: tuple[int | None, float | None]
+) -> Differences:
+    """`seen` is what `observe` made of the pair. Only a copy is looked into if it agrees.
+
+    `limits` has the most checks and the deadline, for the matching.
+    """
+    copy, failure = kind_of_copy(pair), seen.failure
+    status = "fails" if failure else "rounding" if seen.rounding else "agrees"
+    if failure and failure.fault:
+        return Differences(status, seen, copy)
+    got = next(checker.runs(pair.after)).values
+    error = output_error(checker.expected(pair.before), got)
+    found = Differences(status, seen, copy, error)
+    if not (failure or copy):
+        return found
+    overflow = find_overflow(checker, pair.after, pair.after.output_names) if copy else None
+    outputs = failure.outputs if failure and not copy else pair.before.output_names
+    found = replace(found, overflow=overflow)
+    with checker.budget.limited(*limits):
+        alignment = _aligned(checker, pair, outputs, copy)
+    if alignment is None:
+        return found
+    measured = measure_places(checker, alignment, outputs)
+    # A copy may differ by what its precision explains, unless the user or the result says no.
+    sides = checker.sides
+    is_strict = not copy or sides.accept_rounding or sides.tolerances.are_given
+    is_strict |= error > QUANTIZATION_ERROR
+    judge = _Judge(checker, alignment, copy, error)
+    shown = dict(islice(judge.beyond_rounding(measured), MOST_DIFFERENCES * bool(failure)))
+    if failure and is_strict and not shown:
+        shown = dict(islice(judge.at_all(measured), 1))
+    if failure and not (shown or is_strict):
+        status = "rounding"
+    return replace(
+        found,
+        status="fails" if overflow and not overflow.hidden else status,
+        places=_described(measured, shown, alignment),
+        shown=tuple(each for _, each in shown.values()),
+        stopped=alignment.stopped,
+    )
+
+
+def _aligned(checker: Checker, pair: Pair, outputs: Sequence[str], copy: str) -> Alignment | None:
+    before, after = map(checker.recorder.record, (pair.before, pair.after))
+    if before.made_up or after.made_up:
+        return None
+    known = Known.of(before)
+    ends = {name: name if name in known.values else None for name in outputs}
+    narrow = has_halves(pair.before) or has_halves(pair.after)
+    tolerance = MATCHING.get(copy, MATCHING["float16"] if narrow else SAME)
+    return align(known, after, ends, charged(checker), tolerance)
+
+
+_Found = tuple[int, tuple[Regions, Shown]]
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Runs a place as a pair of its own. Each method gives the positions of those that fail."""
+
+    checker: Checker
+    alignment: Alignment
+    copy: str
+    error: float
+
+    def beyond_rounding(self, places: Sequence[Measured]) -> Iterator[_Found]:
+        least = min(MATERIAL * self.error, HALF_SHARE) if self.copy else VISIBLE
+        for at, place in enumerate(places):
+            matters = place.effect is None or place.effect >= least
+            if matters and place.error > self._usual_error(place.regions.after):
+                yield from self._shown(self.checker, at, place)
+
+    def at_all(self, places: Sequence[Measured]) -> Iterator[_Found]:
+        """Where the outputs differ, the place with the most effect is not let off."""
+        tolerances = self.checker.sides.tolerances
+        strict = self.checker.with_sides(
+            tolerances=replace(tolerances, share=0.0), accept_rounding=bool(self.copy)
+        )
+        for at, place in enumerate(places[:MOST_DIFFERENCES]):
+            if self.copy or (place.effect or 0.0) >= MATERIAL * self.error:
+                yield from self._shown(replace(strict, cache=Cache()), at, place)
+
+    def _usual_error(self, region: Region) -> float:
+        if not self.copy:
+            return VISIBLE
+        return QUANTIZATION_ERROR if self._quantizes(region) else FLOAT16_ERROR
+
+    def _quantizes(self, region: Region) -> bool:
+        """Its weights count, which may be dequantized outside of it."""
+        recording = region.recording
+        flow = recording.flow
+        read = (name for node in region.nodes for name in flow.reads[node])
+        nodes = {*region.nodes, *flow.cone(filter(recording.constants.__contains__, read))}
+        return self.copy == "quantized" and any(is_quantized(flow.nodes[name]) for name in nodes)
+
+    def _shown(self, checker: Checker, at: int, place: Measured) -> Iterator[_Found]:
+        regions = RegionFinder(self.alignment).with_common_inputs(place.regions)
+        if pair := pair_of(regions, self.alignment.matches):
+            failure = observe(checker, pair).failure
+            if failure and failure.wrong:
+                yield at, (regions, Shown(pair, failure, checker.expected(pair.before)))
+
+
+def _described(
+    measured: Sequence[Measured], shown: Mapping[int, tuple[Regions, Shown]], alignment: Alignment
+) -> tuple[Place, ...]:
+    effects = np.array([each.effect or 0.0 for each in measured])
+    weights = np.isinf(effects) * 1.0 if np.isinf(effects).any() else effects**2
+    places = []
+    for at, each in enumerate(measured):
+        regions = shown[at][0] if at in shown else each.regions
+        before, after, flow = regions.before, regions.after, regions.before.recording.flow
+        changes = changes_in(regions, alignment.matches) if at in shown else []
+        places.append(
+            Place(
+                node=_first_node(regions, changes),
+                position=flow.position.get(flow.producer.get(before.end, ""), 0),
+                before=before.nodes,
+                after=after.nodes,
+                operators_before=tuple(before.operators),
+                operators_after=tuple(after.operators),
+                inputs=tuple(before.inputs),
+                result=before.end,
+                error=finite(each.error),
+                effect=finite(each.effect),
+                share=None if each.effect is None else float(weights[at] / (weights.sum() or 1)),
+                differs=at in shown,
+                changes=tuple(change.text for change in changes),
+                modules=before.modules,
+                source_lines=before.source_lines,
+            )
+        )
+    return tuple(places)
+
+
+def _first_node(regions: Regions, changes: list[Change]) -> str:
+    """Where nothing is known to have changed, the model's own nodes say more than a quantizer's."""
+    before, after = regions.before, regions.after
+    changed = [each.node for each in changes if each.node]
+    return next(iter((*changed, *before.nodes, *after.nodes)), before.end)

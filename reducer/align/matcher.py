@@ -1,0 +1,124 @@
+"""Finds a tensor's partner: the known tensor with its value. Names and wiring only break ties."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+from onnx import NodeProto
+
+from reducer.align.layout import Layout, layout_of
+from reducer.align.likeness import ValueIndex, is_numeric, relative_error, sample
+from reducer.graph.arithmetic import is_exact
+from reducer.graph.dtypes import is_float
+from reducer.graph.recording import Recording
+from reducer.graph.store import Array
+
+SAME = 1e-4  # rewrites that keep a float32 model's meaning move its tensors by about 1e-6
+FEW_ELEMENTS = 16
+MOST_NEIGHBOURS = 64
+_REARRANGING = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
+
+
+@dataclass(frozen=True)
+class Known:
+    """The values that count as right."""
+
+    values: Mapping[str, Array] = field(repr=False)
+    """In the order in which they were computed."""
+    recording: Recording | None = None
+    """The model that they come from, if it is at hand."""
+
+    @classmethod
+    def of(cls, recording: Recording) -> "Known":
+        ends = recording.case.output_names
+        inner = (name for name in recording.flow.producer if name not in recording.constants)
+        names = filter(recording.has, (*recording.case.inputs, *inner, *ends))
+        values = {name: recording.value(name) for name in names}
+        return cls({n: np.asarray(x) for n, x in values.items() if is_numeric(x)}, recording)
+
+
+@dataclass(frozen=True)
+class Match:
+    partner: str
+    layout: Layout = field(default_factory=Layout)
+
+
+def only_rearranges(node: NodeProto) -> bool:
+    return node.op_type in _REARRANGING
+
+
+def passes_values_on(node: NodeProto) -> bool:
+    return is_exact(node) or node.op_type in ("Cast", "CastLike", "DequantizeLinear")
+
+
+class Matcher:
+    def __init__(self, known: Known, recording: Recording, tolerance: float) -> None:
+        """`tolerance` is the largest `relative_error` between partners."""
+        self.known, self.tolerance = known, tolerance
+        self._recording, self._index = recording, ValueIndex(known.values)
+        self._position = {name: at for at, name in enumerate(known.values)}
+
+    def find(
+        self, tensor: str, value: Array, matches: Mapping[str, Match], taken: Mapping[str, str]
+    ) -> Match | None:
+        """`matches` has those found so far, and `taken` has them by partner."""
+        flow, stored = self._recording.flow, layout_of(self._recording, tensor)
+        node, value = flow.nodes[flow.producer[tensor]], stored.dequantized(value)
+        hinted = list(islice(self._hinted(tensor, node, matches), MOST_NEIGHBOURS))
+        near = [] if self.says_little(value) else self._index.near(value, self.tolerance)
+        errors = [
+            (error, match)
+            for name in dict.fromkeys((*hinted, *near))
+            for error, match in self.fits(name, value, stored)
+            if not (match.layout.rearranges and only_rearranges(node))
+            # A sum can be close to one of its terms, without standing for it.
+            and (error <= SAME or name not in taken or passes_values_on(node))
+        ]
+        least = min((error for error, _ in errors), default=0.0)
+
+        def unlikeliness(match: Match) -> tuple[object, ...]:
+            name = match.partner
+            differs = self.made_by(name) != node.op_type, name in taken, name not in hinted
+            return match.layout.rearranges, *differs, self._position[name]
+
+        ties = (match for error, match in errors if error <= least * 1.001)
+        return min(ties, key=unlikeliness, default=None)
+
+    def fits(self, name: str, value: Array, stored: Layout) -> Iterator[tuple[float, Match]]:
+        """Each way in which the known tensor `name` is close to `value`, with the error."""
+        partner = self.known.values[name]
+        for layout in stored.arrangements(partner, value):
+            right = layout.arranged(partner)
+            # Most are ruled out by a few elements. The margin is for a sample that misses outliers.
+            far = max(0.9, self.tolerance) < relative_error(sample(right), sample(value))
+            if far and self.tolerance <= SAME:
+                continue
+            if (error := relative_error(right, value)) <= self.tolerance:
+                yield error, Match(name, layout)
+
+    def says_little(self, value: Array) -> bool:
+        """Whether unrelated tensors may well have this value, as they do a size or a zero."""
+        if value.size >= FEW_ELEMENTS:
+            return bool((value == value.flat[0]).all())
+        return self.tolerance > SAME or not is_float(value.dtype) or not (value % 1).any()
+
+    def made_by(self, name: str) -> str:
+        flow = self.known.recording and self.known.recording.flow
+        return flow.nodes[flow.producer[name]].op_type if flow and name in flow.producer else ""
+
+    def _hinted(self, tensor: str, node: NodeProto, matches: Mapping[str, Match]) -> Iterator[str]:
+        """Its namesake, and what is made in up to two steps from its operands' partners."""
+        values = self.known.values
+        if tensor in values:
+            yield tensor
+        if self.known.recording is None:
+            return
+        flow = self.known.recording.flow
+        layer = [matches[name].partner for name in node.input if name in matches]
+        for _ in range(3):
+            yield from filter(values.__contains__, layer)
+            readers = (each for name in layer for each in flow.consumers.get(name, ()))
+            layer = [
+                name for each in islice(readers, MOST_NEIGHBOURS) for name in flow.writes[each]
+            ]
