@@ -167,16 +167,21 @@ def side_by_side(expected: Any, got: Any, tolerance: Tolerance, rows: int = 6) -
     difference = compare(expected, got, tolerance)
     if difference is None or difference.wrong is None or isinstance(expected, list):
         return []
-    positions = np.flatnonzero(difference.wrong)
     a, b = expected.reshape(-1), got.reshape(-1)
-    if expected.dtype.kind not in "OUS":
-        with np.errstate(all="ignore"):
-            error = gap(a[positions], b[positions])
-        positions = positions[np.argsort(-np.nan_to_num(error, nan=np.inf), kind="stable")]
     return [
         [str([int(i) for i in np.unravel_index(at, expected.shape)]), _text(a[at]), _text(b[at])]
-        for at in sorted(positions[:rows])
+        for at in worst_positions(a, b, difference.wrong, rows)
     ]
+
+
+def worst_positions(expected: Any, got: Any, wrong: Any, count: int) -> list[int]:
+    """Flat indices, in order."""
+    positions = np.flatnonzero(wrong)
+    if expected.dtype.kind not in "OUS":
+        with np.errstate(all="ignore"):
+            error = gap(expected.reshape(-1)[positions], got.reshape(-1)[positions])
+        positions = positions[np.argsort(-np.nan_to_num(error, nan=np.inf), kind="stable")]
+    return sorted(map(int, positions[:count]))
 
 
 def flattened(expected: Any, got: Any) -> tuple[Any, Any]:

@@ -70,7 +70,9 @@ def diagram_of(contents: Contents) -> Diagram:
                 connect(tensor, at)
     for tensor in contents.recording.case.output_names:
         if tensor in holder and len(boxes) < MOST_BOXES + MOST_NODES:
-            box = Box("output", tensor, _label(contents.names(tensor)), _type(contents, tensor))
+            box = Box(
+                "output", tensor, _label(contents.names.of_box(tensor)), _type(contents, tensor)
+            )
             connect(tensor, add(replace(box, mark="wrong") if tensor in wrong else box))
     if stale and stale.found in holder and stale.node in places:
         arrows.append(Arrow(holder[stale.found], places[stale.node], "read instead", True))
@@ -106,7 +108,8 @@ def _node(contents: Contents, name: str) -> Box:
         operands.pop()
     listed = f"({clipped(', '.join(operands), LONGEST_OPERANDS)})"
     has_constants = bool({*operands} - {ARROW, "none"})
-    box = Box("node", name, title, _label(contents.names(name)), "", listed * has_constants)
+    short = contents.names(name)
+    box = Box("node", name, title, _label(short) * (short != title), "", listed * has_constants)
     if name == _wrong_node(contents):
         return replace(box, mark="wrong")
     if cause.stale_read and cause.stale_read.found in flow.writes[name]:
@@ -124,7 +127,7 @@ def _in_place(contents: Contents, tensor: str) -> str:
 
 
 def _source(contents: Contents, tensor: str) -> Box:
-    title, detail = _label(contents.names(tensor)), _type(contents, tensor)
+    title, detail = _label(contents.names.of_box(tensor)), _type(contents, tensor)
     if tensor in contents.recording.constants:
         return Box("constant", tensor, title, detail)
     return Box("input", tensor, title, detail)

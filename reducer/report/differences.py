@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reducer.graph.store import Array, Value
-from reducer.oracle.compare import Tolerance, compare, flattened, gap
+from reducer.oracle.compare import Tolerance, compare, flattened, worst_positions
 from reducer.report.result import Element
 from reducer.report.wording import value_text
 
@@ -32,15 +32,6 @@ def differences(expected: Value, got: Value, tolerance: Tolerance, at: str = "")
             for place in worst_positions(flat, flat_got, difference.wrong, MOST_ROWS)
         ]
     return [Element(at or WHOLE, value_text(expected), value_text(got))]
-
-
-def worst_positions(expected: Any, got: Any, wrong: Any, count: int) -> list[int]:
-    positions = np.flatnonzero(wrong)
-    if expected.dtype.kind not in "OUS":
-        with np.errstate(all="ignore"):
-            error = gap(expected.reshape(-1)[positions], got.reshape(-1)[positions])
-        positions = positions[np.argsort(-np.nan_to_num(error, nan=np.inf), kind="stable")]
-    return sorted(map(int, positions[:count]))
 
 
 def _is_map(value: list[Any]) -> bool:

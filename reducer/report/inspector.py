@@ -1,5 +1,6 @@
 """The panel that report.html shows for each box of the graph."""
 
+import re
 from collections.abc import Iterator
 
 from onnx import AttributeProto, NodeProto, helper
@@ -25,7 +26,7 @@ def panel(contents: Contents, box: Box, number: int) -> Markup:
         heading, body = node.op_type, list(_node(contents, node, box))
     else:
         heading, body = box.kind.capitalize(), [_tensor(contents, box.name)]
-    name = tag("code", box.name) if box.kind == "node" else None
+    name = _name(box.name) if box.kind == "node" else None
     return tag("div.panel", tag("h3", heading, " ", name), body, id=f"box-{number}")
 
 
@@ -65,12 +66,19 @@ def _attribute(attribute: AttributeProto) -> str:
 
 def _tensor(contents: Contents, name: str) -> Markup:
     if not contents.known(name):
-        return tag("div.value", tag("div.label", tag("code", name), tag("span", "not recorded")))
+        return tag("div.value", tag("div.label", _name(name), tag("span", "not recorded")))
     value = contents.expected.get(name, contents.recording.value(name))
-    shown = [_value(tag("code", name), value)]
+    shown = [_value(_name(name), value)]
     if name in contents.got and any(name == o.name for o in contents.record.wrong_outputs):
         shown.append(_value("The backend gives", contents.got[name], "bad"))
     return tag("div", shown)
+
+
+def _name(name: str) -> Markup:
+    """A long one is broken between the parts of its path."""
+    return tag(
+        "code", ((part, Markup("<wbr>")) for part in re.split(r"(?<=/)|(?<=\.)(?!\d)", name))
+    )
 
 
 def _value(label: str, value: Value, style: str = "") -> Markup:

@@ -37,6 +37,11 @@ class ShortNames:
     def __call__(self, name: str) -> str:
         return self._short.get(name, name)
 
+    def of_box(self, tensor: str) -> str:
+        """In a box of its own, a tensor called Add would pass for a node."""
+        short = self(tensor)
+        return short if tensor.endswith(short) else short + _FIRST_OUTPUT
+
     def in_model_text(self, text: str) -> str:
         """ONNX's text syntax has a name in quotes unless it is an identifier."""
 

@@ -37,6 +37,12 @@ class Channel(Protocol):
     def share(self, file: Path) -> str:
         """The path at which the process finds a model or an adapter during its next request."""
 
+    def reserve(self, file: Path) -> str:
+        """The path at which the process writes that file, in a folder that is otherwise empty."""
+
+    def retrieve(self, file: Path) -> None:
+        """Has what it wrote in that folder arrive in ours."""
+
     def send(self, message: Any) -> None:
         """A process that is dead is noticed by its missing answer."""
 

@@ -52,6 +52,12 @@ class LocalChannel:
     def share(self, file: Path) -> str:
         return str(file)
 
+    def reserve(self, file: Path) -> str:
+        return str(file)
+
+    def retrieve(self, file: Path) -> None:
+        """It is there already."""
+
     def send(self, message: Any) -> None:
         if self._has_answered:  # else what it has printed may be why it did not start
             self.child.clear_output()

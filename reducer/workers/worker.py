@@ -23,6 +23,7 @@ from reducer.workers.remote.link import Route
 from reducer.workers.remote.processes import RemoteChannel
 from reducer.workers.runner import Fallback, Fault, Job, Outcome, Outputs, Traits
 from reducer.workers.spec import Spec, suggestion
+from reducer.workers.transform_adapter import TARGET
 from reducer.workers.trivial import RELU_OF_X, X, trivial_model
 
 T = TypeVar("T")
@@ -154,6 +155,8 @@ class Worker:
         feeds = wire.pack(dict(job.feeds), spill)
         earlier = job.earlier and wire.pack(dict(job.earlier), spill and f"{spill}-earlier")
         model = channel.share(job.model)
+        if TARGET in options:
+            options[TARGET] = channel.reserve(Path(options[TARGET]))
         channel.send(("run", (model, options, feeds, list(job.outputs), posted.spills, earlier)))
 
     def _answers(self, posted: Posted) -> Outcome:
@@ -168,6 +171,8 @@ class Worker:
                     seconds, packed = self._reply(job.run_limit)
                     runs.append(dict(zip(job.outputs, wire.unpack(packed, spill), strict=True)))
                     times.append(seconds)
+                if self._channel and job.options and TARGET in job.options:
+                    self._channel.retrieve(Path(job.options[TARGET]))
         except _Failed as failed:
             return Fault(stage=stage, **failed.fields)
         fallback = Fallback(**left) if left else None

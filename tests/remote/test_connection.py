@@ -27,6 +27,7 @@ from reducer.workers.runner import Fault, Job
 from reducer.workers.scratch import Scratch
 from reducer.workers.script import start_script
 from reducer.workers.spec import default_reference, parse_spec
+from reducer.workers.transform_adapter import TARGET
 from reducer.workers.worker import Arrays, Worker
 from tests import graphs
 from tests.cli.command import ROOT, wait_until
@@ -201,6 +202,21 @@ def test_a_tensor_is_sent_once_wherever_it_stands(network, tmp_path):
         sorted(zlib.crc32(p.read_bytes()) for p in folder.iterdir())
     )
     assert weights.nbytes < network.sent - before < 1.02 * weights.nbytes
+
+
+@slow
+def test_what_a_transform_writes_comes_back(network, tmp_path):
+    (tool := tmp_path / "tool.py").write_text(
+        "def transform(model):\n    model.graph.node[0].op_type = 'Abs'\n    return model"
+    )
+    spec = replace(network.spec, name=tool.name, adapter=tool, role="transform")
+    onnx.save(graphs.chain(1), model := tmp_path / "chain.onnx")
+    (target := tmp_path / "made" / "model.onnx").parent.mkdir()
+    outputs = tuple(info.name for info in graphs.chain(1).graph.output)
+    job = Job(model, {}, outputs, 60, 60, options={TARGET: str(target)})
+    assert Worker(spec, network.host).run(job).runs
+    assert onnx.load(target).graph.node[0].op_type == "Abs"
+    assert bytes(target) not in (tmp_path / "sent").read_bytes()
 
 
 @slow

@@ -80,6 +80,7 @@ def test_a_real_mismatch_with_its_cause(far, ours):
     assert there.record["kind"] == "mismatch" and there.record["nodes_after"] == 2
     assert there.record["cause"]["passes"] == ["FuseReluClip"]
     assert there.record["backend_files"] == here.record["backend_files"]
+    assert (there.folder / "snippet.py").read_text() == (here.folder / "snippet.py").read_text()
     again = there.run("check", there.folder)
     assert again.returncode == 2 and "and via=" in again.stderr, "it must not run here instead"
 

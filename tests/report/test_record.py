@@ -13,6 +13,14 @@ from reducer.report.result import Reduced, from_json
 from tests.report.records import RELEASED, released_json, released_record
 
 
+def without_new_keys(now, old):
+    if isinstance(old, dict):
+        return {key: without_new_keys(now[key], each) for key, each in old.items()}
+    if isinstance(old, list):
+        return [without_new_keys(*pair) for pair in zip(now, old, strict=True)]
+    return now
+
+
 @pytest.mark.parametrize("name", ["format-1.zip", "resume-1.zip", "triage-1.zip"])
 def test_a_released_record_loses_nothing(name):
     with zipfile.ZipFile(RELEASED / name) as archive:
@@ -20,8 +28,7 @@ def test_a_released_record_loses_nothing(name):
     record, stored = from_json(text), json.loads(text)
     again = json.loads(record.to_json())
     assert isinstance(record, Reduced)
-    assert stored.pop("cause").items() <= again.pop("cause").items()
-    assert again == stored
+    assert without_new_keys(again, stored) == stored
 
 
 def test_odd_bytes_in_names_and_numpy_options_are_written(tmp_path):

@@ -26,6 +26,7 @@ from reducer.workers.remote.stream import GREETING, Stream
 from reducer.workers.scratch import Scratch
 
 TAIL_BYTES = 256 * 1024
+READ_BYTES = 8 << 20
 POLL_SECONDS = 0.2
 SHUTDOWN_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 SHUTDOWN_SECONDS = 1.0
@@ -135,6 +136,18 @@ class Agent:
             shutil.rmtree(path, ignore_errors=True)
             with contextlib.suppress(OSError):
                 os.unlink(path)
+
+    def empty(self, folder: str) -> None:
+        self.remove([folder])
+        os.makedirs(folder)
+
+    def listing(self, folder: str) -> list[str]:
+        return [path.name for path in Path(folder).iterdir() if path.is_file()]
+
+    def read(self, path: str, offset: int) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(READ_BYTES)
 
     def start(self, number: int, argv: list[str], env: dict[str, str], is_worker: bool) -> None:
         home = env["TMPDIR"]

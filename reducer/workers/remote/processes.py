@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import pickle
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from reducer.workers.spec import Spec
 
 WAIT_SECONDS = 1.0  # of each request, since the far side does nothing else meanwhile
 PICKLE_PROTOCOL = 4  # only what goes there is pickled
+_PLAIN_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
 
 class _Process:
@@ -65,6 +67,7 @@ class RemoteChannel:
         self._spec, self._process = spec, _Process(spec, host)
         self._link = self._process.link
         self.machine = self._link.machine
+        self._outbox = f"{self._process.home}/written"
         self._models: list[str] = []
         self._next_models: list[str] = []
         argv = [f"{self._link.code}/reducer/workers/worker_main.py", self._process.home]
@@ -81,6 +84,18 @@ class RemoteChannel:
             return sending.send_adapter(self._link, file, self._process.home)
         self._next_models.append(sending.send_model(self._link, file))
         return self._next_models[-1]
+
+    def reserve(self, file: Path) -> str:
+        self._link.tell("empty", self._outbox)
+        return f"{self._outbox}/{file.name}"
+
+    def retrieve(self, file: Path) -> None:
+        for name in self._link.ask("listing", self._outbox):
+            if not _PLAIN_NAME.fullmatch(name):  # the far side does not choose where we write
+                continue
+            with file.with_name(name).open("wb") as ours:
+                while chunk := self._link.ask("read", f"{self._outbox}/{name}", ours.tell()):
+                    ours.write(chunk)
 
     def send(self, message: Any) -> None:
         if self._models:
