@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_array_equal
 
+from reducer.adapters._hooks.ort_passes import find_switches
 from tests.adapters.hosted import ADAPTERS
 
 X = np.float32([[1, -2, 3], [-4, 5, -6]])
@@ -77,6 +78,16 @@ def test_switches_name_rules_and_never_their_container(ort, save):
     assert "FuseReluClip" in names
     assert not [name for name in names if "RuleBased" in name]
     assert ort.switches(save(RELU_CLIP), {"opt": "none"}) == []
+
+
+def test_switches_include_a_rule_that_older_releases_have_in_the_first_level():
+    """As 1.17.3 logs a Relu that is dropped before a QuantizeLinear."""
+
+    def log(model, off):
+        applied = "GraphTransformer Level1_RuleBasedTransformer modified: 1 with status: OK\n"
+        return applied * (not off) + "Session successfully initialized"
+
+    assert "ReluQuantRewrite" in find_switches("model.onnx", log)
 
 
 def test_switches_include_the_passes_that_redo_a_fusion(ort, save):

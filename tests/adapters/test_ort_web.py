@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ from tests.adapters.hosted import require
 from tests.adapters.test_ort import RELU_CLIP, X
 
 pytestmark = pytest.mark.slow
-
-SAMPLE = Path(__file__).parents[2] / "samples" / "ort-relu-clip"
 
 
 @pytest.fixture
@@ -36,14 +33,13 @@ def test_bad_options_are_refused_with_the_remedy(web, options, remedy):
         web.version(options)
 
 
-def test_a_switch_has_the_effect_of_no_optimization_on_the_fusion_that_it_names(web):
-    model, feeds = str(SAMPLE / "model.onnx"), dict(np.load(SAMPLE / "inputs.npz"))
+def test_the_switch_of_a_wrong_fusion_is_found_and_cures_it(web, save):
+    model = save('(float x, float a) => (float y) {high = Relu(a) y = Clip(x, "", high)}')
+    feeds = {"x": np.float32(-1), "a": np.float32(1)}
     assert "FuseReluClip" in web.switches(model, {})
-    plain = web.outputs(model, feeds, opt="none")[0]
-    if np.allclose(web.outputs(model, feeds)[0], plain, atol=1e-3):
-        pytest.skip("this release no longer has the sample's bug")
-    cured = web.outputs(model, feeds, **web.switch_off({}, ["FuseReluClip"]))[0]
-    np.testing.assert_allclose(cured, plain, atol=1e-3)
+    if web.outputs(model, feeds) == [-1]:
+        pytest.skip("this release no longer has the bug")
+    assert web.outputs(model, feeds, **web.switch_off({}, ["FuseReluClip"])) == [-1]
 
 
 def test_a_sequence_is_a_limit_and_a_kernels_error_is_not(web, save):
