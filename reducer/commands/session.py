@@ -22,6 +22,7 @@ from reducer.graph.store import Store, tensors_in
 from reducer.inputs.sets import InputSet, input_sets
 from reducer.oracle.checker import Checker
 from reducer.oracle.faithful import as_judge_of_transforms, as_reference, plain_onnxruntime
+from reducer.oracle.fallback import fallback_notes
 from reducer.oracle.find_failure import find_failure
 from reducer.oracle.finding import Example, Finding
 from reducer.oracle.setup_faults import require_sound_setup
@@ -36,7 +37,7 @@ from reducer.workers.device import Device, device_of, jobs_on
 from reducer.workers.in_process import Person
 from reducer.workers.limits import Limits
 from reducer.workers.process import Host
-from reducer.workers.runner import Fault
+from reducer.workers.runner import Fault, Outputs
 from reducer.workers.spec import default_reference, suggestion
 from reducer.workers.transform_spec import default_backend
 from reducer.workers.workers import Workers
@@ -99,6 +100,7 @@ class Session:
         spare = self._generated_examples()
         found = find_failure(self.checker, examples, self.warn, spare, to_reduce=self.to_reduce)
         self.checker = found.checker
+        found = replace(found, notes=(*found.notes, *self._on_fallbacks(found)))
         for note in (*found.example.notes, *found.notes):
             self.listener(Note(note))
         if not (self.to_reduce and found.signature):
@@ -106,6 +108,15 @@ class Session:
         if found.signature:
             require_sound_setup(self.checker, found.case, found.signature.failure)
         return found
+
+    def _on_fallbacks(self, found: Finding) -> list[str]:
+        backend, reference = self.sides.backend, self.sides.reference
+        notes = fallback_notes(backend.label, found.case, found.fallback)
+        if reference and device_of(self.checker.workers, reference):
+            answer = self.checker.reference_outcome(found.case)
+            left = answer.fallback if isinstance(answer, Outputs) else None
+            notes += fallback_notes(reference.label, found.case, left)
+        return notes
 
     def _require_known_outputs(self) -> None:
         outputs = [info.name for info in self.source.model.graph.output]

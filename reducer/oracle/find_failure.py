@@ -10,6 +10,7 @@ from reducer.oracle.by_design import with_design_cure
 from reducer.oracle.checker import Checker
 from reducer.oracle.examine import examine, judge_whole, run_after, try_harder
 from reducer.oracle.faithful import ONNX_REFERENCE, plain_onnxruntime
+from reducer.oracle.fallback import require_device_used
 from reducer.oracle.finding import Example, Finding
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import checker_complaint
@@ -47,6 +48,8 @@ def find_failure(
         if not seen:
             checker = calibrated(checker, example.case, expected.seconds if expected else 0, warn)
         seen.append(examine(checker, example, to_reduce=to_reduce))
+        if not seen[-1].partly:
+            require_device_used(checker.sides.backend.label, example.case, seen[-1].fallback)
         if seen[-1].status == "fails":
             return _settled(seen[-1])
     if not seen:
