@@ -50,6 +50,7 @@ class Job:
     """Only for a person, who has nothing else to tell wrong values by."""
     earlier: Mapping[str, Value] | None = field(default=None, repr=False)
     """Feeds that the compiled model is run on first. What it gives for them is dropped."""
+    stays_compiled: bool = False
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,8 @@ class Worker:
         model = channel.share(job.model)
         if TARGET in options:
             options[TARGET] = channel.reserve(Path(options[TARGET]))
-        channel.send(("run", (model, options, feeds, list(job.outputs), posted.spills, earlier)))
+        arguments = model, options, feeds, list(job.outputs), posted.spills, earlier
+        channel.send(("run", (*arguments, job.stays_compiled)))
 
     def _answers(self, posted: Posted) -> Outcome:
         job, runs, times = posted.job, [], []

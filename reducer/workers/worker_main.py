@@ -84,6 +84,7 @@ class Server:
     def __init__(self, wire: ModuleType, home: str) -> None:
         self.wire, self.home, self.folder = wire, home, ""
         self.adapter: Any = None
+        self.kept: dict[tuple[bytes, str], Any] = {}
 
     def load(self, path: str, options: dict[str, str], role: str) -> Iterator[Any]:
         adapter = self.adapter = load_adapter(path)
@@ -114,13 +115,15 @@ class Server:
         outputs: list[str],
         spills: list[str],
         earlier: Any,
+        stays_compiled: bool = False,
     ) -> Iterator[Any]:
         """Answers once when compiled, then once for each run. `spills[0]` belongs to the feeds."""
         self.enter_fresh_folder()
         values = self.wire.unpack(feeds, spills[0])
         earlier = earlier and self.wire.unpack(earlier, f"{spills[0]}-earlier")
         started = time.perf_counter()
-        compiled = self.adapter.compile(model, dict(options))
+        build = self.compiled_once if stays_compiled else self.adapter.compile
+        compiled = build(model, dict(options))
         seconds = time.perf_counter() - started
         yield seconds, getattr(self.adapter, "fallback", lambda _: None)(compiled)
         if earlier:
@@ -130,6 +133,15 @@ class Server:
             result = self.adapter.run(compiled, writable(values))
             seconds = time.perf_counter() - started
             yield seconds, self.wire.pack(in_output_order(result, outputs), spill)
+
+    def compiled_once(self, model: str, options: dict[str, str]) -> Any:
+        """The file's bytes tell one model from another, as weights are named by their hashes."""
+        with open(model, "rb") as file:
+            key = file.read(), repr(options)
+        if key not in self.kept:
+            self.kept.clear()  # first, so that two are never in memory
+            self.kept[key] = self.adapter.compile(model, options)
+        return self.kept[key]
 
     def call(self, hook: str, arguments: list[Any], spill: str) -> Iterator[Any]:
         self.enter_fresh_folder()

@@ -39,6 +39,10 @@ class Trial:
     """The compiled model is first run on the inputs of this."""
     expected: Mapping[str, Value] = field(default_factory=dict, repr=False)
     """For a person, who has nothing else to tell wrong values by."""
+    feeds: Mapping[str, Value] = field(default_factory=dict, repr=False)
+    """They add to the case's inputs, or replace them."""
+    stays_compiled: bool = False
+    """The next such trial of this model need not compile it, where the backend allows that."""
 
 
 class RunCase(Protocol):
@@ -225,7 +229,7 @@ class Future:
         traits = self._workers.traits(backend)
         return Job(
             self._file.enter_context(model_file(case)),
-            case.feeds(),
+            {**case.feeds(), **trial.feeds},
             case.output_names,
             limits.compile(case),
             limits.run(case, compiles=traits.compiles_in_run or traits.slow_first_run),
@@ -233,6 +237,8 @@ class Future:
             backend.switched,
             trial.expected,
             trial.earlier.feeds() if trial.earlier else None,
+            # Another adapter's compiled model may need files that are gone by then.
+            stays_compiled=trial.stays_compiled and backend.name == "ort",
         )
 
     def _restored(self, outcome: Outcome) -> Outcome:
