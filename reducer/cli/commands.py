@@ -121,7 +121,7 @@ def _repair(call: Invocation, options: argparse.Namespace, settings: Settings) -
     with _display(call, options) as show:
 
         def listen(event: Event) -> None:
-            call.begun |= event == Phase("confirm")
+            call.begun |= event in (Phase("confirm"), Phase("rank"))
             show(event)
 
         result = repair_model(settings, listen)

@@ -12,11 +12,13 @@ from reducer.commands.repair_inputs import RepairInputs
 from reducer.commands.repair_result import RepairResult
 from reducer.commands.resume import Fingerprint, Journal, fingerprint, require_same
 from reducer.commands.session import Session, open_session
-from reducer.commands.settings import Settings
+from reducer.commands.settings import PRECISIONS, Settings
 from reducer.errors import InputError
+from reducer.graph.case import Case
 from reducer.oracle.budget import BudgetSpent
 from reducer.oracle.finding import Example
 from reducer.repairs.form import Form, Grade, NoRepair, Repair
+from reducer.repairs.precision.form import LowerPrecision
 from reducer.repairs.workarounds.form import Workarounds
 from reducer.report.repair import FORMAT, MODEL, RepairRecord
 from reducer.report.repair_folder import RepairFolder
@@ -29,9 +31,21 @@ NOTHING_UNSEEN = "No other inputs could be made that the model runs on, so none 
 
 
 def _form(session: Session) -> Form:
-    if session.settings.to:
-        raise InputError("No form of repair is available.")
-    return Workarounds(session.checker, session.listener, session.warn, session.settings.fix_sizes)
+    settings = session.settings
+    if settings.to and settings.fix_sizes:
+        raise InputError("--fix-sizes only means something without --to.")
+    if settings.to:
+        return LowerPrecision(
+            PRECISIONS[settings.to],
+            session.checker,
+            Case(session.source.model, {}, session.store),
+            session.listener,
+            settings.keep,
+            confirms=bool(settings.backend),
+        )
+    if settings.keep:
+        raise InputError("--keep only means something with --to.")
+    return Workarounds(session.checker, session.listener, session.warn, settings.fix_sizes)
 
 
 def repair_model(settings: Settings, listener: Listener) -> RepairResult:
@@ -50,7 +64,7 @@ def repair_model(settings: Settings, listener: Listener) -> RepairResult:
                 listener(Note(f"The run in {folder.path} had already finished."))
                 return RepairResult(folder.path, folder.earlier)
             journal.begin(identity, checker.cache, checker.budget, resume=settings.resume)
-            listener(Phase("confirm"))
+            listener(Phase("rank" if settings.to else "confirm"))
             checker.workers.jobs = session.jobs
             most = settings.max_checks and checker.budget.checks + settings.max_checks
             try:

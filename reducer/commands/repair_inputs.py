@@ -13,12 +13,15 @@ from reducer.inputs.sets import InputSet, input_sets
 from reducer.oracle.finding import Example
 from reducer.search.events import Note
 from reducer.workers.runner import Fault
+from reducer.workers.workers import Trial
 
 HELD_BACK = 4
 """Of the user's sets, every so-manieth is kept from the search, unless the repair fails on it."""
 UNSEEN = 4
 """How many more are made for each verification."""
 MOST_DRAWS = 12
+FEWEST_SEARCHED = 4
+"""With --to, fewer sets than this prove little, and the search also gets sets near them."""
 
 
 class RepairInputs:
@@ -36,6 +39,9 @@ class RepairInputs:
         self.searched = [each for each in self.given if each not in held]
         self._held = held
         self._known = {each.case.digest for each in self.given}
+        if session.settings.to and self.given[0].case.inputs:
+            self.searched += islice(self._new(), max(0, FEWEST_SEARCHED - len(self.searched)))
+            self._warn_of_few()
 
     def unseen(self) -> list[Example]:
         """What is still held back, and sets that no earlier call has given."""
@@ -45,6 +51,16 @@ class RepairInputs:
         """From now on, the search uses these too."""
         self.searched += examples
         self._held = [each for each in self._held if each not in examples]
+
+    def _warn_of_few(self) -> None:
+        what = "What a lower precision loses depends on the values"
+        if self.generated:
+            self._session.warn(f"{what}, and these were generated. Give real ones with --inputs.")
+        elif len(self.given) < FEWEST_SEARCHED:
+            self._session.warn(
+                f"{what}, and the sets of inputs are too few to trust: {len(self.given)}. "
+                f"Repeat --inputs to give {FEWEST_SEARCHED} or more, and include unusual ones."
+            )
 
     def _new(self) -> Iterator[Example]:
         """Where the user's inputs have no neighbours that run, generated ones must do."""
@@ -70,7 +86,7 @@ class RepairInputs:
                 yield from map(self._example, self._sets(seed, bare=not self.generated))
 
     def _sets(self, seed: int, *, bare: bool = False) -> list[InputSet]:
-        """`bare` leaves out the user's values. No repair is held to inputs that we made extreme."""
+        """`bare` leaves out the user's values. Only a backend is held to ones that we made extreme."""
         session, given = self._session, self._session.settings
         sets = input_sets(
             replace(session.source, data_sets=()) if bare else session.source,
@@ -81,14 +97,16 @@ class RepairInputs:
             seed=seed,
             runs=lambda inputs: self._runs(self._example(inputs).case),
         )
-        return [each for each in sets if not each.extreme]
+        return [each for each in sets if not (each.extreme and (bare or given.to))]
 
     def _runs(self, case: Case) -> bool:
         """Other inputs cannot help a reference that does not even load the model."""
-        outcome = self._session.checker.reference_outcome(case)
+        checker, reference = self._session.checker, self._session.sides.reference
+        assert reference is not None
+        outcome = checker.run(reference, case, Trial(stays_compiled=True))
         return not (isinstance(outcome, Fault) and outcome.stage == "run")
 
     def _example(self, inputs: InputSet) -> Example:
         case = Case(self._session.source.model, inputs.values, self._session.store)
         about = inputs.origin, inputs.generated, inputs.notes, inputs.position
-        return Example(case, *about, inputs.description)
+        return Example(case, *about, inputs.description, inputs.extreme)

@@ -77,11 +77,11 @@ def _results(
     if schema is None:
         return [], [0 if requantizes(node) else like]
     bound: dict[str, int] = {}
-    for formal, code in zip(_spread(schema.inputs, len(operands)), operands, strict=False):
+    for formal, code in zip(spread(schema.inputs, len(operands)), operands, strict=False):
         first = bound.setdefault(formal.type_str, code) if code and formal.is_homogeneous else code
         if first != code and {first, code} <= FLOATS:  # any other clash may be a wrong guess
             raise TypeConflict(node.name)
-    results = _spread(schema.outputs, len(node.output))
+    results = spread(schema.outputs, len(node.output))
     sure = [bound.get(formal.type_str, 0) for formal in results]
     if named := next(filter(None, types_brought_in(node)), 0):
         sure[:1] = [named]
@@ -89,7 +89,7 @@ def _results(
     return sure, [like * any(spelled in each for each in formal.types) for formal in results]
 
 
-def _spread(
+def spread(
     formals: Sequence[defs.OpSchema.FormalParameter], count: int
 ) -> list[defs.OpSchema.FormalParameter]:
     """The last may stand for several."""

@@ -1,0 +1,121 @@
+"""`repair --to` as a form: it chooses the precision's parts, and grades the written file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from onnx import TensorProto
+
+from reducer.errors import InputError
+from reducer.graph.case import Case
+from reducer.graph.element_types import declared_element_type
+from reducer.graph.float16 import HALVES
+from reducer.oracle.checker import Checker
+from reducer.oracle.compare import Tolerance
+from reducer.oracle.finding import Example
+from reducer.repairs.form import Grade, NoRepair, Repair
+from reducer.repairs.precision.accuracy import Accuracy, in_words, rounding_faithfully
+from reducer.repairs.precision.halves import Halves
+from reducer.repairs.precision.keeping import Keeping
+from reducer.repairs.precision.preparation import opset_of, prepared, with_opset
+from reducer.repairs.precision.quantized import PER_CHANNEL_OPSET, Quantized, quantized
+from reducer.repairs.precision.trials import Trials
+from reducer.search.events import Listener, Phase
+from reducer.search.user_edits import matching_nodes
+from reducer.workers.runner import Fault
+
+DEFAULT_TOLERANCES = {"float16": 0.03, "bfloat16": 0.3, "int8": 0.3}
+"""As a share of an element's size, plus that of the output's median."""
+BFLOAT16_OPSETS = (13, 22)
+"""The first brought bfloat16 to most operators, and the second to convolutions and the rest."""
+
+
+@dataclass
+class LowerPrecision:
+    precision: str
+    """"float16", "bfloat16" or "int8"."""
+    checker: Checker
+    original: Case
+    listener: Listener
+    keep: Sequence[str] = ()
+    confirms: bool = False
+    """The checker's backend was named, and must get the converted model right too."""
+    _causes: dict[str, str] = field(default_factory=dict)
+    """What earlier searches kept. A later one only adds to it."""
+
+    def __post_init__(self) -> None:
+        graph = self.original.model.graph
+        for info in (*graph.input, *graph.output):
+            if declared_element_type(info.type) in HALVES:
+                raise InputError(f"--to takes a float32 model, but {info.name!r} has 16 bits.")
+
+    @property
+    def goal(self) -> str:
+        return f"in {self.precision}" + f" on {self.checker.sides.backend.label}" * self.confirms
+
+    def search(self, examples: Sequence[Example]) -> Repair | NoRepair:
+        self.listener(Phase("rank"))
+        usable = [each for each in examples if not self._accuracy.obstacle(each)]
+        obstacles = [
+            f"On {each.origin}, {self._accuracy.obstacle(each)}."
+            for each in examples
+            if each not in usable and not (usable and each.generated)
+        ]
+        if not usable:
+            raise InputError(f"There is nothing to compare with. {obstacles[0]} Check --inputs.")
+        target = self._quantized(usable) if self.precision == "int8" else self._halves
+        if isinstance(target, Fault):
+            return NoRepair(f"ONNX Runtime's quantizer failed on the model: {target.headline}")
+        if not target.convertible:
+            raise InputError(f"The model has no node in float32 that can become {self.precision}.")
+        asked = matching_nodes(Case(target.model, {}, self.original.store), self.keep)
+        self._causes |= {name: "asked" for name in target.convertible if name in asked}
+        trials = Trials(self._accuracy, usable, self.listener)
+        with self.checker.budget.limited(None):
+            keeping = Keeping(self.precision, target, trials, self.listener, self._causes)
+            found = keeping.search(confirms=self.confirms)
+        before, after = opset_of(self.original.model), opset_of(target.model)
+        notes = [f"The opset was raised from {before} to {after}, for {self.precision}."]
+        notes = [*notes * (before != after), *(f"{each} It was passed over." for each in obstacles)]
+        return replace(found, notes=[*notes, *self._changes_of_form(target), *found.notes])
+
+    def grade(self, checker: Checker, example: Example, repaired: Case) -> Grade | None:
+        if self._accuracy.obstacle(example):
+            return None
+        fresh = replace(self._accuracy, checker=checker)  # it keeps what the original gave
+        seen = fresh.observe(fresh.simulator, rounding_faithfully(repaired), example)
+        if self.confirms and not seen.failure:
+            backend = checker.sides.backend
+            there = fresh.observe(backend, repaired, example)
+            if there.excess > seen.excess:
+                summary = f"on {backend.label}, {in_words(there)}"
+                return Grade(not there.failure, summary, there.excess)
+        return Grade(not seen.failure, in_words(seen), seen.excess)
+
+    @cached_property
+    def _accuracy(self) -> Accuracy:
+        rules, tolerance = self.checker.sides.tolerances, DEFAULT_TOLERANCES[self.precision]
+        given = rules.are_given and next(iter(rules.for_outputs(self.original).values()))
+        return Accuracy(self.checker, given or Tolerance(tolerance))
+
+    @cached_property
+    def _halves(self) -> Halves:
+        model, store = prepared(self.original.model), self.original.store
+        if self.precision == "float16":
+            return Halves(model, TensorProto.FLOAT16, store)
+        models = (model, *(with_opset(model, version) for version in BFLOAT16_OPSETS))
+        choices = (Halves(each, TensorProto.BFLOAT16, store) for each in models)
+        return min(choices, key=lambda each: len(each.unconvertible))
+
+    def _quantized(self, examples: Sequence[Example]) -> Quantized | Fault:
+        model = with_opset(prepared(self.original.model), PER_CHANNEL_OPSET)
+        return quantized(self._accuracy, Case(model, {}, self.original.store), examples)
+
+    def _changes_of_form(self, target: Halves | Quantized) -> list[str]:
+        original = self.original.model
+        listed = original.ir_version > 3 and original.graph.input != target.model.graph.input
+        return [
+            *["The model's local functions were inlined."] * bool(original.functions),
+            *["Large weights are no longer listed as inputs, so none can be fed."] * listed,
+            *target.left_out(),
+        ]
