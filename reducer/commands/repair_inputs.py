@@ -86,7 +86,7 @@ class RepairInputs:
                 yield from map(self._example, self._sets(seed, bare=not self.generated))
 
     def _sets(self, seed: int, *, bare: bool = False) -> list[InputSet]:
-        """`bare` leaves out the user's values. Only a backend is held to ones that we made extreme."""
+        """`bare` leaves out the user's values. Only a backend is held to extreme ones of ours."""
         session, given = self._session, self._session.settings
         sets = input_sets(
             replace(session.source, data_sets=()) if bare else session.source,
