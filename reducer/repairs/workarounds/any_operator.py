@@ -100,12 +100,7 @@ def _wider(b: Builder) -> Results:
 
 def _folded(b: Builder) -> Results:
     require(not walk.is_constant(b.node))
-    return [each and b.constant(_value_of(each)) for each in b.site.results]
-
-
-def _value_of(tensor: Tensor) -> object:
-    is_empty = tensor.is_static and 0 in tensor.sizes
-    return np.zeros(tensor.sizes, tensor.dtype) if is_empty else tensor.value
+    return [each and b.constant(each.value) for each in b.site.results]
 
 
 def _folded_if_small(b: Builder) -> Results:

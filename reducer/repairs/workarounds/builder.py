@@ -21,6 +21,8 @@ Operand: TypeAlias = Tensor | Array | Sequence[int] | float | None
 Results: TypeAlias = Tensor | Sequence[Tensor | None]
 Build: TypeAlias = Callable[["Builder"], Results]
 
+_OLDEST_OPSET = 7  # before it, operators did not broadcast unless told to
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -131,6 +133,7 @@ class Builder:
         self, operator: str, operands: Sequence[Operand], named: Mapping[str, Any], count: int = 1
     ) -> list[Tensor]:
         """A standard node with `count` results."""
+        require(self.opset >= _OLDEST_OPSET)
         node = NodeProto(op_type=operator, name=self._name(operator))
         if (schema := schema_of(node, self._case.model)) is None:
             raise Declined

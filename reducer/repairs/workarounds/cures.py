@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.oracle.checker import Checker
@@ -15,7 +14,6 @@ from reducer.repairs.workarounds.sites import sites_of
 from reducer.repairs.workarounds.table import WORKAROUNDS, Scene
 
 MOST_SITES = 24
-HINT_RUNS, SLOW_HINT_RUNS = 8, 2
 
 
 @dataclass(frozen=True)
@@ -72,21 +70,3 @@ class SmallCase:
             own.pattern,
             own.blamed,
         )
-
-
-def find_hint(experiments: Experiments) -> str | None:
-    """For a reduction's summary: a change that cures its result, if one of the first few does."""
-    small = SmallCase(experiments.checker, experiments.case, experiments.signature)
-    dear = experiments.brief or experiments.hangs or small.signature.plan.processes == "fresh"
-    if dear or experiments.traits.judges or not small.checker.sides.reference:
-        return None
-
-    def work() -> tuple[str, str]:
-        for outcome in small.outcomes(small.changes({})):
-            if outcome.cures:
-                return outcome.change.summary, f"{outcome.change.summary}, and the case is right"
-        raise NotFound("no change cures it")
-
-    runs = SLOW_HINT_RUNS if experiments.traits.slow_compile else HINT_RUNS
-    method = "make a change that keeps the case's meaning, and run both sides"
-    return experiments.attempt("repair", method, runs, work)

@@ -1,5 +1,6 @@
 """What holds for each node and tensor of a model, whatever its inputs are."""
 
+import contextlib
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -174,6 +175,8 @@ class _Survey:
 
         for tensor in _fixed_initializers(graph, self._case.model):
             hold(tensor.name, tensor)
+        for info in graph.input if is_main else ():
+            _hold_if_empty(known[info.name])
         for node, typed_node in zip(graph.node, typed.node, strict=True):
             operands = [known[name] if name else None for name in node.input]
             site = Site(node, operands, [known[name] if name else None for name in node.output])
@@ -197,10 +200,8 @@ class _Survey:
         is_constant, again = _is_constant(site), {}
         results = [each for each in site.results if each]
         if not (walk.bodies(node) or all(each.is_static for each in results)):
-            try:
+            with contextlib.suppress(Declined):
                 again = inferred(node, operands, self._case.model)
-            except Declined:
-                again = {}
         for result in results:
             other = Tensor("", again.get(result.name, TypeProto()))
             result.type = max(result, other, key=_detail).type
@@ -209,6 +210,7 @@ class _Survey:
             unsettled = not (result.is_static if is_constant else result.has_rank)
             if unsettled and result.type.WhichOneof("value") in (None, "tensor_type"):
                 self._type_from_run(result)
+            _hold_if_empty(result)
 
     def _loader(self, name: str) -> Callable[[], Value]:
         return lambda: self._recorded.get(name)
@@ -218,6 +220,11 @@ class _Survey:
             open_sizes = [None] * value.ndim if self._ranks_hold else None
             shape = value.shape if tensor.load else open_sizes
             tensor.type = helper.make_tensor_type_proto(element_type(value), shape)
+
+
+def _hold_if_empty(tensor: Tensor) -> None:
+    if tensor.is_static and 0 in tensor.sizes:
+        tensor.load = lambda: np.zeros(tensor.sizes, tensor.dtype)
 
 
 def _without_claims(case: Case) -> ModelProto:

@@ -153,6 +153,16 @@ def _integer_division(b: Builder) -> Results:
     return (b.Add if follows_divisor else b.Sub)(rest, b.Mul(off, y))
 
 
+@SPELLINGS.of("BitShift", "is kept from shifting by more than its type holds")
+def _bit_shift(b: Builder) -> Results:
+    x, by = b.x, b.operand(1)
+    beyond = b.Greater(by, 8 * x.dtype.itemsize - 1)
+    keeps_sign = x.dtype.kind == "i" and b.get("direction") == "RIGHT"
+    beyond = b.Or(beyond, b.Less(by, 0)) if x.dtype.kind == "i" else beyond
+    fill = b.Neg(b.cast(b.Less(x, 0), x.element)) if keeps_sign else 0
+    return b.Where(beyond, fill, b.once_more({1: b.Where(beyond, 0, by)}))
+
+
 @SPELLINGS.of("Pow", "is written as a product")
 def _power_as_product(b: Builder) -> Results:
     exponent = b.operand(1).value
@@ -254,4 +264,7 @@ def _cast_in_two_steps(b: Builder) -> Results:
 @SPELLINGS.of("Dropout Identity", "is left out, but for a copy")
 def _copy(b: Builder) -> Results:
     require(not b.get("training_mode"))
-    return b.Mul(b.x, 1) if is_float(b.x.dtype) else b.Concat(b.x, axis=0)
+    copy = b.Mul(b.x, 1) if is_float(b.x.dtype) else b.Concat(b.x, axis=0)
+    if b.operator == "Identity" or b.opset < 12:  # until then, the mask's values were left open
+        return copy
+    return copy, b.Expand(b.constant(True), b.Shape(b.x))

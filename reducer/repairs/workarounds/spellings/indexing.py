@@ -157,6 +157,14 @@ def _gather_elements(b: Builder) -> Results:
     return b.Gather(b.Reshape(b.x, [-1]), flat)
 
 
+@SPELLINGS.of("ReverseSequence", "is written with GatherElements")
+def _reverse_sequence(b: Builder) -> Results:
+    time, behind = b.get("time_axis"), b.x.rank - 1 - b.get("batch_axis")
+    lengths, steps = b.Reshape(b.operand(1), [-1, *[1] * behind]), b.positions(b.x, time)
+    places = b.Where(b.Less(steps, lengths), b.Sub(b.Sub(lengths, 1), steps), steps)
+    return b.GatherElements(b.x, b.Expand(places, b.Shape(b.x)), axis=time)
+
+
 @SPELLINGS.of("Shape", "gives the whole shape, from which a Slice takes its part")
 def _shape(b: Builder) -> Results:
     require(b.node.attribute)
@@ -164,7 +172,7 @@ def _shape(b: Builder) -> Results:
 
 
 @DEAR.of(
-    "Transpose Tile Expand Concat DepthToSpace SpaceToDepth ReverseSequence CenterCropPad Compress "
+    "Transpose Tile Expand Concat DepthToSpace SpaceToDepth CenterCropPad Compress "
     "Gather GatherND ScatterElements ScatterND",
     "is written as one Gather, with a table of where each element comes from",
 )
