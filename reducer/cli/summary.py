@@ -143,6 +143,9 @@ def _remarks(record: Reduced) -> Iterator[Line]:
         yield opinion.summary
     if anonymized := record.anonymized:
         yield anonymized.summary
+    if record.cause and record.cause.repair:
+        yield f"A change to the model cures this case: {record.cause.repair}."
+        yield "`onnx-reduce repair` writes the whole model with such changes."
     yield from record.notes
     if others := record.other_failures:
         yield "Other failures met on the way (--all reduces each distinct one in the model):"

@@ -14,6 +14,7 @@ from reducer.commands.snippet_trial import SnippetTrial
 from reducer.commands.verification import Verification, why_script_cannot_start
 from reducer.explain.backend_view import backend_view
 from reducer.explain.cause import explain
+from reducer.explain.experiments import Experiments
 from reducer.explain.opinion import third_opinion
 from reducer.explain.switches import Original
 from reducer.oracle.checker import Checker, Values
@@ -27,6 +28,7 @@ from reducer.oracle.repeats import (
     cautious_rate,
     trials_needed,
 )
+from reducer.repairs.workarounds.hint import curing_change
 from reducer.report import describe, result
 from reducer.report.bundle import write_backend_view, write_bundle, write_neighbour
 from reducer.report.contents import Contents
@@ -154,12 +156,16 @@ def _explain(
     original = Original(finding.case, finding.signature, remaining, finding.expected)
     recording = checker.recorder.record(case)
     cause = explain(checker, recording, signature, original, brief=brief)
+    trying = Experiments(checker, recording, signature, brief, list(cause.experiments))
+    change = curing_change(trying)
+    cause = replace(cause, experiments=tuple(trying.log))
     if cause.good:
         write_neighbour(stage, cause.good)
     view = write_backend_view(stage, backend_view(checker, case, failure, brief=brief), privacy)
     opinion = third_opinion(checker, case, failure, got)
     record = records.reduced_record(reduction, state, reproducer, ending, got)
     record.cause = describe.cause(cause, privacy, opinion)
+    record.cause.repair = change and privacy.scrub(change)
     record.third_opinion = result.Opinion(
         opinion.supports, opinion.precision, privacy.scrub(opinion.summary)
     )

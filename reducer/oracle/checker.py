@@ -9,7 +9,7 @@ from reducer.graph.case import Case
 from reducer.graph.store import Value
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.oracle.compare import compare
+from reducer.oracle.compare import Difference, Tolerance, compare
 from reducer.oracle.draws import Draws
 from reducer.oracle.failure import Observation
 from reducer.oracle.history import with_earlier_inputs
@@ -114,6 +114,12 @@ class Checker:
         expected = self.expected(case)
         for run in self._plain_runs(case, plan, (), expected, []):
             yield self._by_noise(case, expected, run) if self.sides.closely else run
+
+    def wrong_among(self, case: Case, values: Values) -> Mapping[str, Difference]:
+        """Judges outputs that came from elsewhere as those of a run of the case are judged."""
+        expected, tolerances = self.expected(case), self.sides.tolerances.for_outputs(case)
+        run = Run(0, None, values, _differences(expected, values, tolerances))
+        return self._by_noise(case, expected, run).wrong
 
     def reference_outcome(self, case: Case) -> Outcome | None:
         """None if there is no reference."""
@@ -239,12 +245,7 @@ class Checker:
                 yield Run(turn, outcome, {}, {})
                 continue
             for values in outcome.runs or [{}]:
-                differences = {
-                    name: compare(expected[name], value, tolerances[name])
-                    for name, value in values.items()
-                    if name in expected
-                }
-                wrong = {name: each for name, each in differences.items() if each}
+                wrong = _differences(expected, values, tolerances)
                 yield Run(turn, None, values, wrong, fallback=outcome.fallback)
 
     def _by_noise(self, case: Case, expected: Values, run: Run) -> Run:
@@ -277,3 +278,11 @@ class Checker:
             noisy=bool(own) or any(measured.noise[name].unstable for name in gross),
             subtle=bool(wrong) and wrong.keys().isdisjoint(run.wrong),
         )
+
+
+def _differences(
+    expected: Values, values: Values, tolerances: Mapping[str, Tolerance]
+) -> dict[str, Difference]:
+    shared = (name for name in values if name in expected)
+    found = {name: compare(expected[name], values[name], tolerances[name]) for name in shared}
+    return {name: each for name, each in found.items() if each}

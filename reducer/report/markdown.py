@@ -152,7 +152,9 @@ def _cause(contents: Contents) -> Iterator[str]:
     if cause.workaround:
         yield "Workaround:"
         yield fenced(cause.workaround)
-    elif not cause.passes:
+    if cause.repair:
+        yield prose(f"This change to the model keeps its meaning, and avoids it: {cause.repair}.")
+    elif not (cause.workaround or cause.passes):
         yield "A workaround was not found."
     yield prose(wording.good_sentence(record))
     rows = ((prose(each.method), prose(each.outcome)) for each in cause.experiments)

@@ -180,6 +180,7 @@ class Cause(Struct, kw_only=True):
     passes_for_original: list[str] = []
     on_original: str | None = None
     workaround: str | None = None
+    repair: str | None = None
     opset: int | None = None
     kernels: list[str] = []
     by_design: str | None = None

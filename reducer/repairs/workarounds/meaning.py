@@ -2,10 +2,8 @@
 
 from reducer.graph.case import Case
 from reducer.oracle.checker import Checker
-from reducer.oracle.compare import compare
 from reducer.oracle.defined import without_free_choices
 from reducer.oracle.hazards import undefined_behaviour
-from reducer.oracle.runs import Run
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Fault
 
@@ -32,10 +30,7 @@ def departure(checker: Checker, backend: Backend, original: Case, changed: Case)
         if run.fault:
             return str(run.fault)
         values = run.values
-    expected, tolerances = checker.expected(before), checker.sides.tolerances.for_outputs(before)
-    found = {name: compare(expected[name], values[name], tolerances[name]) for name in expected}
-    run = Run(0, None, values, {name: each for name, each in found.items() if each})
-    wrong = checker._by_noise(before, expected, run).wrong
+    wrong = checker.wrong_among(before, values)
     return next((f"{name} is not the original's: {how.summary}" for name, how in wrong.items()), "")
 
 
