@@ -1,6 +1,7 @@
 """Judges one failing case on another release. The reference and its rules stay as they are."""
 
 import contextlib
+import re
 from dataclasses import dataclass, replace
 
 from reducer.errors import InputError
@@ -17,6 +18,9 @@ from reducer.oracle.verdict import checker_complaint
 from reducer.search.bounds import Standing
 from reducer.workers.backend import Backend
 from reducer.workers.workers import Workers
+
+FEWEST_WORDS = 4  # fewer tell no error from another
+_CODE = re.compile(r"\b(?:[A-Z_]{4,} |\w*(?:Error|Exception)):")
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,8 @@ class ReleaseTrial:
 
     def _is_the_failure(self, case: Case, seen: Failure) -> bool:
         flow = Dataflow(self.case.model.graph)
-        return same_failure(self.signature, flow, case, seen, exact=False) is not None
+        same = same_failure(self.signature, flow, case, seen, exact=False)
+        return same is not None or _is_reworded(self.signature.failure, seen)
 
     def _refuses_to_load(self, case: Case, seen: Observation) -> bool:
         """Any other error is another bug, which an older form would only hide."""
@@ -95,6 +100,20 @@ class ReleaseTrial:
             return False
         seen = checker.check(form, self.signature.plan).failure
         return seen is not None and self._is_the_failure(form, seen)
+
+
+def _is_reworded(kept: Failure, seen: Failure) -> bool:
+    """Over the releases, one error changes its code or class, and gains or loses a few words."""
+    if not (kept.fault and seen.fault and kept.symptom == seen.symptom == "error"):
+        return False
+    short, long = sorted((_words(each.pattern) for each in (kept, seen)), key=len)
+    rest = iter(long)
+    is_within = len(short) >= max(FEWEST_WORDS, len(long) / 2) and all(w in rest for w in short)
+    return is_within and (kept.fault.tool, kept.unsupported) == (seen.fault.tool, seen.unsupported)
+
+
+def _words(message: str) -> list[str]:
+    return re.findall("[a-z]+", _CODE.sub("", message).lower())
 
 
 def _is_about_versions(failure: Failure) -> bool:

@@ -61,6 +61,20 @@ def test_only_the_same_failure_makes_a_release_bad(tmp_path):
         assert found.standing == "skipped" and words in found.detail
 
 
+@pytest.mark.parametrize(
+    ("message", "standing"),
+    [
+        ("RUNTIME_EXCEPTION : while running Sin: the zero point must be a scalar", "bad"),
+        ("FAIL : while running Sin: the zero point must be a scalar. See the docs.", "bad"),
+        ("FAIL : while running Sin: the scale must be a scalar", "skipped"),
+        ("FAIL : while running Sin:", "skipped"),
+    ],
+)
+def test_an_error_may_be_worded_a_little_differently(message, standing, tmp_path):
+    start = raising(RuntimeError("FAIL : while running Sin: the zero point must be a scalar"))
+    assert judged(raising(RuntimeError(message)), tmp_path, start).standing == standing
+
+
 def reading_at_most(opset, then):
     def release(model, feeds):
         if model.opset_import[0].version > opset or model.ir_version > 7:
@@ -192,7 +206,7 @@ def test_a_window_is_found_and_added_to_the_result(index, capsys):
 
 @pytest.mark.slow
 def test_a_real_regression(tmp_path):
-    """It fetches five releases of ONNX Runtime, and keeps them in the usual cache."""
+    """It fetches a few releases of ONNX Runtime, and keeps them in the usual cache."""
     try:
         if "1.20.1" not in [v for v, why in published("onnxruntime").items() if not why]:
             pytest.skip("these releases have no wheels for this Python")
