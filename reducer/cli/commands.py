@@ -91,7 +91,7 @@ def _reduce(call: Invocation, options: argparse.Namespace, settings: Settings) -
         if options.json:
             call.out.emit({"event": "result", "folder": str(result.folder), **result.record})
         else:
-            command = script_command(settings.backend, result)
+            command = script_command(settings.backend, result, settings.transforms)
             call.out.say(*[""] * bool(number), *summary.describe(result, command))
     return 0 if any(result.status == "reduced" for result in results) else 1
 

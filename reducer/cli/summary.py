@@ -12,6 +12,7 @@ from reducer.commands.result import Result
 from reducer.report.names import SHORTENED, ShortNames
 from reducer.report.result import Fault, Node, Record, Reduced
 from reducer.report.spelling import BY_HAND, JUDGES, clipped, counted, in_bytes
+from reducer.report.wording import issue_tracker
 
 MOST_NODES = 20
 WIDEST_LINE, WIDEST_VALUE = 80, 40
@@ -109,7 +110,10 @@ def _in_short(nodes: Sequence[Node], wrong: str | None) -> Iterator[Line]:
 def _failure(record: Reduced) -> Iterator[Line]:
     (backend, reference), wrong = record.sides, record.wrong_outputs
     reference = "your activation" if record.kind == "unexpected" else reference
-    if (fault := record.fault) and backend != BY_HAND:
+    if (fault := record.fault) and fault.stage == "transform":
+        yield f"The rewrite ends with: {fault.summary}"
+        yield from _indented(fault.message.splitlines()[1 : 1 + MOST_MESSAGE_LINES])
+    elif fault and record.backend != BY_HAND:
         yield from _fault(fault, backend)
     for output in wrong[:MOST_OUTPUTS]:
         yield f"Output {output.name} is wrong: {output.summary}."
@@ -178,7 +182,8 @@ def _reason(stopped: str | None) -> str:
 def _files(result: Result, record: Reduced, command: Sequence[str]) -> Iterator[Line]:
     yield f"Written to {result.folder}"
     if (bundle := result.zip_path) and not (record.cause and record.cause.by_design):
-        yield f"To attach to a report: {bundle}"
+        tracker = issue_tracker(record)
+        yield f"To attach to a report{f' at {tracker}' if tracker else ''}: {bundle}"
     if "snippet.py" in record.files:
         yield f"To paste into it: {result.folder / 'snippet.py'}"
     if needed := record.reader_must_supply:

@@ -8,7 +8,7 @@ from reducer.commands.availability import Availability
 from reducer.commands.check import Comparison
 from reducer.explain.layers import Layer
 from reducer.report.places import on_stretches
-from reducer.report.spelling import sides
+from reducer.report.spelling import as_sentence, sides
 
 _STYLES = {"differs": "red", "overflows": "red", "rounding": "yellow"}
 
@@ -26,7 +26,9 @@ def comparison(found: Comparison) -> Iterator[Line]:
         for line, output in zip(lines, found.outputs, strict=True):
             yield Styled(line, _STYLES.get(output.verdict, ""))
         yield ""
-    yield Styled(_finding(found), "bold")
+    yield Styled(as_sentence(_finding(found)), "bold")
+    if (blame := found.blame) and blame.transform is None:
+        yield f"{str(blame).capitalize()}."
     if found.places:
         yield from _places(found)
     elif found.first_wrong_node and found.kind != "overflow":
@@ -54,7 +56,7 @@ def _places(found: Comparison) -> Iterator[Line]:
 
 
 def _finding(found: Comparison) -> str:
-    backend, reference = sides(found.backend, found.reference)
+    backend, reference = sides(found.backend, found.reference, transforms=found.transforms)
     if found.models:
         reference, backend = found.models
     if found.kind == "overflow":
@@ -65,6 +67,8 @@ def _finding(found: Comparison) -> str:
         return f"The model does not give your expected values: {found.failure}"
     if found.by_design:
         return f"{backend} differs from {reference} by design, not by a bug: {found.by_design}."
+    if (blame := found.blame) and blame.who:
+        return f"{blame}: {blame.detail or found.failure}"
     if found.status == "fails":
         return f"{backend} fails ({found.kind}): {found.failure}"
     if found.status == "rounding":

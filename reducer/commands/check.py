@@ -9,6 +9,7 @@ from reducer.commands.remarks import remarks_on
 from reducer.commands.session import Session, open_session
 from reducer.commands.settings import Settings
 from reducer.commands.two_files import Second, compare_files, open_second
+from reducer.explain.blame import Blame, find_blame
 from reducer.explain.layers import Layer, layer_errors
 from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
 from reducer.oracle.by_design import by_design
@@ -59,6 +60,8 @@ class Comparison:
     """For two models: what to call the first and the second."""
     copy: str | None = None
     output_error: float | None = None
+    transforms: tuple[str, ...] = ()
+    blame: Blame | None = None
 
     @property
     def agrees(self) -> bool:
@@ -108,6 +111,10 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
             (*notes, *expectation.notes, *remarks_on(session, finding)),
             layer_errors(checker, recording) if settings.layers else (),
             reason,
+            transforms=tuple(tool.label for tool in setup.backend.named_transforms),
+            blame=find_blame(checker, finding.case, signature)
+            if signature and not reason
+            else None,
         )
 
 
@@ -126,6 +133,7 @@ def _not_as_expected(session: Session, found: Unexpected, notes: tuple[str, ...]
         notes,
         (),
         places=places,
+        transforms=tuple(tool.label for tool in sides.backend.named_transforms),
     )
 
 

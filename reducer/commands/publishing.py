@@ -12,7 +12,7 @@ from reducer.commands.records import Ending, Reduction
 from reducer.commands.result import Result
 from reducer.commands.snippet_trial import SnippetTrial
 from reducer.commands.verification import Verification, why_script_cannot_start
-from reducer.explain.backend_view import backend_view
+from reducer.explain.backend_view import BackendView, backend_view
 from reducer.explain.cause import explain
 from reducer.explain.experiments import Experiments
 from reducer.explain.opinion import third_opinion
@@ -30,7 +30,12 @@ from reducer.oracle.repeats import (
 )
 from reducer.repairs.workarounds.hint import curing_change
 from reducer.report import describe, result
-from reducer.report.bundle import write_backend_view, write_bundle, write_neighbour
+from reducer.report.bundle import (
+    write_backend_view,
+    write_bundle,
+    write_neighbour,
+    write_transformed,
+)
 from reducer.report.contents import Contents
 from reducer.report.folder import write_record
 from reducer.report.reproducer import (
@@ -161,9 +166,15 @@ def _explain(
     cause = replace(cause, experiments=tuple(trying.log))
     if cause.good:
         write_neighbour(stage, cause.good)
-    view = write_backend_view(stage, backend_view(checker, case, failure, brief=brief), privacy)
+    pair = write_transformed(stage, checker, case, cause.blame, privacy)
+    view = BackendView()
+    if not (cause.blame and cause.blame.who):
+        view = write_backend_view(stage, backend_view(checker, case, failure, brief=brief), privacy)
     opinion = third_opinion(checker, case, failure, got)
     record = records.reduced_record(reduction, state, reproducer, ending, got)
+    for tool, entry in zip(checker.sides.backend.transforms, record.transforms, strict=True):
+        code = checker.workers.call(tool, "workaround", tool.options, [])  # with nothing off
+        entry.code = code and privacy.scrub(str(code))
     record.cause = describe.cause(cause, privacy, opinion)
     record.cause.repair = change and privacy.scrub(change)
     record.third_opinion = result.Opinion(
@@ -178,6 +189,7 @@ def _explain(
         failure.tolerances(checker.sides.tolerances.for_outputs(case)),
         len(reduction.session.source.original_nodes),
         view.dumps,
+        pair=pair,
     )
 
 
@@ -195,16 +207,17 @@ def write_verdict(reduction: Reduction, status: str) -> Result:
 def try_the_script(reduction: Reduction) -> None:
     """A user's adapter may not work as a copy. They should hear of that before the search."""
     checker, finding = reduction.session.checker, reduction.finding
-    spec = checker.sides.backend.spec
-    if not (finding.signature and spec) or spec.built_in or checker.sides.in_bulk:
+    backend = checker.sides.backend
+    files = [spec.name for spec in backend.specs if not spec.built_in]
+    if not (finding.signature and files and backend.is_scriptable) or checker.sides.in_bulk:
         return
     (folder := checker.workers.host.scratch.new_path("script")).mkdir()
     reproducer = Reproducer(finding.case, finding.signature.failure, ONCE, {})
     write_script(folder, reproducer, checker.sides, checker.traits, reduction.privacy)
     if reason := why_script_cannot_start(checker, folder):
         reduction.session.warn(
-            f"The result's repro.py will not run, since a copy of {spec.name} does not load "
-            f"in another folder. The model is reduced and verified all the same. {reason}"
+            f"The result's repro.py will not run, since a copy of {' or '.join(files)} does not "
+            f"load in another folder. The model is reduced and verified all the same. {reason}"
         )
 
 

@@ -11,7 +11,7 @@ from msgspec import UNSET, structs
 from reducer.commands.anonymous import Anonymized
 from reducer.commands.debounce import Debounce
 from reducer.commands.expected import Unexpected
-from reducer.commands.inherited import left_out
+from reducer.commands.inherited import left_out, names_left_out
 from reducer.commands.resume import Fingerprint
 from reducer.commands.session import Session
 from reducer.graph import walk
@@ -25,9 +25,11 @@ from reducer.report import describe
 from reducer.report.folder import ResultFolder
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer, reader_must_supply
-from reducer.report.result import Anonymity, Device, OtherFailure, Record, Reduced, Step
+from reducer.report.result import Anonymity, Device, OtherFailure, Record, Reduced, Step, Transform
 from reducer.search.state import State
+from reducer.workers.backend import Tool
 from reducer.workers.machine import this_machine
+from reducer.workers.runner import Traits
 
 CHECKPOINT_SECONDS = 2.0  # writing one takes longer than a quick backend takes for its next gain
 _OPTIONS = (
@@ -69,7 +71,7 @@ class Reduction:
             (self.anonymized.state if self.anonymized else self.finding).case,
         )
         sides = session.sides.backend, session.sides.reference
-        specs = [side.spec for side in sides if side and side.spec]
+        specs = [spec for side in sides if side for spec in side.specs]
         files = [*_given_paths(session), session.settings.folder / "model.onnx"]
         for spec in specs:
             named = (*spec.options.values(), *spec.env.values(), spec.python or "")
@@ -110,6 +112,7 @@ def basic_record(reduction: Reduction, status: str, case: Case) -> Record:
         inputs=shareable(finding.example.origin),
         backend=privacy.scrub(backend.label),
         reference=privacy.scrub(reference.label) if reference else None,
+        transforms=[_transform(reduction, tool) for tool in backend.transforms],
         left_out=left_out(backend, reference, settings),
         nodes_before=original.nodes,
         nodes_after=case.nodes,
@@ -135,9 +138,7 @@ def reduced_record(
     session, case, failure = reduction.session, reproducer.case, reproducer.failure
     sides, traits, privacy = session.sides, session.checker.traits, reduction.privacy
     assert reduction.finding.signature is not None
-    install = traits.install
-    if (spec := sides.backend.spec) and spec.release and spec.version and not session.device:
-        install = shlex.join(["pip", "install", *spec.release.requirements])
+    install = traits.install if session.device else _install(sides.backend, traits)
     record = basic_record(reduction, "reduced", case)
     record.checks, record.nodes_checked = ending.spent.checks, ending.spent.nodes_checked
     record.complete, record.stopped, record.kind = False, ending.stopped, failure.kind
@@ -157,6 +158,20 @@ def reduced_record(
         other_failures=[OtherFailure(f.kind, privacy.scrub(str(f))) for f in ending.other_failures],
         steps=[Step(**asdict(step)) for step in state.steps],
     )
+
+
+def _install(tool: Tool, traits: Traits) -> str:
+    if (spec := tool.spec) and spec.release and spec.version:
+        return shlex.join(["pip", "install", *spec.release.requirements])
+    return traits.install
+
+
+def _transform(reduction: Reduction, tool: Tool) -> Transform:
+    checker = reduction.session.checker
+    backend, traits = checker.sides.backend, checker.workers.traits(tool)
+    texts = tool.label, traits.version, _install(tool, traits) or None, None
+    in_backend = bool(backend.alias) and tool is backend.transforms[-1]
+    return Transform(*reduction.privacy.scrub_all([*texts, names_left_out(tool), in_backend]))
 
 
 def conceal(record: Reduced, anonymized: Anonymized, reduction: Reduction) -> None:

@@ -7,14 +7,17 @@ import numpy as np
 from reducer.commands.session import Session
 from reducer.explain.faint import find_faint
 from reducer.explain.zero_sign import differs_in_zero_sign
+from reducer.graph.case import Case
 from reducer.graph.dtypes import is_string
 from reducer.graph.store import Value, arrays_in
+from reducer.oracle.by_design import overflow_once_converted
 from reducer.oracle.compare import flattened, typical_size, widened
 from reducer.oracle.cure import precision_settings
 from reducer.oracle.distance import largest_error
 from reducer.oracle.finding import Finding
 from reducer.oracle.overflow import find_overflow
 from reducer.oracle.precision import describe
+from reducer.oracle.verdict import checker_complaint
 from reducer.report.spelling import counted
 
 
@@ -33,6 +36,8 @@ def remarks_on(session: Session, finding: Finding) -> list[str]:
         found.append(f"The model also overflows, which is its own fault: {overflow}.")
     if gives_values and not (signature and signature.failure.fault) and not session.sides.in_bulk:
         found += _on_precision(session, finding)
+    if session.sides.backend.transforms and not signature:
+        found += _on_transforms(session, finding)
     return [*found, *_what_was_tried(finding)]
 
 
@@ -58,6 +63,8 @@ def _on_values(session: Session, finding: Finding) -> Iterator[str]:
     if may_underflow and (underflow := find_overflow(checker, case, names, under=True)):
         where = "On a GPU the model would underflow" if underflow.hidden else "The model underflows"
         yield f"{where}, which changes its outputs: {underflow}. Keep that node in float32."
+    elif finding.status == "rounding" and (loss := checker.loss(case)):
+        yield from [str(finding.amplifier)] if finding.amplifier and not loss.quantized else []
     elif finding.status == "rounding":
         yield str(
             finding.amplifier
@@ -66,6 +73,19 @@ def _on_values(session: Session, finding: Finding) -> Iterator[str]:
     elif any(errors.values()) and not session.sides.in_bulk:
         yield from map(str, filter(None, [find_faint(checker, case, tuple(names))]))
     yield from filter(None, [_shared_nan(session, finding)])
+
+
+def _on_transforms(session: Session, finding: Finding) -> Iterator[str]:
+    checker, case = session.checker, finding.case
+    if not isinstance(made := checker.transformed(case), Case):
+        return
+    yield f"The rewrite took the model from {counted(case.nodes, 'node')} to {made.nodes:,}."
+    if loss := checker.loss(case):
+        yield f"It {loss} on purpose, and what that explains counts as rounding."
+    if overflow := overflow_once_converted(checker, case, case.output_names):
+        yield f"On a GPU it would overflow: {overflow}. Keep that node in float32."
+    if session.sides.checker_accepts and (complaint := checker_complaint(made)):
+        yield f"Its output runs, but onnx.checker rejects it, and other backends may: {complaint}"
 
 
 def _on_precision(session: Session, finding: Finding) -> Iterator[str]:

@@ -46,8 +46,8 @@ def fingerprint(session: Session) -> Fingerprint:
     parts: dict[str, object] = {
         "the model": Case(session.source.model, {}, case.store).digest,
         "the inputs": Case(ModelProto(), case.inputs, case.store).digest,
-        "the backend": identity_of(sides.backend, traits(sides.backend).version),
-        "the reference": identity_of(sides.reference, traits(sides.reference).version),
+        "the backend": identity_of(sides.backend, traits),
+        "the reference": identity_of(sides.reference, traits),
         "--rtol or --atol": (settings.rtol, settings.atol),
         "--only-output": sorted(settings.only_outputs),
         "--reduce-rounding": settings.reduce_rounding,

@@ -181,7 +181,9 @@ class Session:
         result, checker = self.source.result, self.checker
         if not result or result.get("status") != "reduced":
             return []
-        ran = with_version(self.sides.backend.label, checker.traits.version)
+        tools = *self.sides.backend.named_transforms, self.sides.backend
+        versions = (checker.workers.traits(tool).version for tool in tools)
+        ran = ", then ".join(map(with_version, (tool.label for tool in tools), versions))
         notes = [f"This ran {ran}. The result's failure was on {reported_on(result)}."]
         if self.held_to_stored_outputs and not checker.traits.judges:
             case = self.first_example.case

@@ -6,33 +6,49 @@ import inspect
 import itertools
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from reducer.workers.backend import Backend
+from reducer.workers.backend import Backend, Tool
 from reducer.workers.check_command import CheckCommand
 from reducer.workers.in_process import Function
-from reducer.workers.spec import BINARY_VARIABLES, PATH_OPTIONS
+from reducer.workers.runner import Traits
+from reducer.workers.spec import BINARY_VARIABLES, COMMAND, PATH_OPTIONS, Spec
 from reducer.workers.worker import Adapter
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".ps1", ".bat", ".js", ".mjs", ".pl", ".rb", ".jar")
 LARGEST_READ = 1 << 20  # a larger file is a build, which is known by its size and time
 
 
-def identity_of(backend: Backend, version: str) -> tuple[object, ...]:
-    """How it was named, with the text of a user's adapter."""
-    if spec := backend.spec:
-        return str(spec), version, b"" if spec.built_in else spec.adapter.read_bytes()
-    return (backend.runtime if isinstance(backend.runtime, CheckCommand) else backend.label,)
+def identity_of(backend: Backend, traits: Callable[[Tool], Traits]) -> tuple[object, ...]:
+    """How it was named, with the text of a user's adapter and transforms."""
+
+    def of_one(tool: Tool, spec: Spec | None) -> tuple[object, ...]:
+        if spec:
+            text = b"" if spec.built_in else spec.adapter.read_bytes()
+            return str(spec), traits(tool).version, text
+        return (tool.runtime if isinstance(tool.runtime, CheckCommand) else tool.label,)
+
+    transforms = (of_one(tool, tool.spec) for tool in backend.named_transforms)
+    return *of_one(backend, backend.alias or backend.spec), *transforms
 
 
 def code_of(backend: Backend | None) -> list[object]:
     """What changes when it is edited or rebuilt. An adapter's own text is not among it."""
+    tools = (*backend.transforms, backend) if backend else ()
+    return [part for tool in tools for part in _code_of(tool)]
+
+
+def _code_of(tool: Tool) -> list[object]:
     files: dict[Path, object] = {}
-    match backend and backend.runtime:
+    match tool.runtime:
         case CheckCommand() as command:
             for path in _programs_named(command):
+                _add(path, files)
+        case Adapter(spec) if spec.name == COMMAND:
+            for path in _programs_named(CheckCommand(tuple(shlex.split(str(spec))))):
                 _add(path, files)
         case Adapter(spec):
             named = [spec.options.get(key) for key in PATH_OPTIONS]

@@ -25,10 +25,7 @@ START_SECONDS = 120  # for each of the script's processes, beyond the limits tha
 
 def why_script_cannot_start(checker: Checker, folder: Path) -> str:
     """Has the `repro.py` in `folder` load the backend. Empty if that works."""
-    spec = checker.sides.backend.spec
-    assert spec is not None
-    argv = ["--version", *script_arguments(spec)]
-    script = start_script(spec, checker.workers.host, [folder / "repro.py", *argv])
+    script = _start_repro(checker, folder, "--version")
     with contextlib.suppress(Overrun):  # a slow import is no fault
         if script.wait(START_SECONDS):
             return _gist(script.output)
@@ -43,9 +40,8 @@ class Verification:
         self._script: Script | None = None
         self.script_trouble = ""
         """After `objection`: why `repro.py` could not tell, if the files were judged without it."""
-        if spec := checker.sides.backend.spec:
-            path, host = folder.absolute() / "repro.py", checker.workers.host
-            self._script = start_script(spec, host, [path, *script_arguments(spec)])
+        if checker.sides.backend.is_scriptable:
+            self._script = _start_repro(checker, folder)
 
     def objection(self) -> str:
         """Why the files do not show the failure; empty if they do."""
@@ -82,7 +78,7 @@ class Verification:
         )
         each = START_SECONDS + limits.compile(case) + plan.runs * limits.run(case, compiles=True)
         try:
-            code = script.wait(plan.trials * each)
+            code = script.wait(plan.trials * each * len(self._checker.sides.backend.specs))
         except Overrun as overrun:
             self.script_trouble = str(overrun)
             return self._read_back()
@@ -109,6 +105,14 @@ class Verification:
         if seen and same_failure(signature, Dataflow(case.model.graph), case, seen, exact=False):
             return ""
         return f"read back from its files, the case {'fails differently' if seen else 'passes'}"
+
+
+def _start_repro(checker: Checker, folder: Path, *flags: str) -> Script:
+    backend = checker.sides.backend
+    *_, runtime = specs = backend.specs
+    env = {name: value for spec in specs for name, value in spec.env.items()}
+    argv: list[str | Path] = [folder.absolute() / "repro.py", *flags, *script_arguments(backend)]
+    return start_script(replace(runtime, env=env), checker.workers.host, argv)
 
 
 def _gist(said: str) -> str:

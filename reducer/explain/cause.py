@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from reducer.explain.backend_view import find_kernels
-from reducer.explain.experiments import Experiment, Experiments
+from reducer.explain.blame import Blame, find_blame
+from reducer.explain.experiments import Experiment, Experiments, NotFound
 from reducer.explain.neighbour import Neighbour, find_neighbour
 from reducer.explain.opset import MOST_OPSETS, find_opset
 from reducer.explain.origin import (
@@ -30,6 +31,7 @@ from reducer.graph.recording import Recording
 from reducer.oracle.by_design import by_design
 from reducer.oracle.checker import Checker
 from reducer.oracle.signature import Signature
+from reducer.workers.switches import workaround
 
 LONGEST_HEADLINE = 160
 FEW_NODES = 4  # in a longer list, a reader cannot tell which one fails
@@ -61,6 +63,8 @@ class Cause:
     stale_read: StaleRead | None = None
     inner_node: str | None = None
     """The one at fault among those that `first_wrong_node` holds or calls."""
+    blame: Blame | None = None
+    """Where the backend has transforms."""
     good: Neighbour | None = None
     experiments: tuple[Experiment, ...] = ()
 
@@ -75,11 +79,14 @@ def explain(
 ) -> Cause:
     """`brief` allows each experiment only a run or two, as suits a search that was stopped."""
     experiments = Experiments(checker, recording, signature, brief)
-    cause = _with_passes(experiments, _place(experiments), original)
+    blame = _blame(experiments)
+    in_backend = not (blame and blame.who)
+    cause = replace(_place(experiments, in_backend=in_backend), blame=blame)
+    cause = _with_passes(experiments, cause, original)
     if cause.on_original in (None, "cured", "another failure") and not cause.passes_for_original:
         cured = replace(signature, cure=cause.passes)
         cause = replace(cause, by_design=by_design(checker, recording, cured))
-    if not (cause.passes or cause.by_design or cause.stale_read):
+    if in_backend and not (cause.passes or cause.by_design or cause.stale_read):
         cause = _without_switch(experiments, cause)
     good = experiments.attempt(
         "good",
@@ -92,9 +99,21 @@ def explain(
     )
 
 
-def _place(experiments: Experiments) -> Cause:
+def _blame(experiments: Experiments) -> Blame | None:
+    def work() -> tuple[Blame, str]:
+        if blame := find_blame(experiments.checker, experiments.case, experiments.signature):
+            return blame, str(blame)
+        raise NotFound("nothing but the backend runs what the transforms make")
+
+    stages = len(experiments.checker.sides.backend.transforms)
+    method = "run the output of each transform in turn, with nothing optimized"
+    return experiments.attempt("blame", method, stages, work) if stages else None
+
+
+def _place(experiments: Experiments, *, in_backend: bool) -> Cause:
+    """A stale read is looked for only `in_backend`: a transform's wrong wiring looks like one."""
     flow, stale = experiments.recording.flow, None
-    if experiments.signature.failure.wrong:
+    if experiments.signature.failure.wrong and in_backend:
         stale = experiments.attempt(
             "stale_read",
             "on the reference, let each node read the results of others, and compare",
@@ -162,13 +181,12 @@ def _with_passes(experiments: Experiments, cause: Cause, original: Original | No
     )
     fares, more = confirmed or (None, ())
     checker = experiments.checker
-    workaround = checker.call("workaround", checker.sides.backend.options, [*passes, *more])
     return replace(
         cause,
         passes=(*passes, *more),
         passes_for_original=more,
         on_original=fares,
-        workaround=str(workaround) if workaround else None,
+        workaround=workaround(checker.workers, checker.sides.backend, [*passes, *more]),
     )
 
 
@@ -184,6 +202,8 @@ def _without_switch(experiments: Experiments, cause: Cause) -> Cause:
 
 def _summary(experiments: Experiments, cause: Cause) -> str:
     sentence = _finding(experiments, cause)
+    if (blame := cause.blame) and not cause.by_design:
+        sentence = _with_blame(experiments, blame, sentence)
     if experiments.checker.sides.earlier:
         sentence = f"In a second run, after one on other inputs: {sentence}"
     if cause.passes:
@@ -203,6 +223,16 @@ def _summary(experiments: Experiments, cause: Cause) -> str:
     if cause.opset:
         sentence += f"; converting the case to opset {cause.opset} cures it"
     return sentence if sentence.endswith("...") else f"{sentence}."
+
+
+def _with_blame(experiments: Experiments, blame: Blame, finding: str) -> str:
+    if blame.transform is None:
+        return f"{str(blame).capitalize()}: {finding}"
+    if blame.outcome == "differs" and experiments.signature.failure.wrong:
+        return f"{blame}: {finding}"
+    said = blame.detail.rstrip(". ")
+    said = said[:LONGEST_HEADLINE] + "..." * (len(said) > LONGEST_HEADLINE)
+    return f"Given {_operators(experiments)}, {blame}" + (f": {said}" if said else "")
 
 
 def _finding(experiments: Experiments, cause: Cause) -> str:

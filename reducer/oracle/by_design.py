@@ -6,11 +6,15 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from reducer.files.models import structure
+from reducer.files.refusal import Refusal
+from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.oracle.checker import Checker
 from reducer.oracle.cure import cures, fewest, precision_settings
+from reducer.oracle.overflow import Overflow, find_overflow
 from reducer.oracle.signature import Signature
 
 _TO_THE_END = 2**62  # what a Slice is given for "all", and backends clamp rightly
@@ -38,6 +42,9 @@ def by_design(checker: Checker, recording: Recording, signature: Signature) -> s
         recording
     ):
         return "; and ".join(settings[name] for name in signature.cure)
+    overflow = overflow_once_converted(checker, recording.case, signature.failure.outputs)
+    if overflow and not overflow.hidden and overflow.effects.keys() >= {*signature.failure.outputs}:
+        return f"the converted model overflows: {overflow}. Keep that node in float32"
     wide = _beyond_32_bits(recording, signature.failure.outputs)
     if wide and checker.precision.narrows_int64(recording.case.store):
         return f"it computes int64 in 32 bits, which cannot hold the values of {wide}"
@@ -49,6 +56,23 @@ def by_design(checker: Checker, recording: Recording, signature: Signature) -> s
             "right with the weights cut to 7 bits, so quantize with reduce_range"
         )
     return None
+
+
+def overflow_once_converted(
+    checker: Checker, case: Case, outputs: Sequence[str]
+) -> Overflow | None:
+    """Where the backend's transforms make a float16 model of the case."""
+    made = checker.transformed(case)
+    if not isinstance(made, Case) or checker.loss(case).half != TensorProto.FLOAT16:
+        return None
+    model = made.copy_model()
+    structure.name_nodes(list(walk.all_nodes(model)))
+    try:
+        structure.sort_nodes(model)
+    except Refusal:
+        return None
+    alone = checker.with_backend(checker.sides.backend.alone)
+    return find_overflow(alone, made.with_model(model), outputs)
 
 
 def _with_7_bit_weights(case: Case) -> Case | None:

@@ -59,14 +59,19 @@ class Checker:
         """One for other sides, which shares the workers, the cache and the budget."""
         return replace(self, sides=replace(self.sides, **changes))
 
+    def with_backend(self, backend: Backend) -> "Checker":
+        """One for another backend, which needs a cache of its own."""
+        return replace(self, sides=replace(self.sides, backend=backend), cache=Cache())
+
     @property
     def traits(self) -> Traits:
         """Those of the runtime, with the switches of the transforms before it."""
         backend, own = self.sides.backend, self.workers.traits(self.sides.backend)
         if not backend.transforms:
             return own
-        theirs = (self.workers.traits(tool).hooks & {"switch_off"} for tool in backend.transforms)
-        return replace(own, hooks=own.hooks.union(*theirs) - _ON_THE_FILE)
+        theirs = tuple(map(self.workers.traits, backend.transforms))
+        hooks = own.hooks.union(*(each.hooks & {"switch_off"} for each in theirs))
+        return replace(own, hooks=hooks - _ON_THE_FILE, transforms=theirs)
 
     @cached_property
     def recorder(self) -> Recorder:

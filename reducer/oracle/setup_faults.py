@@ -55,8 +55,8 @@ def _require_whole_installation(checker: Checker, fault: Fault) -> None:
     for words, (what, remedy) in _MISSING.items():
         if re.search(words, fault.headline):
             raise InputError(
-                f"{checker.sides.backend.label} cannot {what} that it needs for this model, "
-                f"which is no bug of the model's. {remedy} and run again. {fault.headline}"
+                f"{fault.tool or checker.sides.backend.label} cannot {what} that it needs for this "
+                f"model, which is no bug of the model's. {remedy} and run again. {fault.headline}"
             )
 
 
@@ -131,8 +131,11 @@ def _require_working_backend(checker: Checker, case: Case, failure: Failure) -> 
             doubt = "Is there a typo in the adapter, or is something that it needs missing?"
         if not backend.spec:
             doubt += " If one error breaks the process, use an adapter file, which gets new ones."
+        if who := failure.fault and failure.fault.tool:
+            doubt = "Is there a typo in it, or is something that it needs missing?"
+        who = who or " then ".join(tool.label for tool in (*backend.named_transforms, backend))
         raise InputError(
-            f"{backend.label} fails in this way whatever it is given, even a lone Relu, so the "
+            f"{who} fails in this way whatever it is given, even a lone Relu, so the "
             f"model is not the cause: {failure}. {doubt}"
         )
 

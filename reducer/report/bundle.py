@@ -2,19 +2,24 @@
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from reducer.explain.backend_view import BackendView
+from reducer.explain.blame import Blame
 from reducer.explain.neighbour import Neighbour
+from reducer.graph.case import Case
 from reducer.graph.save import save_model
+from reducer.oracle.checker import Checker
 from reducer.report import archive
 from reducer.report.contents import Contents
-from reducer.report.folder import STAGED_ARCHIVE, files_in, write_record
+from reducer.report.folder import STAGED_ARCHIVE, TRANSFORMED, files_in, write_record
 from reducer.report.markdown import markdown
 from reducer.report.page import page
 from reducer.report.privacy import Privacy
-from reducer.report.reproducer import write_inputs
+from reducer.report.reproducer import TRANSFORMS, without_private_notes, write_inputs
 from reducer.report.result import Record
+from reducer.report.side_by_side import Pair
 
 BACKEND, GOOD_INPUTS = "backend", "good_inputs"
 NEUTRAL_TOP = "reproducer"
@@ -24,6 +29,23 @@ def write_neighbour(stage: Path, neighbour: Neighbour) -> None:
     save_model(neighbour.case, stage / "good.onnx")
     if not neighbour.same_inputs:
         write_inputs(stage / GOOD_INPUTS, neighbour.case)
+
+
+def write_transformed(
+    stage: Path, checker: Checker, case: Case, blame: Blame | None, privacy: Privacy
+) -> Pair | None:
+    """What the transforms made, if they made anything, and what the stage at fault was given."""
+    backend, made = checker.sides.backend, checker.transformed(case)
+    if blame and blame.transform and (stage / TRANSFORMS).exists():
+        earlier = replace(backend.alone, transforms=backend.transforms[: blame.transform])
+        if isinstance(given := checker.with_backend(earlier).transformed(case), Case):
+            path = stage / TRANSFORMS / f"given_to_transform{blame.transform + 1}.onnx"
+            save_model(without_private_notes(given, privacy), path)
+    if not (backend.transforms and isinstance(made, Case)):
+        return None
+    pair = Pair(case, without_private_notes(made, privacy))
+    save_model(pair.after, stage / TRANSFORMED)
+    return pair
 
 
 def write_backend_view(stage: Path, view: BackendView, privacy: Privacy) -> BackendView:
@@ -64,8 +86,12 @@ def pack(stage: Path, record: Record, target: Path, privacy: Privacy) -> list[st
             f"The zip has {size / 1e6:.0f} MB, and GitHub takes attachments of up to "
             f"{archive.GITHUB_LIMIT / 1e6:.0f} MB. Reduce it further, or link to it."
         )
-    if "adapter.py" in record.files and ".py" in record.backend:
-        source = (stage / "adapter.py").read_text(encoding="utf-8", errors="replace")
-        if "<path>" in privacy.scrub(source.removeprefix("#!/")):
-            warnings.append("The zip holds your adapter as it is, and that names a local path.")
+    copies = [("adapter", "adapter.py", record.backend)]
+    for at, each in enumerate(record.transforms, 1):
+        copies.append(("transform", f"{TRANSFORMS}/transform{at}.py", each.spec))
+    for kind, name, spec in copies:
+        if name in record.files and ".py" in spec:
+            source = (stage / name).read_text(encoding="utf-8", errors="replace")
+            if "<path>" in privacy.scrub(source.removeprefix("#!/")):
+                warnings.append(f"The zip holds your {kind} as it is, and that names a local path.")
     return warnings

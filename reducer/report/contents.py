@@ -4,18 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import onnx
-
 from reducer.graph import walk
 from reducer.graph.recording import Recording
-from reducer.graph.save import whole_model
 from reducer.graph.store import Value
 from reducer.oracle.compare import Tolerance
 from reducer.report.names import ShortNames
 from reducer.report.result import Explained
-from reducer.report.spelling import clipped
-
-PRINTED_BYTES, PRINTED_CHARACTERS = 32 * 1024, 12_000
+from reducer.report.side_by_side import Pair, model_text
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +25,8 @@ class Contents:
     dumps: Mapping[str, str] = field(default_factory=dict)
     snippet: str = ""
     """The text of snippet.py, where there is one."""
+    pair: Pair | None = None
+    """The model and what its transforms made of it."""
 
     @cached_property
     def names(self) -> ShortNames:
@@ -37,15 +34,7 @@ class Contents:
         return ShortNames(case.node_names, walk.tensor_names(case.model))
 
     def model_text(self) -> str:
-        """In ONNX's text syntax; empty for a model that nobody would read so."""
-        case = self.recording.case
-        if case.model.ByteSize() + case.stored_bytes > PRINTED_BYTES:
-            return ""
-        try:
-            text = onnx.printer.to_text(whole_model(case))
-        except UnicodeDecodeError:  # string attributes are bytes
-            return ""
-        return clipped(self.names.in_model_text(str(text)).strip(), PRINTED_CHARACTERS)
+        return model_text(self.recording.case, self.names.in_model_text)
 
     def inputs(self) -> dict[str, Value]:
         case = self.recording.case

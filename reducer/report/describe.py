@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 import numpy as np
 import onnx
 
+from reducer.explain.blame import Blame
 from reducer.explain.cause import Cause
 from reducer.explain.opinion import Opinion
 from reducer.graph import walk
@@ -101,6 +102,7 @@ def cause(found: Cause, privacy: Privacy, opinion: Opinion | None = None) -> res
     return result.Cause(
         summary="The reference may be the wrong one, but measured against it: " * doubted + finding,
         finding=finding,
+        blame=_blame(found.blame, privacy) if found.blame else None,
         first_wrong_node=found.inner_node or found.first_wrong_node,
         first_wrong_inside=found.first_wrong_node if found.inner_node else None,
         first_wrong_tensor=found.first_wrong_tensor,
@@ -117,3 +119,7 @@ def cause(found: Cause, privacy: Privacy, opinion: Opinion | None = None) -> res
         good=result.Good(f"It is right when {good.edit}.", good.same_inputs) if good else None,
         experiments=[result.Experiment(**privacy.scrub_all(asdict(e))) for e in found.experiments],
     )
+
+
+def _blame(found: Blame, privacy: Privacy) -> result.Blame:
+    return result.Blame(found.transform, found.outcome, privacy.scrub(found.detail) or None)

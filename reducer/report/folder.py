@@ -29,6 +29,7 @@ RESERVED = (
     "snippet.py",
     "repro.py",
     "adapter.py",
+    "transforms",
     "compare.py",
     "faults.py",
     "read_pb.py",

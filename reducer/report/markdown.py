@@ -13,6 +13,7 @@ from reducer.report.diagram import diagram_of
 from reducer.report.mermaid import mermaid
 from reducer.report.names import SHORTENED
 from reducer.report.result import Explained, Record
+from reducer.report.side_by_side import pair_markdown
 from reducer.report.spelling import clipped, counted, printable
 from reducer.report.wording import type_text, value_text
 
@@ -102,9 +103,16 @@ def _folded(summary: str, body: str) -> str:
 def _model(contents: Contents) -> Iterator[str]:
     yield "## Model and inputs"
     text, inputs = contents.model_text(), list(contents.inputs().items())
-    yield fenced(text) if text else "The model cannot be printed here: see `model.onnx`."
+    if contents.pair:
+        yield pair_markdown(contents.pair, contents.names.in_model_text)
+    else:
+        yield fenced(text) if text else "The model cannot be printed here: see `model.onnx`."
     if contents.names:
         yield f"{SHORTENED} `model.onnx` has them whole."
+    if contents.record.transforms:
+        yield prose(wording.about_the_pair(contents.record))
+    if (calls := wording.rewrite_calls(contents.record)) and not contents.snippet:
+        yield fenced(calls, "python")
     if inputs:
         rows = (
             (code(clipped(name, 200)), code(type_text(value)), code(value_text(value)))

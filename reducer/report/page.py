@@ -17,6 +17,7 @@ from reducer.report.inspector import panel
 from reducer.report.markup import Content, Markup, joined, table, tag
 from reducer.report.names import SHORTENED
 from reducer.report.result import Explained, Record
+from reducer.report.side_by_side import model_text, pair_html
 from reducer.report.spelling import clipped, counted, in_bytes
 from reducer.report.wording import value_text
 
@@ -27,9 +28,10 @@ MOST_OUTPUTS, MOST_STEPS, LONGEST_DUMP = 8, 300, 40_000
 def page(contents: Contents) -> str:
     sections = {
         "The model": _model(contents),
+        "Before and after": list(_rewrite(contents)),
         "Expected and actual": _behaviour(contents),
         "The cause": _cause(contents.record),
-        "What the backend made of it": _dumps(contents),
+        "What the backend made of it": list(_dumps(contents)),
         "To reproduce": _reproduce(contents),
         "The reduction": _reduction(contents),
         "Environment": environment(contents.record),
@@ -50,7 +52,9 @@ def document(title: str, header: Content, sections: Mapping[str, Content], foote
         script=script,
         script_hash=_hash(script),
         header=joined(header),
-        sections=joined(tag("section", tag("h2", name), body) for name, body in sections.items()),
+        sections=joined(
+            tag("section", tag("h2", name), body) for name, body in sections.items() if body
+        ),
         footer=joined(footer),
     )
 
@@ -61,7 +65,11 @@ def _hash(source: str) -> str:
 
 def _header(record: Explained) -> Iterator[Markup]:
     cause = record.cause
-    yield tag("p.kicker", tag("span.badge", record.kind), record.backend)
+    yield tag(
+        "p.kicker",
+        tag("span.badge", record.kind),
+        " → ".join([*(t.spec for t in record.transforms if not t.in_backend), record.backend]),
+    )
     yield tag("h1", wording.title(record))
     if doubt := wording.doubt(record):
         yield tag("p.doubt", doubt)
@@ -95,6 +103,18 @@ def _model(contents: Contents) -> Iterator[Markup]:
         tag("div.canvas", tag("div.scroll", drawing(diagram)), tag("p.hint", hint, scrolls)),
         tag("aside", tag("div", panels), aria_live="polite"),
     )
+
+
+def _rewrite(contents: Contents) -> Iterator[Markup]:
+    if not (record := contents.record).transforms:
+        return
+    yield tag("p", wording.about_the_pair(record))
+    if contents.pair:
+        yield pair_html(contents.pair, contents.names.in_model_text)
+    else:
+        yield listing("model.onnx", contents.model_text() or "It cannot be printed here.")
+    if calls := wording.rewrite_calls(record):
+        yield listing("The call", calls)
 
 
 def _behaviour(contents: Contents) -> Iterator[Markup]:
@@ -142,9 +162,14 @@ def _cause(record: Explained) -> Iterator[Markup]:
 
 def _dumps(contents: Contents) -> Iterator[Markup]:
     """The model beside the backend's last stage, and the earlier stages folded."""
+    if contents.record.transforms and not contents.dumps:
+        return
     dumps = [(f"backend/{n}", clipped(text, LONGEST_DUMP)) for n, text in contents.dumps.items()]
     caption = "model.onnx" + ", with short names" * bool(contents.names)
-    model = listing(caption, contents.model_text() or "It cannot be printed here.")
+    text = contents.model_text()
+    if contents.pair:
+        caption, text = "transformed.onnx", model_text(contents.pair.after)
+    model = listing(caption, text or "It cannot be printed here.")
     if not dumps:
         yield tag("p.quiet", "The backend showed nothing of its work. This is what it was given.")
     yield tag("div.pair", model, [listing(*last) for last in dumps[-1:]])

@@ -38,6 +38,12 @@ def declared(model: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return {name: kind for name, kind in inputs.items() if name not in constants}, outputs
 
 
+def numpy_type(kind: Any) -> Any:
+    """Of a type that `declared` gave. None if it is no tensor of numbers."""
+    codes = _fields(b"".join(kind[1]))[1]
+    return _dtype(codes[0]) if codes and codes[0] in {*NUMPY_TYPES, *ML_DTYPES} else None
+
+
 def values(folder: Path, prefix: str, types: dict[str, Any]) -> dict[str, Any]:
     """The content of `<prefix>_N.pb` for the Nth of `types`."""
     found = {}
@@ -55,8 +61,11 @@ def _tensor(data: Any) -> Any:
     if bits := PACKED_BITS.get(code):
         digits = np.unpackbits(raw, count=bits * int(np.prod(shape)), bitorder="little")
         raw = np.packbits(digits.reshape(-1, bits), axis=1, bitorder="little")
-    dtype = NUMPY_TYPES.get(code) or getattr(importlib.import_module("ml_dtypes"), ML_DTYPES[code])
-    return raw.view(dtype).reshape(shape)
+    return raw.view(_dtype(code)).reshape(shape)
+
+
+def _dtype(code: int) -> Any:
+    return NUMPY_TYPES.get(code) or getattr(importlib.import_module("ml_dtypes"), ML_DTYPES[code])
 
 
 def _sequence(data: Any) -> list[Any]:

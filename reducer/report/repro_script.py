@@ -3,6 +3,9 @@
     python repro.py [option=value ...]      for example bin=PATH, for a backend that is a program
     python repro.py --version               only load the backend, and name its release
 
+Where there is a folder `transforms`, its tools first rewrite the model. The option
+transform1.KEY=VALUE goes to the first of them, and transform1.python=PATH runs it in that Python.
+
 It exits with 1 while the bug is there, 0 once it is fixed, and 2 if it could not tell.
 It needs numpy and the backend, and was written by onnx-reduce.
 """
@@ -29,6 +32,7 @@ CASE: dict[str, Any] = {}
 HERE = Path(__file__).resolve().parent
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
 ANYTHING = "\u2026"  # in a known message, where it named the reporter's machine
+TRANSFORM_ADAPTER = "transforms/transform_adapter"
 KEPT_BYTES = 100_000  # of what the backend prints, which may never end
 
 
@@ -89,22 +93,38 @@ def version_of(adapter: Any, options: dict[str, str]) -> str:
     return str(adapter.version(options)) if hasattr(adapter, "version") else ""
 
 
-def attempt(options: dict[str, str]) -> None:
+def load_adapter(tool: str) -> Any:
+    """Of the transform in that file, or else of the backend."""
+    return load(TRANSFORM_ADAPTER).TransformAdapter(load(tool)) if tool else load("adapter")
+
+
+def fitted(values: dict[str, Any], declared: dict[str, Any]) -> dict[str, Any]:
+    """A transform may drop an input, and make inputs and outputs 16-bit floats."""
+    if not CASE["transforms"]:
+        return values
+    retyped, numpy_type = load(TRANSFORM_ADAPTER).retyped, load("read_pb").numpy_type
+    return {name: retyped(values[name], numpy_type(kind)) for name, kind in declared.items()}
+
+
+def attempt(options: dict[str, str], model: str, tool: str) -> None:
     """The child process: compile once and run. What happens is logged as it happens."""
 
     def log(**entry: Any) -> None:
         print(json.dumps(entry), file=events, flush=True)
 
     def begin(stage: str) -> None:
-        log(stage=stage)
+        log(stage=(stage := "transform" if tool else stage))
         faulthandler.dump_traceback_later(CASE["limits"][stage], exit=True, file=watchdog)
 
-    adapter, faults, model = load("adapter"), load("faults"), str(HERE / CASE["model"])
+    adapter, faults = load_adapter(tool), load("faults")
     read_pb, data = load("read_pb"), HERE / "test_data_set_0"
-    inputs, outputs = read_pb.declared(Path(model))
-    feeds = read_pb.values(data, "input", inputs)
+    inputs, outputs = read_pb.declared(HERE / CASE["model"])
+    taken, given = read_pb.declared(Path(model))
+    feeds = fitted(read_pb.values(data, "input", inputs), taken)
     first = HERE / "test_data_set_1"
-    earlier = read_pb.values(first, "input", inputs) if CASE["earlier_run"] else None
+    earlier = None
+    if CASE["earlier_run"] and not tool:
+        earlier = fitted(read_pb.values(first, "input", inputs), taken)
     expected = read_pb.values(data, "output", outputs) if CASE["judged"] else {}
     with open("events", "w") as events, open("watchdog", "w") as watchdog:
         log(version=version_of(adapter, options))
@@ -115,7 +135,7 @@ def attempt(options: dict[str, str]) -> None:
                 begin("run")
                 adapter.run(compiled, snapshot(earlier))
             results = []
-            for _ in range(CASE["runs"]):
+            for _ in range(1 if tool else CASE["runs"]):
                 begin("run")
                 results.append(snapshot(adapter.run(compiled, snapshot(feeds))))
         except BaseException as error:
@@ -124,11 +144,11 @@ def attempt(options: dict[str, str]) -> None:
         finally:
             faulthandler.cancel_dump_traceback_later()
         log(stage="compare")
-        for result in results:
+        for result in [] if tool else results:
             if not isinstance(result, dict):
                 items = result if isinstance(result, list) else [result]
-                result = dict(zip(outputs, items, strict=True))
-            log(differences=describe_differences(expected, result))
+                result = dict(zip(given, items, strict=True))
+            log(differences=describe_differences(expected, fitted(result, outputs)))
 
 
 def keep_the_end(pipe: int, kept: bytearray) -> None:
@@ -137,7 +157,33 @@ def keep_the_end(pipe: int, kept: bytearray) -> None:
     os.close(pipe)
 
 
+def stages(options: dict[str, str]) -> list[tuple[dict[str, Any], dict[str, str]]]:
+    """Each transform and then the backend, with the options that are its own."""
+    found, rest = [], dict(options)
+    for tool in CASE["transforms"]:
+        own = [key for key in rest if key.startswith(tool["prefix"])]
+        found.append((tool, {key[len(tool["prefix"]) :]: rest.pop(key) for key in own}))
+    return [*found, ({"name": CASE["backend"], "version": CASE["version"], "file": ""}, rest)]
+
+
 def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
+    """Each stage gets what the one before it wrote. Returns their events."""
+    events: list[dict[str, Any]] = []
+    with tempfile.TemporaryDirectory() as made:
+        model = str(HERE / CASE["model"])
+        for tool, own in stages(options):
+            target, python = os.path.join(tempfile.mkdtemp(dir=made), "model.onnx"), sys.executable
+            if tool["file"]:
+                own[load(TRANSFORM_ADAPTER).TARGET], python = target, own.pop("python", python)
+            seen = in_process(python, [own, model, tool["file"]], heap_fill)
+            events += [{**event, "tool": tool} for event in seen]
+            if "fault" in events[-1]:
+                break
+            model = target
+    return events
+
+
+def in_process(python: str, request: list[Any], heap_fill: int) -> list[dict[str, Any]]:
     """One fresh process, so that a crash or hang is seen and not suffered. Returns its events."""
     env = {**os.environ, **CASE["env"]}
     if heap_fill:  # glibc then fills new memory, so that reading it unwritten shows
@@ -147,7 +193,7 @@ def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
         # A session's leader is ended with its children by whoever started it.
         apart = sys.platform != "win32" and os.getsid(0) != os.getpid()
         (pipe, out), printed = os.pipe(), bytearray()
-        command = [sys.executable, str(HERE / "repro.py"), "--child", json.dumps(options)]
+        command = [python, str(HERE / "repro.py"), "--child", json.dumps(request)]
         with open(out, "wb") as log:
             child = subprocess.Popen(
                 command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=apart
@@ -177,9 +223,10 @@ def trial(options: dict[str, str], heap_fill: int) -> list[dict[str, Any]]:
         return events
 
 
-def is_the_bug(fault: dict[str, Any]) -> bool:
+def is_the_bug(fault: dict[str, Any], tool: dict[str, Any]) -> bool:
     known, faults = CASE["fault"], load("faults")
-    if not known or known["kind"] != fault["kind"]:
+    where = tool["name"] if tool["file"] else ""
+    if not known or (known["kind"], known["tool"]) != (fault["kind"], where):
         return False
     if fault["kind"] == "hang" or (fault["kind"] == "crash" and CASE["trials"] > 1):
         return True
@@ -194,13 +241,15 @@ def objection_to(option: str) -> str:
     """An option that was ignored would pass off the reported setup as the reader's."""
     if option in CASE["not_options"] or option.startswith("env."):
         return f"{option}= is no option here: run this script in the environment that you want."
-    known = CASE["known_options"]
+    tools = [tool for tool in CASE["transforms"] if option.startswith(tool["prefix"])]
+    known = tools[0]["known_options"] if tools else CASE["known_options"]
     if known is None or any(
         option.startswith(name) if name.endswith(".") else option == name for name in known
     ):
         return ""
     listed = ", ".join(name + "KEY" * name.endswith(".") for name in known)
-    return f"The backend has no option {option!a}. Its options: {listed or 'none'}."
+    whose = "transform" if tools else "backend"
+    return f"The {whose} has no option {option!a}. Its options: {listed or 'none'}."
 
 
 def lacking(options: dict[str, str]) -> list[str]:
@@ -230,24 +279,27 @@ def main(arguments: list[str]) -> int:
             os.environ[variable] = os.path.abspath(os.environ[variable])
     if only_version:
         os.environ.update(CASE["env"])
-        print(CASE["backend"], version_of(load("adapter"), options))
+        for tool, own in stages(options):
+            if "python" not in own:
+                print(tool["name"], version_of(load_adapter(tool["file"]), own))
         return 0
     if lacks := lacking(options):
         print(f"This run lacks what the reporter's had: {', '.join(lacks)}.")
     runs, failures, distinct = 0, [], set()
     for number in range(CASE["trials"]):
         for event in trial(options, CASE["heap_fills"][number % len(CASE["heap_fills"])]):
+            tool = event["tool"]
             if "version" in event and not number:
-                print(f"Running {CASE['backend']} {event['version']}".strip(), end=". ")
-                print(f"The failure was reported on {CASE['version'] or 'an unnamed release'}.")
+                print(f"Running {tool['name']} {event['version']}".strip(), end=". ")
+                print(f"The failure was reported on {tool['version'] or 'an unnamed release'}.")
                 if CASE["model"] != "model.onnx":
                     print(f"The model that is run is {CASE['model']}.")
-                if CASE["judged"]:
+                if CASE["judged"] and not tool["file"]:
                     print(f"The expected outputs are those stored from {CASE['reference']}.")
             lines = event.get("differences")
             if fault := event.get("fault"):
                 lines = [f"{fault['kind']} {fault.get('signal') or ''}".strip(), fault["message"]]
-                if not is_the_bug(fault):
+                if not is_the_bug(fault, tool):
                     print("It fails in another way than reported:", *lines, sep="\n")
                     return COULD_NOT_RUN
             if lines is not None:
@@ -272,11 +324,12 @@ def main(arguments: list[str]) -> int:
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
     if sys.argv[1:2] == ["--child"]:
-        attempt(json.loads(sys.argv[2]))
+        attempt(*json.loads(sys.argv[2]))
         os._exit(0)
     try:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         sys.exit(main(sys.argv[1:]))
     except Exception:  # Python's own exit code would be 1, which means that the bug is there
-        print("Could not run:", traceback.format_exc(limit=0), CASE["install"], file=sys.stderr)
+        needs = [*(tool["install"] for tool in CASE["transforms"]), CASE["install"]]
+        print("Could not run:", traceback.format_exc(limit=0), "\n".join(needs), file=sys.stderr)
         sys.exit(COULD_NOT_RUN)

@@ -4,6 +4,7 @@ import os
 import pprint
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
@@ -24,14 +25,16 @@ from reducer.oracle.sides import Sides
 from reducer.report import read_pb, spelling
 from reducer.report.folder import TRANSFORMED
 from reducer.report.privacy import Privacy
-from reducer.report.repro_script import ANYTHING
-from reducer.workers import faults
+from reducer.report.repro_script import ANYTHING, TRANSFORM_ADAPTER
+from reducer.workers import faults, transform_adapter
+from reducer.workers.backend import Backend
 from reducer.workers.environment import FILL_BYTES, TELEMETRY_OFF
 from reducer.workers.process import MEMORY_OVERRUN
 from reducer.workers.runner import Traits
-from reducer.workers.spec import BINARY_VARIABLES, PATH_OPTIONS, WHERE_INSTALLED, Spec
+from reducer.workers.spec import BINARY_VARIABLES, COMMAND, PATH_OPTIONS, WHERE_INSTALLED, Spec
 
 DATA_SET, EARLIER_DATA_SET = "test_data_set_0", "test_data_set_1"
+TRANSFORMS = "transforms"
 _SURE_CHARACTERS = 200
 _PLACEHOLDER = "CASE: dict[str, Any] = {}"
 
@@ -78,8 +81,11 @@ def write_script(
     for module in (compare, faults, read_pb):
         assert module.__file__ is not None
         shutil.copyfile(module.__file__, folder / Path(module.__file__).name)
-    if spec := sides.backend.spec:
+    if (spec := sides.backend.spec) and sides.backend.is_scriptable:
         shutil.copyfile(spec.adapter, folder / "adapter.py")
+        for source, name in _transform_files(sides.backend):
+            (folder / TRANSFORMS).mkdir(exist_ok=True)
+            shutil.copyfile(source, folder / f"{name}.py")
     script = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
     # Names from the model enter the script only as Python literals.
     settings = pprint.pformat(
@@ -87,6 +93,19 @@ def write_script(
     )
     script = script.replace(_PLACEHOLDER, _PLACEHOLDER.replace("{}", settings))
     (folder / "repro.py").write_text(script, encoding="utf-8")
+
+
+def _transform_files(backend: Backend) -> list[tuple[Path, str]]:
+    """Each file, with the name by which the script loads its copy. The transforms' come first."""
+    specs = enumerate((tool.spec for tool in backend.transforms), 1)
+    files = [(spec.adapter, f"{TRANSFORMS}/transform{at}") for at, spec in specs if spec]
+    return [*files, (Path(transform_adapter.__file__), TRANSFORM_ADAPTER)] if files else []
+
+
+def _prefixed(backend: Backend) -> list[tuple[str, Spec]]:
+    """Each SPEC, with what the script's options for it begin with."""
+    tools = [(f"transform{at}.", tool) for at, tool in enumerate(backend.transforms, 1)]
+    return [(prefix, tool.spec) for prefix, tool in (*tools, ("", backend)) if tool.spec]
 
 
 def shareable_pattern(reproducer: Reproducer, privacy: Privacy) -> str:
@@ -116,7 +135,11 @@ def local_options(spec: Spec) -> dict[str, str]:
     privacy = Privacy(())
 
     def is_local(key: str, value: str) -> bool:
-        if key in PATH_OPTIONS or any(each in value for each in spec.secrets.values()):
+        if (
+            spec.name == COMMAND
+            or key in PATH_OPTIONS
+            or any(each in value for each in spec.secrets.values())
+        ):
             return True
         is_file = os.path.isabs(value) and (bool(spec.via) or os.path.exists(value))
         return is_file or (("/" in value or os.sep in value) and privacy.scrub(value) != value)
@@ -124,9 +147,15 @@ def local_options(spec: Spec) -> dict[str, str]:
     return {key: value for key, value in spec.options.items() if is_local(key, value)}
 
 
-def script_arguments(spec: Spec) -> list[str]:
+def script_arguments(backend: Backend) -> list[str]:
     """What `repro.py` has to be told in order to run as the search did."""
-    return [f"{key}={value}" for key, value in local_options(spec).items()]
+    words, runtime = [], backend.spec
+    for prefix, spec in _prefixed(backend):
+        options = local_options(spec)
+        if runtime and spec.python != runtime.python and not runtime.via:
+            options["python"] = spec.python or sys.executable
+        words += [f"{prefix}{key}={value}" for key, value in options.items()]
+    return words
 
 
 def reader_must_supply(sides: Sides, traits: Traits) -> str:
@@ -142,18 +171,27 @@ def reader_must_supply(sides: Sides, traits: Traits) -> str:
             f"The backend was a Python function, {backend.label}. Put an adapter.py beside "
             "repro.py that defines compile(model_path, options) and run(compiled, feeds) for it."
         )
-    options, variables = _left_out(backend.spec)
+    if function := next((tool for tool in backend.transforms if not tool.spec), None):
+        return (
+            f"The transform was a Python function, {function.label}, which the result cannot "
+            f"hold. Apply it to {data}. Given as a file, it would be run by repro.py."
+        )
+    options, variables = _left_out(backend)
     needs = [f"give repro.py {key}=..." for key in options]
     needs += [f"set the variable {name}" for name in variables]
     return f"The result leaves out some values, so {' and '.join(needs)}." if needs else ""
 
 
-def _left_out(spec: Spec) -> tuple[list[str], list[str]]:
+def _left_out(backend: Backend) -> tuple[list[str], list[str]]:
     """The options and variables without which a run that passes proves nothing."""
-    # Our adapters find their program without `bin=`, or else say how to name it.
-    options = [key for key in local_options(spec) if not (spec.built_in and key in WHERE_INSTALLED)]
-    found_alone = (*spec.share_env, BINARY_VARIABLES.get(spec.name))
-    return options, [name for name in spec.env if name not in found_alone]
+    options, variables = [], []
+    for prefix, spec in _prefixed(backend):
+        # Our adapters find their program without `bin=`, or else say how to name it.
+        optional = (*WHERE_INSTALLED, "cwd") if spec.built_in else ()
+        options += [prefix + key for key in local_options(spec) if key not in optional]
+        found_alone = (*spec.share_env, BINARY_VARIABLES.get(spec.name))
+        variables += [name for name in spec.env if name not in found_alone]
+    return options, list(dict.fromkeys(variables))
 
 
 def write_inputs(folder: Path, case: Case) -> None:
@@ -182,6 +220,23 @@ def _raw(handle: Handle) -> Handle:
     return numpy_helper.from_array(numpy_helper.to_array(handle))
 
 
+def _transform_settings(backend: Backend, traits: Traits, privacy: Privacy) -> list[dict[str, Any]]:
+    if not backend.is_scriptable:
+        return []
+    each = zip(_prefixed(backend), _transform_files(backend), traits.transforms, strict=False)
+    return [
+        {
+            "name": privacy.scrub(spec.name),
+            "file": file,
+            "prefix": prefix,
+            "version": privacy.scrub(own.version),
+            "install": privacy.scrub(own.install),
+            "known_options": own.options and [prefix + key for key in (*own.options, "python")],
+        }
+        for (prefix, spec), (_, file), own in each
+    ]
+
+
 def _settings(
     reproducer: Reproducer, sides: Sides, traits: Traits, privacy: Privacy
 ) -> dict[str, Any]:
@@ -192,20 +247,26 @@ def _settings(
     limits = {
         "compile": sides.limits.compile(case),
         "run": sides.limits.run(case, compiles=traits.compiles_in_run or traits.slow_first_run),
+        "transform": sides.limits.run(case, compiles=True),
     }
-    names = spelling.sides(backend.label, sides.reference.label if sides.reference else None)
-    options = dict(spec.options) if spec else {}
-    local, (options_left_out, env_left_out) = (
-        (local_options(spec), _left_out(spec)) if spec else ({}, ([], []))
-    )
-    shared = {name: spec.env[name] for name in spec.share_env} if spec else {}
+    names = spelling.sides(backend.alone.label, sides.reference.label if sides.reference else None)
+    names[1] = "the original" if backend.transforms and names[1] == "the reference" else names[1]
+    options = {
+        prefix + key: value
+        for prefix, each in _prefixed(backend)
+        for key, value in each.options.items()
+        if key not in local_options(each)
+    }
+    options_left_out, env_left_out = _left_out(backend)
+    shared = {name: each.env[name] for each in backend.specs for name in each.share_env}
     over_limit = fault and fault.message.startswith(MEMORY_OVERRUN)
     return {
         "backend": privacy.scrub(names[0]),
         "reference": privacy.scrub(reproducer.truth or names[1]),
         "model": reproducer.file,
         "version": privacy.scrub(traits.version),
-        "options": {key: value for key, value in options.items() if key not in local},
+        "options": options,
+        "transforms": _transform_settings(backend, traits, privacy),
         "options_left_out": options_left_out,
         "not_options": ["python", "via", *["version"] * bool(spec and spec.built_in)],
         "known_options": traits.options,
@@ -214,12 +275,13 @@ def _settings(
         "not_measured": ["a limit on memory"] if over_limit else [],
         "path_variables": [v for k, v in BINARY_VARIABLES.items() if spec and k == spec.name],
         "install": privacy.scrub(traits.install),
-        "missing": "" if spec else reader_must_supply(sides, traits),
+        "missing": "" if backend.is_scriptable else reader_must_supply(sides, traits),
         "judged": {name: astuple(tolerances[name]) for name in failure.outputs},
         "earlier_run": sides.earlier is not None,
         "fault": fault
         and {
             "kind": fault.kind,
+            "tool": privacy.scrub(fault.tool),
             "signal": fault.signal,
             "pattern": shareable_pattern(reproducer, privacy),
             "blamed": list(failure.blamed),

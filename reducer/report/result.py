@@ -281,6 +281,12 @@ class Reduced(Record, kw_only=True):
     nodes: list[Node]
     other_failures: list[OtherFailure] = []
     steps: list[Step] = []
+
+    @property
+    def guilty_transform(self) -> Transform | None:
+        at = self.cause.blame.transform if self.cause and self.cause.blame else None
+        return None if at is None else self.transforms[at]
+
     last_good: str | UnsetType | None = UNSET
     first_bad: str | UnsetType | None = UNSET
     first_fixed: str | UnsetType | None = UNSET

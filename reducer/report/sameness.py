@@ -14,7 +14,8 @@ def bug_identity(record: Record) -> tuple[object, ...]:
         return (record.status,)
     cause, fault = record.cause or Cause(), record.fault
     passes = sorted(set(cause.passes) - set(cause.passes_for_original))
-    common = (record.status, record.backend, record.kind, tuple(passes))
+    common: tuple[object, ...] = (record.status, record.backend, record.kind, tuple(passes))
+    common += (cause.blame.transform, cause.blame.outcome) if cause.blame else ()
     if cause.stale_read:  # which nodes share a buffer is an accident of the schedule
         return (*common, "stale read")
     nodes = [n for n in record.nodes if n.name not in cause.bystanders]

@@ -32,6 +32,11 @@ def model_names(before: str, after: str) -> list[str]:
     return [after, before] if after != before else [f"{after} (second)", f"{before} (first)"]
 
 
+def as_sentence(text: str) -> str:
+    """A tool's name keeps its spelling, even at the start."""
+    return f"The {text[4:]}" if text.startswith("the output ") else text
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -23,13 +23,26 @@ class Project:
     interface: str = "Python package"
     device: tuple[str, str, str] | None = None
     """Its word for where a model runs, the option that says so, and the adapter's default."""
+    repository: str = ""
+    """On GitHub, for a transform."""
 
 
 _PROJECTS = {
     "ort": Project("ONNX Runtime", device=("Execution provider", "provider", "cpu")),
     "ort-web": Project("ONNX Runtime Web", "the npm package's WebAssembly build, under Node.js"),
     "ort-transformers": Project(
-        "ONNX Runtime's transformers optimizer", device=("On a GPU", "use_gpu", "false")
+        "ONNX Runtime's transformers optimizer",
+        device=("On a GPU", "use_gpu", "false"),
+        repository="microsoft/onnxruntime",
+    ),
+    "ort-quantize": Project("ONNX Runtime's quantizer", repository="microsoft/onnxruntime"),
+    "onnxsim": Project("onnxsim", repository="onnxsim/onnxsim"),
+    "onnxslim": Project("onnxslim", repository="inisis/OnnxSlim"),
+    "onnxoptimizer": Project("onnxoptimizer", repository="onnx/optimizer"),
+    "onnxscript": Project("onnxscript", repository="microsoft/onnxscript"),
+    "opset": Project("onnx.version_converter", repository="onnx/onnx"),
+    "onnxconverter-fp16": Project(
+        "onnxconverter-common", repository="microsoft/onnxconverter-common"
     ),
     "onnx-reference": Project("onnx.reference"),
     "glow": Project("Glow", "the Repro tool", ("Glow backend", "backend", "Interpreter")),
@@ -42,8 +55,17 @@ _PROJECTS = {
 
 
 def project_name(record: Explained) -> str:
-    name = record.backend.partition(":")[0]
-    return _PROJECTS[name].name if name in _PROJECTS else name
+    """Of whoever is at fault. A transform has its version, as their releases are many."""
+    tool = record.guilty_transform
+    name = (tool.spec if tool else record.backend).partition(":")[0]
+    project = _PROJECTS[name].name if name in _PROJECTS else name
+    return f"{project} {tool.version}".strip() if tool else project
+
+
+def issue_tracker(record: Reduced) -> str | None:
+    tool = record.guilty_transform
+    project = _PROJECTS.get(tool.spec.partition(":")[0]) if tool else None
+    return f"https://github.com/{project.repository}/issues" if project else None
 
 
 def title(record: Explained) -> str:
@@ -61,6 +83,9 @@ def title(record: Explained) -> str:
         what += f" after {stale.after_pass}" if stale.after_pass else ""
     elif cause.by_design:
         what = f"lower precision by design for {subject}"
+    elif cause.blame and cause.blame.outcome == "invalid":
+        what = f"invalid output for {subject}"
+        what += f" ({', '.join(cause.passes)})" if cause.passes else ""
     elif fault and fault.unsupported:
         what = f"{subject} is not supported"
     else:
@@ -72,7 +97,7 @@ def title(record: Explained) -> str:
         what = f"{symptom} for {subject}"
         switches = [name for name in cause.passes if not name.startswith("-")]
         what += f" ({', '.join(switches)})" if switches else ""
-    judged = record.backend in JUDGES
+    judged = record.backend in JUDGES and not record.guilty_transform
     return what[0].upper() + what[1:] if judged else f"{project_name(record)}: {what}"
 
 
@@ -80,7 +105,11 @@ def symptom(record: Explained) -> str:
     """The first of the finding's two sentences. The cause is the second."""
     backend, reference = record.sides
     opening = f"On this model of {counted(record.nodes_after, 'node')}, {backend}"
-    if fault := record.fault:
+    if (fault := record.fault) and fault.stage == "transform":
+        deed = {"error": "fails", "crash": "crashes", "hang": "hangs"}[record.symptom]
+        runs = ", which runs as it is" * record.has_expected_outputs
+        return f"The rewrite {deed} on this model of {counted(record.nodes_after, 'node')}{runs}."
+    if fault:
         what = {
             "error": f"raises an error at {fault.stage} time",
             "crash": f"crashes at {fault.stage} time",
@@ -109,6 +138,21 @@ def finding(record: Explained) -> tuple[str, str, str]:
     return text[:start], text[start:end], text[end:]
 
 
+def rewrite_calls(record: Explained) -> str:
+    """What was done to the model, as far as the transforms say."""
+    return "\n".join(each.code for each in record.transforms if each.code)
+
+
+def about_the_pair(record: Explained) -> str:
+    tools = " then ".join(each.spec.partition(":")[0] for each in record.transforms)
+    if "transformed.onnx" not in record.files:
+        said = f"There is no transformed.onnx, since {tools} gave no model to run."
+    else:
+        said = f"The file transformed.onnx is what {tools} made of model.onnx."
+    given = [name for name in record.files if name.startswith("transforms/given")]
+    return said + "".join(f" The stage at fault was given {name}." for name in given[:1])
+
+
 def doubt(record: Explained) -> str | None:
     """What a reader must know before anything else."""
     if record.cause.by_design:
@@ -131,8 +175,10 @@ def how_to_reproduce(record: Reduced) -> tuple[str, str | None]:
     if "adapter.py" not in record.files:
         return f"Unpack the attached zip. {needs}", None
     install = f": {record.install.rstrip('.')}" if record.install else ""
+    tools = (f"{t.spec.partition(':')[0]} ({t.install})" for t in record.transforms if t.install)
+    listed = ", ".join(["numpy", "onnx", *tools])
     return (
-        f"Unpack the attached zip. The script needs numpy, onnx and the backend{install}. It exits "
+        f"Unpack the attached zip. The script needs {listed} and the backend{install}. It exits "
         f"with 1 while the bug is there, and with 0 once it is fixed. {needs}".strip(),
         "python repro.py",
     )
@@ -156,7 +202,9 @@ def caveats(record: Record) -> Iterator[str]:
 def environment(record: Record) -> list[tuple[str, str]]:
     versions, machine = record.versions, record.platform
     name, _, rest = record.backend.partition(":")
-    rows = [("Backend", record.backend), ("Version", versions.backend)]
+    tools = (each for each in record.transforms if not each.in_backend)
+    rows = [("Transform", f"{each.spec} {each.version}".strip()) for each in tools]
+    rows += [("Backend", record.backend), ("Version", versions.backend)]
     if project := _PROJECTS.get(name):
         rows.append(("Used through", project.interface))
         if project.device:

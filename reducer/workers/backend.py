@@ -91,6 +91,11 @@ class Backend(Tool):
         return self.transforms[:-1] if self.alias else self.transforms
 
     @property
+    def is_scriptable(self) -> bool:
+        """Whether another process, such as `repro.py`, can run all of it."""
+        return all(tool.spec for tool in (*self.transforms, self))
+
+    @property
     def specs(self) -> list[Spec]:
         """Of all that runs in a worker, in order."""
         return [tool.spec for tool in (*self.transforms, self) if tool.spec]

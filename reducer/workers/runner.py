@@ -26,6 +26,8 @@ class Traits:
     order_sensitive: bool = False
     calibrates: bool = False
     """A transform whose output depends on the inputs too."""
+    transforms: tuple["Traits", ...] = ()
+    """In a checker's traits: those of each transform before the runtime."""
     judges: bool = False
     """It says whether the bug is there, and gives no outputs: a check command or a person."""
     own_inputs: bool = False

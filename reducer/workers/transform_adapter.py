@@ -119,7 +119,9 @@ def _by_its_root(error: BaseException) -> Exception:
     for each in traceback.extract_tb(root.__traceback__)[-_FRAMES_SHOWN:]:
         if each.filename != __file__:
             lines.append(f"  {os.path.basename(each.filename)}:{each.lineno}: {each.line}")
-    lines += [f"raised again as {type(each).__name__}: {each!s:.200}" for each in reversed(outer)]
+    for wrapper in reversed(outer):
+        said = re.sub(r" at 0x\w+", "", str(wrapper))  # the same in every run
+        lines.append(f"raised again as {type(wrapper).__name__}: {said:.200}")
     return RuntimeError("\n".join(lines))
 
 
