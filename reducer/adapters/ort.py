@@ -194,7 +194,8 @@ def providers(options: Options) -> dict[str, Options]:
     found: dict[str, Options] = {name: {} for name in names}
     for key, value in options.items():
         if key.startswith("provider."):
-            owner, _, option = key.removeprefix("provider.").rpartition(".")
+            _, *named, option = key.split(".", 2)
+            owner = "".join(named)
             owners = [name for name in names if plain_name(name) == plain_name(owner)]
             if owner and not owners:
                 raise ValueError(f"{key} is for {owner}, which provider= does not name")
