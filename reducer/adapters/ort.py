@@ -298,7 +298,10 @@ def _check_start(options: Options) -> None:
         if "fallback to CPU EP" in str(error):  # It started, and has no use for a Relu.
             return
         logged = re.findall(r"\[E:onnxruntime:.*?\] (.*?)(?:\x1b|$)", said[0], re.MULTILINE)
-        reason = NOISE.sub("", logged[0] if logged else str(error)).strip()
+        reason = NOISE.sub("", logged[0] if logged else str(error))
+        reason = re.split(r"\[ONNXRuntimeError\] : \d+ : \w+ : | was false\. (?=\S)", reason)[
+            -1
+        ].strip()
         raise ValueError(
             f"{' + '.join(providers(options))} cannot run even a lone Relu. Check the options in "
             f"the SPEC, and that the provider's device, driver and libraries are there. {reason}"

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from reducer.oracle.fallback import moved_off_device
 
 import reducer
 from reducer.oracle.failure import Failure, Observation
+from reducer.oracle.fallback import moved_off_device
 from reducer.workers.device import Device, jobs_on
 from reducer.workers.in_process import Function
 from reducer.workers.limits import RUN_FLOOR
