@@ -1,5 +1,6 @@
 """The samples are real bugs of real backends. To miss one fails, unless upstream has fixed it."""
 
+import copy
 import re
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import onnx
 import pytest
 
 import reducer
+from reducer.workers.transform_spec import parse_transform
+from reducer.workers.worker_main import load
 from tests.adapters.hosted import Hosted, require
 from tests.graphs import evaluate, make_case
 
@@ -18,6 +21,7 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 KNOWN_TO_FAIL = {
     "ort": "1.32.0",
     "ort_transformers": "1.32.0",
+    "onnxoptimizer": "0.4.2",
     "iree": "3.14.0",
     "onnx_mlir": "0.4.2",
 }
@@ -31,6 +35,8 @@ def skip_if_fixed(sample, backend, version, scratch):
     release = re.search(r"\d+\.\d+\.\d+", version)
     assert name in KNOWN_TO_FAIL and release, f"missed {sample} on {version}"
     assert release[0] != KNOWN_TO_FAIL[name], f"missed {sample} on {version}, which has the bug"
+    if name in ("ort_transformers", "onnxoptimizer"):
+        return skip_if_rewritten_rightly(sample, backend, scratch)
     # Of any other release, ask the backend itself, without the reducer's comparison.
     model, feeds = SAMPLES / sample / "model.onnx", dict(np.load(SAMPLES / sample / "inputs.npz"))
     case = make_case(onnx.load(model), scratch, feeds)
@@ -41,6 +47,17 @@ def skip_if_fixed(sample, backend, version, scratch):
         close = np.allclose(value, expected[output], rtol=1e-3, atol=1e-3, equal_nan=True)
         assert close, f"missed {sample} on {version}, which gets {output} wrong"
     pytest.skip(f"upstream has fixed this bug: {backend} {version} gets {sample} right")
+
+
+def skip_if_rewritten_rightly(sample, transform, scratch):
+    spec, feeds = parse_transform(transform), dict(np.load(SAMPLES / sample / "inputs.npz"))
+    names = {"model": onnx.load(SAMPLES / sample / "model.onnx")}
+    before = evaluate(case := make_case(copy.deepcopy(names["model"]), scratch, feeds))
+    exec(load("transform_under_test", spec.adapter).code(spec.options), names)
+    after = evaluate(make_case(names["model"], scratch, feeds))
+    for output in case.output_names:
+        assert np.allclose(after[output], before[output], rtol=1e-3, atol=1e-3), f"missed {sample}"
+    pytest.skip(f"upstream has fixed this bug: {transform} gets {sample} right")
 
 
 def reduced(sample, backend, output, **options):
@@ -81,6 +98,19 @@ def test_sample(tmp_path, sample, backend, kind, nodes):
     files = [result.model_path, *(output / "test_data_set_0").glob("input_*")]
     assert sum(path.stat().st_size for path in files) < 4096
     assert subprocess.run([sys.executable, output / "repro.py"], cwd=tmp_path).returncode == 1
+
+
+@pytest.mark.slow
+def test_the_sample_of_a_transform(tmp_path):
+    require("onnxoptimizer")
+    sample = "onnxoptimizer-pad-averagepool"
+    model, inputs = SAMPLES / sample / "model.onnx", SAMPLES / sample / "inputs.npz"
+    result = reducer.reduce(model, inputs=inputs, transforms="onnxoptimizer", output=tmp_path / "a")
+    if result.status == "agrees":
+        skip_if_fixed(sample, "onnxoptimizer", result.record["transforms"][0]["version"], tmp_path)
+    assert (result.nodes_after, result.record["cause"]["passes"]) == (2, ["fuse_pad_into_pool"])
+    assert reducer.check(result.zip_path).blame.outcome == "differs"
+    assert reducer.check(result.zip_path, transforms="opset:to=18", repeat=1).agrees
 
 
 @pytest.mark.slow

@@ -135,6 +135,8 @@ def parse_spec(text: str | os.PathLike[str], role: Role = "backend") -> Spec:
         name, rest = file[1], file[2] or ""
     if not file or text.partition(":")[0] in known:
         name, _, rest = text.partition(":")
+    if name in known and name in TRANSFORMS:  # a backend too, of the parts that `parts_of` gives
+        role = "transform"
     adapter = _find_adapter(name) if role == "backend" else _find_transform(name)
     options = _parse_options(text, rest)
     python = options.pop("python", None)
@@ -143,19 +145,14 @@ def parse_spec(text: str | os.PathLike[str], role: Role = "backend") -> Spec:
     if unset := [each for each in shared if each not in env]:
         raise InputError(f"share_env= names {unset[0]}, but the SPEC has no env.{unset[0]}=.")
     name = name if name in known else adapter.name
-    if "via" in options and role == "transform":
-        raise InputError(
-            f"A transform runs on this machine, so {name} takes no via=. To run its output "
-            f"elsewhere, give --transform {name} --backend ort:via=COMMAND."
-        )
     if "via" in options:
         via = _parse_via(options.pop("via"))
-        if name in BUILT_IN and "version" in options:
+        if name in known and "version" in options:
             raise InputError(
                 "version= fetches a release to this machine, so it does not go with via=. "
                 "Install the release on the far side, and name its interpreter with python=."
             )
-        return Spec(name, adapter, options, python, env, shared, via=via)
+        return Spec(name, adapter, options, python, env, shared, via=via, role=role)
     for key in PATH_OPTIONS:
         if name in BUILT_IN and key in options:
             options[key] = anchored(

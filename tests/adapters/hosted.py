@@ -14,9 +14,8 @@ ADAPTERS = Path(__file__).parents[2] / "reducer" / "adapters"
 WORKER = ADAPTERS.with_name("workers") / "worker_main.py"
 PACKAGES = {
     "iree": "iree",
-    "ort_transformers": "sympy",
     "webgpu": "onnxruntime_ep_webgpu",
-    **{name: name for name in ("openvino", "tvm", "tract")},
+    **{name: name for name in ("openvino", "tvm", "tract", "onnxoptimizer")},
 }
 VARIABLES = {"glow": "GLOW_REPRO", "onnx_mlir": "ONNX_MLIR"}
 SET_BY_CI = {"ort_web": "NODE_PATH", "vulkan": "VK_DRIVER_FILES"}

@@ -33,7 +33,6 @@ LIMITS = {
     "iree": {"string"},
     "onnx_mlir": {"bfloat16", "string"},
     "openvino": {"wide int64"},
-    "ort_transformers": {"bfloat16"},
     "ort_web": {"bfloat16"},
     "tract": {"bfloat16", "string"},
     "tvm": {"string"},
@@ -59,7 +58,7 @@ def assert_same(actual, expected):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_is_a_leaf(name):
-    backend = {"ort": "onnxruntime", "ort_transformers": "onnxruntime"}.get(name, name)
+    backend = {"ort": "onnxruntime"}.get(name, name)
     allowed = {*sys.stdlib_module_names, "numpy", "onnx", "ml_dtypes", backend}
     for node in ast.walk(ast.parse((ADAPTERS / f"{name}.py").read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
