@@ -19,7 +19,7 @@ from reducer.workers.transform_spec import parse_transform
 FOLDER = Path(__file__).with_name("rewrites")
 HEALTHY = {
     "minilm-onnxslim": "onnxslim",
-    "minilm-float16": "onnxconverter-fp16",
+    "minilm-float16": "onnxconverter-fp16:disable=Cast",  # or it has the bug with Cast
     "minilm-int8": "ort-quantize",
 }
 

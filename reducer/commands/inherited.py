@@ -17,7 +17,7 @@ from reducer.workers.spec import BUILT_IN, TRANSFORMS
 INERT_OPTIONS = frozenset(
     {"opt", "opt_level", "model_type", "use_gpu", "disable", "threads", "provider"}
     | {"backend", "target", "cpu", "device", "precision", "pipeline"}
-    | {"to", "mode", "ops", "per_channel", "reduce_range", "keep_io_types", "keep_ops"}
+    | {"to", "mode", "ops", "per_channel", "reduce_range", "keep_io_types"}
     | {"num_heads", "hidden_size"}
 )
 """Options that only choose among a backend's or a transform's own modes."""

@@ -104,8 +104,9 @@ def test_a_switch_stops_its_fusion_and_so_does_the_workaround(
     [
         ("opset:to=21", "MatMul"),
         ("onnxconverter-fp16", "Cast"),
-        ("onnxconverter-fp16:keep_io_types=false,keep_ops=MatMul", "Cast"),
+        ("onnxconverter-fp16:keep_io_types=false,disable=MatMul", "Cast"),
         ("ort-quantize:reduce_range=true", "MatMulInteger"),
+        ("ort-quantize:disable=MatMul", "MatMul"),
         ("ort-quantize:mode=static,ops=MatMul,per_channel=true", "QuantizeLinear"),
     ],
 )

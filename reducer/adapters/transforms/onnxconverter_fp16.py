@@ -1,6 +1,5 @@
 """The float16 converter of onnxconverter-common."""
 
-import re
 from typing import Any
 
 Options = dict[str, str]
@@ -8,7 +7,7 @@ Options = dict[str, str]
 INSTALL = "pip install onnxconverter-common"
 OPTIONS = {
     "keep_io_types": "inputs and outputs stay float32: true (default) or false",
-    "keep_ops": "operators to keep in float32 besides its own list, separated by , ; or +",
+    "disable": "operators to leave in float32, besides those on its own list",
 }
 
 
@@ -34,6 +33,12 @@ def transform(model: Any, options: Options) -> Any:
         raise
 
 
+def switches(options: Options) -> list[str]:
+    import onnx.defs
+
+    return sorted({schema.name for schema in onnx.defs.get_all_schemas()})
+
+
 def code(options: Options) -> str:
     written = f"keep_io_types={_keeps_io_types(options)}"
     if kept := _kept(options):
@@ -57,4 +62,4 @@ def _keeps_io_types(options: Options) -> bool:
 
 
 def _kept(options: Options) -> list[str]:
-    return re.findall(r"\w+", options.get("keep_ops", ""))
+    return options.get("disable", "").split()

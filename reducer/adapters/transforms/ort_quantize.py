@@ -14,6 +14,7 @@ OPTIONS = {
     "ops": "the operators to quantize, separated by , ; or + (default: all that it can)",
     "per_channel": "a scale for each channel of a weight: true or false (default)",
     "reduce_range": "weights of 7 bits: true or false (default)",
+    "disable": "operators to leave unquantized",
 }
 
 
@@ -23,13 +24,11 @@ def preload() -> None:
 
 def version(options: Options) -> str:
     onnxruntime, arguments = _import(), _arguments(options)
-    registry = onnxruntime.quantization.registry
-    static = [*registry.QLinearOpsRegistry, *registry.QDQRegistry]
-    known = static if _is_static(options) else registry.IntegerOpsRegistry
+    known = _usual_operators(options)
     # The static quantizer takes any operator, and the dynamic one ignores those that it lacks.
     for name in arguments.get("op_types_to_quantize", ()):
         if name not in known and not (_is_static(options) and _is_operator(name)):
-            listed = ", ".join(sorted(set(known)))
+            listed = ", ".join(known)
             raise RuntimeError(f"ops={name} cannot be quantized in this mode: use any of {listed}")
     return str(onnxruntime.__version__)
 
@@ -38,6 +37,8 @@ def transform(model: Any, options: Options, feeds: dict[str, Any]) -> str:
     import onnx
 
     quantization, arguments = _import().quantization, _arguments(options)
+    off = options.get("disable", "").split()
+    arguments["nodes_to_exclude"] = [node.name for node in model.graph.node if node.op_type in off]
     logging.disable(logging.WARNING)  # it asks for pre-processing, every time
     onnx.save(model, "given.onnx")  # earlier releases take only a path
     if _is_static(options):
@@ -49,9 +50,16 @@ def transform(model: Any, options: Options, feeds: dict[str, Any]) -> str:
     return "quantized.onnx"
 
 
+def switches(options: Options) -> list[str]:
+    return list(_arguments(options).get("op_types_to_quantize") or _usual_operators(options))
+
+
 def code(options: Options) -> str:
     written = "".join(f", {key}={value!r}" for key, value in _arguments(options).items())
     lines = ["import onnx", "from onnxruntime import quantization"]
+    if off := options.get("disable", "").split():
+        lines.append(f"kept = [node.name for node in model.graph.node if node.op_type in {off!r}]")
+        written += ", nodes_to_exclude=kept"
     if _is_static(options):
         lines += [
             "class Reader:",
@@ -69,6 +77,12 @@ def _import() -> Any:
     import onnxruntime.quantization.registry
 
     return onnxruntime
+
+
+def _usual_operators(options: Options) -> list[str]:
+    registry = _import().quantization.registry
+    static = {*registry.QLinearOpsRegistry, *registry.QDQRegistry}
+    return sorted(static if _is_static(options) else registry.IntegerOpsRegistry)
 
 
 def _is_operator(name: str) -> bool:
