@@ -22,6 +22,8 @@ from reducer.repairs.precision.preparation import drop_unused_weights, float_ten
 _SIZES = ("Shape", "Size")
 _SOURCES = ("Cast", "Constant", "ConstantOfShape")
 """They make a tensor of any type from no float, and so need no choice."""
+_FIXED = RANDOM_OPERATORS | {"QuantizeLinear", "DequantizeLinear"}
+"""Their schemas do not say which types go together."""
 
 
 class Halves:
@@ -97,7 +99,8 @@ class Halves:
             return
         if self.floats.isdisjoint((*node.input, *node.output)) or self.sizing & {*node.output}:
             return
-        if schema := schema_of(node, self.model):
+        is_fixed = node.domain not in walk.STANDARD_DOMAINS or node.op_type in _FIXED
+        if not is_fixed and (schema := schema_of(node, self.model)):
             structural = structural_operands(node)
             kinds = [each.type_str for each in spread(schema.inputs, len(node.input))]
             narrowing = self._allowing_half(schema).intersection(
@@ -105,8 +108,7 @@ class Halves:
                 for kind, name in zip(kinds, node.input, strict=False)
                 if name in self.floats and name not in structural
             )
-            # The type of a random result may be set by an attribute.
-            if narrowing and node.op_type not in RANDOM_OPERATORS:
+            if narrowing:
                 made = [each.type_str for each in spread(schema.outputs, len(node.output))]
                 self.convertible[node.name] = node
                 self.operands[node.name] = _positions(node.input[:], kinds, narrowing)
