@@ -57,8 +57,8 @@ def repair_model(settings: Settings, listener: Listener) -> RepairResult:
         with open_session(settings, listener) as session:
             if session.source.path.resolve() == (folder.path / MODEL).resolve():
                 raise InputError("The repaired model would replace MODEL. Choose another -o.")
-            checker, inputs = session.checker, RepairInputs(session)
-            form, identity = _form(session), _fingerprint(session, inputs.given)
+            checker, form, inputs = session.checker, _form(session), RepairInputs(session)
+            identity = _fingerprint(session, inputs.given)
             if settings.resume and folder.earlier and folder.is_whole and not journal.exists:
                 require_same(folder.earlier.fingerprint, identity, folder.path)
                 listener(Note(f"The run in {folder.path} had already finished."))

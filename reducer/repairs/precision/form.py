@@ -70,6 +70,8 @@ class LowerPrecision:
             raise InputError(f"The model has no node in float32 that can become {self.precision}.")
         asked = matching_nodes(Case(target.model, {}, self.original.store), self.keep)
         self._causes |= {name: "asked" for name in target.convertible if name in asked}
+        if asked >= target.convertible.keys():
+            raise InputError("--keep names every node, which leaves nothing to convert.")
         trials = Trials(self._accuracy, usable, self.listener)
         with self.checker.budget.limited(None):
             keeping = Keeping(self.precision, target, trials, self.listener, self._causes)

@@ -228,7 +228,7 @@ class Keeping:
                 "closely enough. Run `check` on the model, or widen --rtol and --atol.",
                 tried,
             )
-        tried.insert(1, f"Converting each of the {counted(len(every), 'node')} by itself.")
+        tried.insert(1, "Converting runs of nodes, down to single ones.")
         return NoRepair(
             "No node can be converted within the tolerance. Widen --rtol and --atol.", tried
         )
