@@ -96,7 +96,7 @@ def _model(contents: Contents) -> Iterator[Markup]:
     hint = "Select a box to see its values."
     hint += f" The graph leaves out {counted(diagram.left_out, 'node')}." * bool(diagram.left_out)
     hint += f" {SHORTENED}" * bool(contents.names)
-    scrolls = tag("span.scrolls", " Scroll it to see the rest.", hidden="")
+    scrolls = tag("span.scrolls", " The graph scrolls.", hidden="")
     panels = (panel(contents, box, at) for at, box in enumerate(diagram.boxes))
     yield tag(
         "div.card.explorer",

@@ -1,5 +1,6 @@
 """Through a real ssh connection, a reduction ends at the very bytes that it ends at here."""
 
+import contextlib
 import shlex
 import subprocess
 import sys
@@ -7,6 +8,11 @@ import zipfile
 
 import pytest
 
+from reducer.errors import InputError
+from reducer.workers.process import Host
+from reducer.workers.scratch import Scratch
+from reducer.workers.spec import parse_spec
+from reducer.workers.worker import Worker
 from tests import graphs
 from tests.cli.command import ROOT, Place, finish
 from tests.remote.sshd import ALIAS, HOST_NAME, serving
@@ -54,8 +60,14 @@ def test_the_far_side_sees_none_of_our_files(far, ours):
     assert seen.splitlines()[1:] == [HOST_NAME]
 
 
+def test_a_terminal_is_refused(far):
+    spec = parse_spec(f"ort:via={far.via} -tt,python={sys.executable}")
+    with contextlib.closing(Scratch()) as scratch, pytest.raises(InputError, match="Leave out -t"):
+        Worker(spec, Host(scratch))
+
+
 def reduce_both_ways(far, folder, backend, *arguments):
-    """Returns the two records, having compared the files."""
+    """Returns the two places, having compared the files."""
     here, there = Place(folder / "here"), Place(folder / "there")
     specs = backend, f"{backend},via={far.via},python={sys.executable}"
     runs = [

@@ -32,11 +32,11 @@ UNANSWERED_BYTES = 16 << 20  # what may wait in our memory to be sent
 # ssh hands its arguments to a shell and docker does not, so no quoting of `-c CODE` suits both.
 # With -i, Python runs each line of its standard input as it comes, and the rest stays unread.
 _FLAGS = ("-I", "-q", "-i")
-_REFUSALS = (
-    ("os.isatty(0)", "It gives a terminal, which garbles data: leave out -t."),
-    ("sys.version_info < (3, 10)", "Its Python is older than 3.10: name another with python=."),
-    ("os.name != 'posix'", "The far side must be Linux or another Unix."),
-)
+_REFUSALS = {  # by the exit code that tells them
+    81: ("os.isatty(0)", "it gets a terminal, which garbles data. Leave out -t."),
+    82: ("sys.version_info < (3, 10)", "it is older than 3.10. Name another with python=."),
+    83: ("os.name != 'posix'", "the far side must be Linux."),
+}
 _START = """
 import pathlib, shutil, tempfile
 code = ""
@@ -63,8 +63,7 @@ def _first_lines() -> bytes:
         for path in workers.rglob("*.py")
     }
     lines = ["import os, sys; sys.ps1 = ''"]
-    for condition, reason in _REFUSALS:
-        lines += [f"_ = {condition} and (os.write(2, b{reason!a}), os._exit(1))"]
+    lines += [f"_ = {test} and os._exit({code})" for code, (test, _) in _REFUSALS.items()]
     lines += [f"files = { {'reducer/__init__.py': b'', **files}!a}; exec({_START!a})", ""]
     return "\n".join(lines).encode()
 
@@ -124,6 +123,8 @@ class Link:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._command.wait(CLOSE_SECONDS)
             code = self._end_command()
+            if code in _REFUSALS:
+                raise InputError(f"The Python of via= cannot be used: {_REFUSALS[code][1]}")
             hint = " Does it pass its standard input on, as `docker exec -i` does?" * (code == 0)
             raise self._drop(f"it ended with exit code {code}.{hint}")
 
