@@ -223,6 +223,5 @@ def try_the_script(reduction: Reduction) -> None:
 
 def commit(reduction: Reduction, stage: Path, record: result.Record) -> Result:
     written = write_record(stage, record)
-    reduction.checkpoints.cancel()  # one that is still waiting must not replace this
     reduction.folder.commit(stage)
     return Result(reduction.folder.path, written)

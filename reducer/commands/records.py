@@ -2,14 +2,13 @@
 
 import os
 import shlex
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import UNSET, structs
 
 from reducer.commands.anonymous import Anonymized
-from reducer.commands.debounce import Debounce
 from reducer.commands.expected import Unexpected
 from reducer.commands.inherited import left_out, names_left_out
 from reducer.commands.resume import Fingerprint
@@ -31,7 +30,6 @@ from reducer.workers.backend import Tool
 from reducer.workers.machine import this_machine
 from reducer.workers.runner import Traits
 
-CHECKPOINT_SECONDS = 2.0  # writing one takes longer than a quick backend takes for its next gain
 _OPTIONS = (
     *("seed", "rtol", "atol", "only_outputs", "reduce_rounding", "timeout", "repeat"),
     *("passes", "skip", "keep", "max_checks", "time_limit", "anonymize"),
@@ -60,7 +58,6 @@ class Reduction:
     fingerprint: Fingerprint
     notes: list[str]
     unexpected: Unexpected | None = None
-    checkpoints: Debounce = field(default_factory=lambda: Debounce(CHECKPOINT_SECONDS))
     anonymized: Anonymized | None = None
     """The final case under new names, in the copy that writes it."""
 

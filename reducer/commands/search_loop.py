@@ -18,7 +18,6 @@ from reducer.explain.opinion import start_evaluator
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.oracle.budget import BudgetSpent
-from reducer.oracle.checker import Values
 from reducer.oracle.flakiness import flaky_signature, measure, varies
 from reducer.search.driver import Driver
 from reducer.search.events import Confirmed, Event, Note, Phase, Tried
@@ -70,18 +69,16 @@ class SearchLoop:
         self._published: Case | None = None
         self._published_as: str | None = None
         self._expected = lru_cache(maxsize=1)(checker.expected)
-        self._steered = False
 
     def run(self, steer: Steer | None = None) -> Result:
         """Whatever ends it, the folder is left with the best case so far."""
         session, state = self.session, self.driver.state
-        self._steered = steer is not None
         try:
             session.listener(Confirmed(state.case, state.signature.failure))
             for heap in range(1, HEAPS):  # these confirm a success, and should be ready for it
                 session.checker.workers.start(session.sides.backend, heap)
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
-                self._save_soon()
+                self.save()
             session.listener(Phase("reduce"))
             with self._searching():
                 (steer or SearchLoop.search)(self)
@@ -92,8 +89,6 @@ class SearchLoop:
                 if self._journal.exists:  # else the finished result is already in place
                     self.save(stop)
             raise
-        finally:
-            self.reduction.checkpoints.cancel()
 
     def search(self) -> None:
         """Go on to the fixed point."""
@@ -102,30 +97,14 @@ class SearchLoop:
 
     def save(self, stopped: str = RUNNING, *, at_any_size: bool = False) -> None:
         """Keep the state for --resume, and put the best case in the folder."""
-        self.reduction.checkpoints.cancel()
-        self._checkpoint(stopped, at_any_size)()
-
-    def _save_soon(self) -> None:
-        """A large case is written here and now, where Ctrl-C can interrupt that."""
-        if self._steered or self.driver.state.case.bytes > QUICK_CHECKPOINT_BYTES:
-            self.save()
-        else:
-            self.reduction.checkpoints.soon(self._checkpoint(RUNNING))
-
-    def _checkpoint(self, stopped: str, at_any_size: bool = False) -> Callable[[], None]:
-        """Asks the driver and the reference now. What it returns only writes files."""
         state = self.driver.state
-        expected = self._expected(state.case)
-        return partial(self._write, state, self._ending(stopped), expected, at_any_size)
-
-    def _write(self, state: State, ending: Ending, expected: Values, at_any_size: bool) -> None:
-        stopped = ending.stopped
         self._journal.save(state, self._original)
         # Gigabytes are written out again only once they have halved.
         last = self._published or self._original
         due = at_any_size or state.case.bytes <= max(SINGLE_FILE_BYTES, last.bytes // 2)
         outdated = stopped != self._published_as and state.case.bytes <= QUICK_CHECKPOINT_BYTES
         if outdated or (due and state.case is not self._published):
+            ending, expected = self._ending(stopped), self._expected(state.case)
             write_checkpoint(self.reduction, state, ending, expected)
             self._published, self._published_as = state.case, stopped
 
@@ -141,7 +120,7 @@ class SearchLoop:
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Tried) and event.adopted:
-            self._save_soon()
+            self.save()
         if self.driver.state.signature.settled:  # until then, other imports are needed sooner
             start_evaluator(self.session.checker)
         self._expected(self.driver.state.case)  # at hand, so that a stop waits for no reference
