@@ -14,7 +14,6 @@ from reducer.commands.publishing import (
 from reducer.commands.records import Ending, Reduction
 from reducer.commands.result import Result
 from reducer.commands.resume import Journal
-from reducer.explain.opinion import start_evaluator
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.oracle.budget import BudgetSpent
@@ -121,8 +120,6 @@ class SearchLoop:
     def _hear(self, event: Event) -> None:
         if isinstance(event, Tried) and event.adopted:
             self.save()
-        if self.driver.state.signature.settled:  # until then, other imports are needed sooner
-            start_evaluator(self.session.checker)
         self._expected(self.driver.state.case)  # at hand, so that a stop waits for no reference
         self.session.listener(event)
 

@@ -30,12 +30,6 @@ class Opinion:
     summary: str
 
 
-def start_evaluator(checker: Checker) -> None:
-    """Its import takes longer than its work, so it is started while the search goes on."""
-    if not _objection(checker):
-        checker.workers.start(ONNX_REFERENCE)
-
-
 def third_opinion(checker: Checker, case: Case, failure: Failure, got: Values) -> Opinion:
     """`got` has the backend's outputs, where it gave any."""
     objection, expected = _objection(checker), checker.expected(case)
