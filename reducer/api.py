@@ -121,9 +121,9 @@ def run_reduce(
     settings: Settings, listener: "Listener", steer: "Steer | None" = None, *, each: bool = False
 ) -> list[Result]:
     with head_start(settings, to_reduce=True) as started:
-        from reducer.commands.reduce import reduce_each, reduce_one
+        from reducer.commands.reduce import reduce_model
 
-        return reduce_each(started, listener) if each else [reduce_one(started, listener, steer)]
+        return reduce_model(started, listener, steer, each=each)
 
 
 def run_check(settings: Settings, listener: "Listener") -> "Comparison":

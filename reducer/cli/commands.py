@@ -19,7 +19,7 @@ from reducer.cli.triage import triage
 from reducer.commands.availability import survey_backends
 from reducer.commands.bisect import bisect_releases
 from reducer.commands.check import compare_backends
-from reducer.commands.reduce import reduce_each, reduce_one
+from reducer.commands.reduce import reduce_model
 from reducer.commands.repair import repair_model
 from reducer.commands.search_loop import Steer
 from reducer.commands.settings import Settings
@@ -84,9 +84,7 @@ def _reduce(call: Invocation, options: argparse.Namespace, settings: Settings) -
             stack.callback(interview.close)
             settings, steer = replace(settings, ask=interview.ask), interview.steer
         listen = _following(call, stack.enter_context(_display(call, options)))
-        results = (
-            reduce_each(settings, listen) if options.all else [reduce_one(settings, listen, steer)]
-        )
+        results = reduce_model(settings, listen, steer, each=options.all)
     for number, result in enumerate(results):
         if options.json:
             call.out.emit({"event": "result", "folder": str(result.folder), **result.record})

@@ -12,7 +12,7 @@ from msgspec import structs
 from packaging.version import Version
 
 from reducer.commands.overflowing import KIND as OVERFLOW
-from reducer.commands.reduce import reduce_one
+from reducer.commands.reduce import reduce_model
 from reducer.commands.release_subject import Subject
 from reducer.commands.release_trial import Judgement, ReleaseTrial
 from reducer.commands.result import Result
@@ -44,7 +44,7 @@ def bisect_releases(settings: Settings, listener: Listener) -> Result:
         listing(foreseen.package, foreseen.python)
     folder = own = _own_result(settings)
     if folder is None:
-        result = reduce_one(_reusing(settings), listener)
+        (result,) = reduce_model(_reusing(settings), listener)
         if not _has_a_bug(result.typed):
             return result
         folder = result.folder

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from reducer.commands.expected import hold_to_expected
@@ -33,75 +34,68 @@ from reducer.search.passes.table import require_known
 MOST_FAILURES = 100
 
 
-def reduce_one(settings: Settings, listener: Listener, steer: Steer | None = None) -> Result:
+def reduce_model(
+    settings: Settings, listener: Listener, steer: Steer | None = None, *, each: bool = False
+) -> list[Result]:
+    """The result for the first failure; or with `each`, one for every distinct failure."""
     started = time.monotonic()
     require_known([*settings.passes, *settings.skip])
     with (
         _claimed(settings.folder, settings, listener) as folder,
         open_session(settings, listener, to_reduce=True) as session,
     ):
-        if second := open_second(session):
+        if second := open_second(session):  # each of their differences is listed anyway
             if steer:
                 raise InputError("--step and --manual work on one model, and not on two.")
-            return _of_two_files(session, folder, second)
+            return [_of_two_files(session, folder, second)]
         identity, journal = fingerprint(session), Journal(folder.private)
-        if finished := _finished_earlier(folder, session, identity):
-            return finished
+        if each and (results := _each_finished_earlier(session, identity, journal)):
+            return results
+        if not each and (finished := _finished_earlier(folder, session, identity)):
+            return [finished]
         journal.begin(
             identity, session.checker.cache, session.checker.budget, resume=settings.resume
         )
-        with _discarded_on_refusal(journal):
+        try:
             finding = session.find_failure()
             reduction = _reduction(session, folder, finding, identity)
             if finding.signature is None:
                 journal.discard()
-                return _without_search(reduction)
-            loop = SearchLoop(reduction, journal, started)
-        return loop.run(steer)
+                return [_without_search(reduction)]
+            loop = None if each else SearchLoop(reduction, journal, started)
+        except InputError:
+            if not journal.has_progress:
+                journal.discard()
+            raise
+        return [loop.run(steer)] if loop else _reduce_each(reduction, journal, started)
 
 
-def reduce_each(settings: Settings, listener: Listener) -> list[Result]:
+def _reduce_each(reduction: Reduction, checks: Journal, started: float) -> list[Result]:
     """Each distinct failure, in a numbered folder under the output folder.
 
-    A reduced failure's nodes are cut out of the model, which is then looked at again.
+    A reduced failure's nodes are cut out of the model, which is then looked at again. A resumed run
+    goes the same way again, but with every verdict already among its `checks`.
     """
-    started = time.monotonic()
-    require_known([*settings.passes, *settings.skip])
+    session, identity, top = reduction.session, reduction.fingerprint, reduction.folder
     results: dict[object, Result] = {}
-    with contextlib.ExitStack() as stack:
-        top = stack.enter_context(_claimed(settings.folder, settings, listener))
-        session = stack.enter_context(open_session(settings, listener, to_reduce=True))
-        if second := open_second(session):  # each of their differences is listed anyway
-            return [_of_two_files(session, top, second)]
-        identity, checks = fingerprint(session), Journal(top.private)
-        if finished := _each_finished_earlier(session, identity, checks):
-            return finished
-        # A resumed run goes the same way again, but with every verdict already known.
-        checks.begin(
-            identity, session.checker.cache, session.checker.budget, resume=settings.resume
-        )
-        with _discarded_on_refusal(checks):
-            finding = session.find_failure()
-        if finding.signature is None:
-            checks.discard()
-            return [_without_search(_reduction(session, top, finding, identity))]
-        top.clear()
-        for _ in range(MOST_FAILURES):
-            path = settings.folder / f"failure-{len(results) + 1}"
-            with _claimed(path, settings, listener) as folder:
-                journal = Journal(folder.private)
-                journal.begin(identity, Cache(), Budget(), resume=False)
-                loop = SearchLoop(_reduction(session, folder, finding, identity), journal, started)
-                result = loop.run()
-                if results.setdefault(bug_identity(result.typed), result) is not result:
-                    listener(Note("That is a failure that was already reduced, at another place."))
-                    folder.clear()
-            following = _after(session, finding, loop) if result.typed.complete else None
-            if following is None:
-                break
-            finding = following
-        if result.typed.complete:
-            checks.discard()
+    top.clear()
+    for _ in range(MOST_FAILURES):
+        path = top.path / f"failure-{len(results) + 1}"
+        with _claimed(path, session.settings, session.listener) as folder:
+            journal = Journal(folder.private)
+            journal.begin(identity, Cache(), Budget(), resume=False)
+            loop = SearchLoop(replace(reduction, folder=folder), journal, started)
+            result = loop.run()
+            if results.setdefault(bug_identity(result.typed), result) is not result:
+                note = "That is a failure that was already reduced, at another place."
+                session.listener(Note(note))
+                folder.clear()
+        finding = _after(session, reduction.finding, loop) if result.typed.complete else None
+        if finding is None:
+            break
+        reduction = _reduction(session, top, finding, identity)
+    if result.typed.complete:
+        checks.discard()
     return list(results.values())
 
 
@@ -177,16 +171,6 @@ def _claimed(path: Path, settings: Settings, listener: Listener) -> Iterator[Res
         if earlier and not settings.resume:
             listener(Note(f"The earlier result in {path} ({earlier.status}) will be replaced."))
         yield folder
-
-
-@contextlib.contextmanager
-def _discarded_on_refusal(journal: Journal) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        if not journal.has_progress:
-            journal.discard()
-        raise
 
 
 def _finished_earlier(
