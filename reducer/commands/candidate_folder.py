@@ -3,15 +3,12 @@
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from reducer.errors import InputError
 from reducer.graph import walk
-from reducer.graph.maps import as_dicts, map_proto
+from reducer.graph.save import write_values
 from reducer.graph.store import Value, is_stored, stored_bytes
 from reducer.workers.check_command import save_npz
 
@@ -40,7 +37,6 @@ class CandidateFolder:
         self._claim()
         self._clear()
         data_set = self.path / "test_data_set_0"
-        data_set.mkdir(exist_ok=True)
         proto = onnx.load(model, load_external_data=False)
         size = sum(map(stored_bytes, filter(is_stored, walk.all_tensors(proto))))
         onnx.load_external_data_for_model(proto, str(model.parent))
@@ -48,17 +44,11 @@ class CandidateFolder:
         onnx.save(
             proto, self.path / "model.onnx", save_as_external_data=apart, location="model.onnx.data"
         )
-        inputs = {info.name: feeds[info.name] for info in walk.fed_inputs(proto.graph)}
-        declared = {info.name: info.type for info in proto.graph.output}
-        outputs = {name: as_dicts(value, declared[name]) for name, value in expected.items()}
-        for role, archive, values in (
-            ("input", "inputs", inputs),
-            ("output", "expected", outputs),
-        ):
-            if values or role == "input":
-                save_npz(self.path / f"{archive}.npz", values)
-            for number, (name, value) in enumerate(values.items()):
-                (data_set / f"{role}_{number}.pb").write_bytes(_serialized(name, value))
+        save_npz(self.path / "inputs.npz", feeds)
+        write_values(data_set, "input", walk.fed_inputs(proto.graph), feeds)
+        if expected:
+            save_npz(self.path / "expected.npz", expected)
+            write_values(data_set, "output", proto.graph.output, expected)
 
     def close(self) -> None:
         if self._claimed:
@@ -90,24 +80,3 @@ class CandidateFolder:
     def _clear(self) -> None:
         for path in self._files():
             path.unlink()
-
-
-def _serialized(name: str, value: Any) -> bytes:
-    if isinstance(value, np.ndarray):
-        return bytes(numpy_helper.from_array(value, name).SerializeToString())
-    if isinstance(value, dict):
-        return bytes(_map(value, name).SerializeToString())
-    if value is None:
-        return bytes(onnx.OptionalProto(name=name).SerializeToString())
-    if value and isinstance(value[0], dict):
-        kind, maps = onnx.SequenceProto.MAP, [_map(each, "") for each in value]
-        return bytes(
-            onnx.SequenceProto(name=name, elem_type=kind, map_values=maps).SerializeToString()
-        )
-    return bytes(numpy_helper.from_list(value, name).SerializeToString())
-
-
-def _map(entries: dict[Any, Any], name: str) -> onnx.MapProto:
-    """Older releases of `numpy_helper.from_dict` take a key for the name of a type."""
-    words = any(isinstance(key, str) for key in entries)
-    return map_proto(entries, name, onnx.TensorProto.STRING if words else onnx.TensorProto.INT64)

@@ -1,7 +1,6 @@
 """Takes every name and note out of a case, and says which of its numbers may still be private."""
 
 from collections.abc import Iterable
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from reducer.graph.clutter import drop_metadata, messages_in
 from reducer.graph.dtypes import is_string
 from reducer.graph.roles import Roles
 from reducer.graph.sources import sources_of
-from reducer.graph.store import Handle, Store, is_stored, tensors_in
+from reducer.graph.store import Store, is_stored, tensors_in
 
 _FEW_VALUES = 16
 """More small integers than this may be a quantized weight or a mask, unless all are the same."""
@@ -53,7 +52,7 @@ def anonymize(case: Case) -> tuple[Case, dict[str, str], dict[str, str]]:
             message.name = tensors[message.name]
         elif isinstance(message, onnx.TensorShapeProto.Dimension) and message.dim_param:
             message.dim_param = symbols[message.dim_param]
-    inputs = {tensors[name]: _nameless(handle) for name, handle in case.inputs.items()}
+    inputs = {tensors[name]: handle for name, handle in case.inputs.items()}
     return Case(model, inputs, case.store), dict(nodes), dict(tensors)
 
 
@@ -141,14 +140,3 @@ def _rename_functions(model: ModelProto) -> None:
     for imports in (model.opset_import, *(each.opset_import for each in model.functions)):
         for opset in imports:
             opset.domain = domains.get(opset.domain, opset.domain)
-
-
-def _nameless(handle: Handle) -> Handle:
-    if isinstance(handle, tuple):
-        return tuple(_nameless(item) for item in handle)
-    if handle is None:
-        return None
-    tensor = deepcopy(handle)
-    for field in ("name", "doc_string", "metadata_props"):
-        tensor.ClearField(field)
-    return tensor

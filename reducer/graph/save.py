@@ -1,14 +1,23 @@
 """Writes a case's model and values as files that need no store."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from onnx import MapProto, ModelProto, OptionalProto, SequenceProto, TensorProto, TypeProto
+import numpy as np
+from onnx import (
+    ModelProto,
+    OptionalProto,
+    SequenceProto,
+    TypeProto,
+    ValueInfoProto,
+    numpy_helper,
+)
 
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.maps import as_dicts, map_proto
-from reducer.graph.store import Handle, Store, is_stored, point_at, stored_bytes
+from reducer.graph.store import Value, is_stored, point_at, stored_bytes
 
 SINGLE_FILE_BYTES = 128 * 1024 * 1024
 """Above this, weights go to a file beside the model, so that they need not pass through memory."""
@@ -38,32 +47,32 @@ def save_model(case: Case, path: Path, single_file_bytes: int | None = None) -> 
     path.write_bytes(model.SerializeToString(deterministic=True))
 
 
-def value_proto(
-    handle: Handle, name: str, declared: TypeProto, store: Store
-) -> TensorProto | SequenceProto | OptionalProto | MapProto:
-    """A value as ONNX's own test data sets hold it."""
+def write_values(
+    folder: Path, prefix: str, declarations: Iterable[ValueInfoProto], values: Mapping[str, Value]
+) -> None:
+    """As ONNX's own test data sets hold them, with all numbers in `raw_data`."""
+    folder.mkdir(exist_ok=True)
+    for number, info in enumerate(declarations):
+        proto = value_proto(values[info.name], info.name, info.type)
+        (folder / f"{prefix}_{number}.pb").write_bytes(proto.SerializeToString())
+
+
+def value_proto(value: Any, name: str, declared: TypeProto) -> Any:
+    """A TensorProto, SequenceProto, OptionalProto or MapProto."""
     if declared.HasField("optional_type"):
-        optional, inner = OptionalProto(name=name), declared.optional_type.elem_type
-        content = None if handle is None else value_proto(handle, "", inner, store)
-        if isinstance(content, TensorProto):
-            optional.elem_type = OptionalProto.TENSOR
-            optional.tensor_value.CopyFrom(content)
-        elif isinstance(content, SequenceProto):
-            optional.elem_type = OptionalProto.SEQUENCE
-            optional.sequence_value.CopyFrom(content)
-        elif isinstance(content, MapProto):
-            optional.elem_type = OptionalProto.MAP
-            optional.map_value.CopyFrom(content)
-        return optional
+        if value is None:
+            return OptionalProto(name=name)
+        content = value_proto(value, "", declared.optional_type.elem_type)
+        kind = type(content).__name__.removesuffix("Proto").lower()
+        fields = {"elem_type": getattr(OptionalProto, kind.upper()), f"{kind}_value": content}
+        return OptionalProto(name=name, **fields)
     if declared.HasField("map_type"):
-        entries = as_dicts(store.get_value(handle), declared)
+        entries = value if isinstance(value, dict) else as_dicts(value, declared)
         return map_proto(entries, name, declared.map_type.key_type)
-    if isinstance(handle, TensorProto):
-        tensor = store.inlined(handle)
-        tensor.name = name
-        return tensor
+    if isinstance(value, np.ndarray):
+        return numpy_helper.from_array(value, name)
     if (inner := declared.sequence_type.elem_type).HasField("map_type"):
-        maps: list[Any] = [value_proto(item, "", inner, store) for item in handle or ()]
+        maps = [value_proto(item, "", inner) for item in value or ()]
         return SequenceProto(name=name, elem_type=SequenceProto.MAP, map_values=maps)
-    items = [store.inlined(item) for item in handle or () if isinstance(item, TensorProto)]
+    items = [numpy_helper.from_array(item) for item in value or () if isinstance(item, np.ndarray)]
     return SequenceProto(name=name, elem_type=SequenceProto.TENSOR, tensor_values=items)

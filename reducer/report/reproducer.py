@@ -5,18 +5,16 @@ import pprint
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnx import ValueInfoProto, numpy_helper
-
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.clutter import drop_private_notes
-from reducer.graph.save import save_model, value_proto
-from reducer.graph.store import Handle, Value, is_stored
+from reducer.graph.save import save_model, write_values
+from reducer.graph.store import Value
 from reducer.oracle import compare
 from reducer.oracle.failure import Failure, names_of
 from reducer.oracle.history import with_earlier_inputs
@@ -69,8 +67,7 @@ def write_reproducer(
     if sides.earlier:
         write_inputs(folder / EARLIER_DATA_SET, with_earlier_inputs(case, sides.earlier))
     if reproducer.expected:
-        outputs = {name: case.store.put_value(each) for name, each in reproducer.expected.items()}
-        write_values(folder / DATA_SET, "output", case.model.graph.output, outputs, case)
+        write_values(folder / DATA_SET, "output", case.model.graph.output, reproducer.expected)
     write_script(folder, reproducer, sides, traits, privacy)
 
 
@@ -195,29 +192,7 @@ def _left_out(backend: Backend) -> tuple[list[str], list[str]]:
 
 
 def write_inputs(folder: Path, case: Case) -> None:
-    write_values(folder, "input", walk.fed_inputs(case.model.graph), case.inputs, case)
-
-
-def write_values(
-    folder: Path,
-    prefix: str,
-    declarations: Iterable[ValueInfoProto],
-    values: Mapping[str, Handle],
-    case: Case,
-) -> None:
-    folder.mkdir(exist_ok=True)
-    for number, info in enumerate(declarations):
-        proto = value_proto(_raw(values[info.name]), info.name, info.type, case.store)
-        (folder / f"{prefix}_{number}.pb").write_bytes(proto.SerializeToString())
-
-
-def _raw(handle: Handle) -> Handle:
-    """With all numbers in `raw_data`, the one form that `read_pb` takes."""
-    if isinstance(handle, tuple):
-        return tuple(map(_raw, handle))
-    if handle is None or is_stored(handle) or handle.raw_data or handle.string_data:
-        return handle
-    return numpy_helper.from_array(numpy_helper.to_array(handle))
+    write_values(folder, "input", walk.fed_inputs(case.model.graph), case.feeds())
 
 
 def _transform_settings(backend: Backend, traits: Traits, privacy: Privacy) -> list[dict[str, Any]]:

@@ -308,7 +308,7 @@ def test_initializers_that_are_inputs_may_be_overridden(reader):
 @pytest.mark.parametrize("name", ["x", ""])
 def test_data_sets_read_back_what_we_write(reader, declared, value, name):
     model, handle = parse(taking(declared)), reader.store.put_value(value)
-    proto = value_proto(handle, name, model.graph.input[0].type, reader.store)
+    proto = value_proto(value, name, model.graph.input[0].type)
     write("test_data_set_0/input_0.pb", proto.SerializeToString())
     assert read_data_set(Path("test_data_set_0"), model.graph.input, "input", reader.store) == {
         "x": handle

@@ -6,9 +6,9 @@ import pytest
 from onnx import TensorProto, helper
 
 from reducer.graph.case import Case
+from reducer.graph.save import write_values
 from reducer.graph.store import Store
 from reducer.report import read_pb
-from reducer.report.reproducer import write_values
 
 NUMBERS = sorted({*read_pb.NUMPY_TYPES, *read_pb.ML_DTYPES} & {*helper.get_all_tensor_dtypes()})
 FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
@@ -21,7 +21,7 @@ def written_and_read(folder, declared, value):
     model = helper.make_model(helper.make_graph([], "g", inputs, [info], [constant]))
     onnx.save(model, folder / "model.onnx")
     handles = {info.name: value if isinstance(value, TensorProto) else store.put_value(value)}
-    write_values(folder, "input", [info], handles, Case(model, handles, store))
+    write_values(folder, "input", [info], Case(model, handles, store).feeds())
     fed, outputs = read_pb.declared(folder / "model.onnx")
     assert list(fed) == list(outputs) == [info.name]
     return read_pb.values(folder, "input", fed)[info.name]
