@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from onnx import ModelProto, TensorProto
@@ -19,7 +18,7 @@ from reducer.commands.user_code import code_of, identity_of
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.case import Case
-from reducer.graph.store import Handle, is_stored, tensors_in
+from reducer.graph.store import is_stored, map_tensors, tensors_in
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.oracle.failure import Observation
@@ -129,7 +128,7 @@ class Journal:
             "passes_version": PASSES_VERSION,
             "case": {
                 "model": _encode(case.model),
-                "inputs": {name: _encode(handle) for name, handle in case.inputs.items()},
+                "inputs": {name: map_tensors(_encode, each) for name, each in case.inputs.items()},
             },
             "target": asdict(state.signature),
             "pinned": sorted(state.pinned),
@@ -154,7 +153,8 @@ class Journal:
             for path in self._tensors.iterdir():
                 shutil.copyfile(path, original.store.folder / path.name)
             model = ModelProto.FromString(base64.b64decode(saved["case"]["model"]))
-            inputs = {name: _decode(each) for name, each in saved["case"]["inputs"].items()}
+            encoded = saved["case"]["inputs"]
+            inputs = {name: map_tensors(_decode, encoded[name], tuple) for name in encoded}
             state = State(
                 Case(model, inputs, original.store),
                 msgspec.convert(saved["target"], Signature),
@@ -212,13 +212,9 @@ def _stored_files(case: Case) -> frozenset[Path]:
     return frozenset(map(case.store.path, filter(is_stored, (*held, *fed))))
 
 
-def _encode(item: "Handle | ModelProto") -> Any:
-    if isinstance(item, tuple):
-        return [_encode(each) for each in item]
-    return None if item is None else base64.b64encode(item.SerializeToString()).decode()
+def _encode(proto: ModelProto | TensorProto) -> str:
+    return base64.b64encode(proto.SerializeToString()).decode()
 
 
-def _decode(item: Any) -> Handle:
-    if isinstance(item, list):
-        return tuple(map(_decode, item))
-    return None if item is None else TensorProto.FromString(base64.b64decode(item))
+def _decode(text: str) -> TensorProto:
+    return TensorProto.FromString(base64.b64decode(text))

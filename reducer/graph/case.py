@@ -14,7 +14,16 @@ from onnx import ModelProto, TensorProto
 from reducer.graph import walk
 from reducer.graph.dtypes import is_string
 from reducer.graph.maps import as_dicts
-from reducer.graph.store import Array, Handle, Store, Value, is_stored, stored_bytes, tensors_in
+from reducer.graph.store import (
+    Array,
+    Handle,
+    Store,
+    Value,
+    is_stored,
+    map_tensors,
+    stored_bytes,
+    tensors_in,
+)
 
 SMALL_INTEGER = 9
 _BLOCK = 1 << 20  # elements rated at a time, to bound the temporaries
@@ -60,7 +69,7 @@ class Case:
     def digest(self) -> str:
         digest = hashlib.sha256(self.model.SerializeToString(deterministic=True))
         for name, handle in self.inputs.items():
-            digest.update(repr((name, _spelled_out(handle))).encode())
+            digest.update(repr((name, map_tensors(_hash, handle))).encode())
         return digest.hexdigest()[:32]
 
     @cached_property
@@ -186,7 +195,5 @@ def intricacy_of(array: Array) -> int:
     return int(total)
 
 
-def _spelled_out(handle: Handle) -> object:
-    if isinstance(handle, tuple):
-        return [_spelled_out(item) for item in handle]
-    return handle and hashlib.sha256(handle.SerializeToString(deterministic=True)).digest()
+def _hash(tensor: TensorProto) -> bytes:
+    return hashlib.sha256(tensor.SerializeToString(deterministic=True)).digest()

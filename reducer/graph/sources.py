@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
-from reducer.graph.store import Array, Handle, tensors_in
+from reducer.graph.store import Array, Handle, map_tensors, tensors_in
 
 
 @dataclass(frozen=True)
@@ -52,23 +53,16 @@ def constant_tensor(node: NodeProto) -> TensorProto | None:
 def with_arrays(case: Case, arrays: Mapping[int, Array]) -> Case:
     """The case with new values for the sources at these indices. Declarations are left alone."""
     tensors = {index: case.store.put(array) for index, array in arrays.items()}
-    model, index = case.copy_model(), -1
-
-    def replaced(handle: Handle) -> Handle:
-        nonlocal index
-        if isinstance(handle, tuple):
-            return tuple(replaced(item) for item in handle)
-        if handle is None:
-            return None
-        index += 1
-        return tensors.get(index, handle)
-
-    inputs = {name: replaced(handle) for name, handle in _fed(case).items()}
+    model, indices = case.copy_model(), count()
+    inputs = {
+        name: map_tensors(lambda old: tensors.get(next(indices), old), handle, tuple)
+        for name, handle in _fed(case).items()
+    }
     for name, (keys, _) in _maps(case).items():  # fewer values keep the first keys
         values = np.ravel(case.store.get_value(inputs[name]))  # type: ignore[arg-type]
         kept = case.store.get(keys)[: len(values)]
         inputs[name] = case.store.put_value([kept, values[: len(kept)]])
-    for at, (name, holder) in enumerate(_holders(model), index + 1):
+    for at, (name, holder) in enumerate(_holders(model), next(indices)):
         if at in tensors and isinstance(holder, TensorProto):
             holder.CopyFrom(tensors[at])
             holder.name = name

@@ -5,10 +5,10 @@ import math
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,14 +122,10 @@ class Store:
         return copy
 
     def put_value(self, value: Value) -> Handle:
-        if isinstance(value, list):
-            return tuple(self.put_value(item) for item in value)
-        return None if value is None else self.put(value)
+        return cast(Handle, map_tensors(self.put, value, tuple))
 
     def get_value(self, handle: Handle) -> Value:
-        if isinstance(handle, tuple):
-            return [self.get_value(item) for item in handle]
-        return None if handle is None else self.get(handle)
+        return cast(Value, map_tensors(self.get, handle))
 
 
 def element_type(array: Array) -> int:
@@ -152,3 +148,10 @@ def arrays_in(value: Value) -> Iterator[Array]:
             yield from arrays_in(item)
     elif value is not None:
         yield value
+
+
+def map_tensors(change: Callable[[Any], object], nested: Any, sequence: type = list) -> Any:
+    """A value or handle with each tensor in it changed. Its sequences get the type `sequence`."""
+    if isinstance(nested, list | tuple):
+        return sequence(map_tensors(change, item, sequence) for item in nested)
+    return None if nested is None else change(nested)

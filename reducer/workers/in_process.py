@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import onnx
 
-from reducer.graph.store import Value
+from reducer.graph.store import Value, map_tensors
 from reducer.workers.faults import describe_exception
 from reducer.workers.process import Host
 from reducer.workers.runner import Fault, Job, Outcome, Outputs, Traits
@@ -63,7 +63,7 @@ class Function(Hookless):
                 values = in_output_order(result, list(job.outputs))
             except Exception as error:  # the caller's code: its exceptions are its answers
                 return Fault(stage="run", **describe_exception(error))
-            runs.append(dict(zip(job.outputs, map(_as_value, values), strict=True)))
+            runs.append(dict(zip(job.outputs, map_tensors(np.array, values), strict=True)))
         return Outputs(runs, (time.perf_counter() - started) / job.runs)
 
 
@@ -95,9 +95,3 @@ class Person(Hookless):
         if fails is None:
             return Fault("error", "run", "skipped", unsupported=True)
         return Fault("check", "run", "it fails when run by hand") if fails else Outputs([])
-
-
-def _as_value(value: Any) -> Value:
-    if isinstance(value, list | tuple):
-        return [_as_value(item) for item in value]
-    return None if value is None else np.array(value)
