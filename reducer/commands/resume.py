@@ -22,10 +22,9 @@ from reducer.graph.store import is_stored, map_tensors, tensors_in
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.oracle.failure import Observation
-from reducer.oracle.signature import Signature
 from reducer.report.folder import write_atomically
 from reducer.run_cache import run_cache
-from reducer.search.state import State, Step
+from reducer.search.state import State
 
 FORMAT = 1
 PASSES_VERSION = 3
@@ -155,17 +154,10 @@ class Journal:
             model = ModelProto.FromString(base64.b64decode(saved["case"]["model"]))
             encoded = saved["case"]["inputs"]
             inputs = {name: map_tensors(_decode, encoded[name], tuple) for name in encoded}
-            state = State(
-                Case(model, inputs, original.store),
-                msgspec.convert(saved["target"], Signature),
-                frozenset(saved["pinned"]),
-                None if saved["focus"] is None else tuple(saved["focus"]),
-                saved["pass_name"],
-                tuple(saved["cursor"]),
-                saved["productive"],
-                frozenset(saved["spent"]),
-                tuple(Step(**step) for step in saved["steps"]),
-            )
+            saved["signature"] = saved["target"]
+            types = {each.name: each.type for each in fields(State) if each.name != "case"}
+            rest = {name: msgspec.convert(saved[name], kind) for name, kind in types.items()}
+            state = State(Case(model, inputs, original.store), **rest)
         # Other passes' sweeps begin again. What they had tried is still among the saved verdicts.
         return state if saved.get("passes_version") == PASSES_VERSION else state.restarted()
 
