@@ -1,10 +1,11 @@
 """Places a small acyclic graph in layers, with few crossings and straight edges (Sugiyama)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 from itertools import combinations, pairwise
 from statistics import fmean
+
+import networkx as nx
 
 GAP = 26.0
 SWEEPS = 6
@@ -24,15 +25,6 @@ class Layout:
     width: float
 
 
-class _Graph:
-    def __init__(self, vertices: Iterable[int], links: Iterable[Link]) -> None:
-        self.pred: dict[int, list[int]] = {vertex: [] for vertex in vertices}
-        self.succ: dict[int, list[int]] = {vertex: [] for vertex in self.pred}
-        for source, target in dict.fromkeys(links):
-            self.pred[target].append(source)
-            self.succ[source].append(target)
-
-
 def lay_out(widths: Sequence[float], edges: Sequence[Link], lanes: Sequence[float]) -> Layout:
     """`lanes` has the room that each edge needs where it passes through a layer."""
     layer, size = _layers(len(widths), edges), dict(enumerate(widths))
@@ -42,7 +34,8 @@ def lay_out(widths: Sequence[float], edges: Sequence[Link], lanes: Sequence[floa
         layer |= bends
         size |= dict.fromkeys(bends, lane)
         routes.append([source, *bends, target])
-    graph = _Graph(size, (link for route in routes for link in pairwise(route)))
+    graph: nx.DiGraph[int] = nx.empty_graph(size, nx.DiGraph)
+    graph.add_edges_from(link for route in routes for link in pairwise(route))
     rows = [[v for v in size if layer[v] == at] for at in range(max(layer.values(), default=0) + 1)]
     x = _positions(graph, _ordered(graph, rows), size, routes)
     left = min((x[v] - size[v] / 2 for v in x), default=0.0)
@@ -51,16 +44,16 @@ def lay_out(widths: Sequence[float], edges: Sequence[Link], lanes: Sequence[floa
 
 
 def _layers(count: int, edges: Sequence[Link]) -> dict[int, int]:
-    graph, layer = _Graph(range(count), edges), dict[int, int]()
-    for vertex in TopologicalSorter(graph.pred).static_order():
-        layer[vertex] = 1 + max((layer[source] for source in graph.pred[vertex]), default=-1)
+    graph: nx.DiGraph[int] = nx.empty_graph(count, nx.DiGraph)
+    graph.add_edges_from(edges)
+    layer = {v: at for at, row in enumerate(nx.topological_generations(graph)) for v in row}
     for vertex in reversed(list(layer)):  # a source moves down to just above its first reader
         if not graph.pred[vertex] and graph.succ[vertex]:
             layer[vertex] = min(layer[reader] for reader in graph.succ[vertex]) - 1
     return layer
 
 
-def _ordered(graph: _Graph, rows: list[list[int]]) -> list[list[int]]:
+def _ordered(graph: "nx.DiGraph[int]", rows: list[list[int]]) -> list[list[int]]:
     """Sorts each row by where its neighbours are, down and up in turn, and keeps the best."""
     place = {v: at / len(row) for row in rows for at, v in enumerate(row)}
 
@@ -84,7 +77,7 @@ def _ordered(graph: _Graph, rows: list[list[int]]) -> list[list[int]]:
 
 
 def _positions(
-    graph: _Graph, rows: list[list[int]], size: dict[int, float], routes: list[list[int]]
+    graph: "nx.DiGraph[int]", rows: list[list[int]], size: dict[int, float], routes: list[list[int]]
 ) -> dict[int, float]:
     """Each vertex is drawn towards its neighbours; then long edges are pulled straight."""
     x = dict.fromkeys(size, 0.0)
