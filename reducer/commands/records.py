@@ -174,7 +174,7 @@ def _transform(reduction: Reduction, tool: Tool) -> Transform:
 def conceal(record: Reduced, anonymized: Anonymized, reduction: Reduction) -> None:
     """Takes out what was said of the old names. All else in `record` is of the new case."""
     case, origins = anonymized.state.case, reduction.session.source.original_nodes
-    left = original_values_left(case, reduction.finding.case)
+    left = original_values_left(case)
     summary = "All names and metadata are replaced. " + (
         f"Values from the original's weights or inputs may be left in {', '.join(left[:20])}"
         f"{' and more' * (len(left) > 20)}."

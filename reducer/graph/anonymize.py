@@ -56,14 +56,13 @@ def anonymize(case: Case) -> tuple[Case, dict[str, str], dict[str, str]]:
     return Case(model, inputs, case.store), dict(nodes), dict(tensors)
 
 
-def original_values_left(case: Case, original: Case) -> list[str]:
-    """The tensors of `case` whose values may stem from the weights or inputs of `original`.
+def original_values_left(case: Case) -> list[str]:
+    """The tensors of `case` whose values may stem from the user's weights or inputs.
 
     A value that was computed, cropped or rounded cannot be traced by comparing, so all that is
     not plain counts: anything but a few small integers, or one of them repeated. Shapes and axes
-    do not count. Nothing of `original` is read, so its size does not matter.
+    do not count.
     """
-    del original
     structural = Roles(case.model).structural
     held: list[tuple[str, TensorProto]] = [
         (source.name, source.tensor)

@@ -84,7 +84,7 @@ def expose(recording: Recording, tensors: Iterable[str]) -> Case:
     return recording.case.with_model(model)
 
 
-def sever(recording: Recording, tensors: Collection[str], *, constant: bool = False) -> Case:
+def sever(recording: Recording, tensors: Collection[str]) -> Case:
     """Keep every node, but feed the consumers of `tensors` the recorded values.
 
     The tensors become outputs, so that what computes them is still judged.
@@ -94,12 +94,8 @@ def sever(recording: Recording, tensors: Collection[str], *, constant: bool = Fa
     taken, inputs, renames = walk.tensor_names(model), {}, {}
     for name in sorted(set(tensors) & set(exposed.output_names)):
         renames[name] = walk.fresh_name(f"{name}_recorded", taken)
-        value = recording.value(name)
-        if constant and isinstance(value, np.ndarray):
-            add_initializer(model, store.put(value, renames[name]))
-        else:
-            model.graph.input.add(name=renames[name], type=_type_at_cut(recording, name))
-            inputs[renames[name]] = store.put_value(value)
+        model.graph.input.add(name=renames[name], type=_type_at_cut(recording, name))
+        inputs[renames[name]] = store.put_value(recording.value(name))
     walk.redirect(model.graph.node, renames)
     return exposed.with_model(model, inputs)
 

@@ -47,8 +47,3 @@ def trials_to_see_change(tally: Tally) -> int:
     """A flaky failure shows by one failing run and one run unlike it; the rarer one decides."""
     rarer = min(tally.failing_trials, tally.odd_trials + 1)
     return trials_needed(cautious_rate(rarer, tally.trials))
-
-
-def rate_excluded(trials: int) -> float:
-    """The lowest rate of failure that so many clean trials rule out."""
-    return float(1 - (1 - CONFIDENCE) ** (1 / trials))

@@ -43,14 +43,9 @@ class State:
         rewriting = self.pass_name is None or BY_NAME[self.pass_name].stage > Stage.NODES
         return rewriting and not self.signature.settled
 
-    def moved_to(self, case: Case, signature: Signature, cursor: Cursor) -> "State":
-        spent = self.spent & _OPENING
-        return replace(
-            self, case=case, signature=signature, cursor=cursor, productive=True, spent=spent
-        )
-
     def adopting(self, case: Case, signature: Signature, cursor: Cursor, step: Step) -> "State":
-        return replace(self.moved_to(case, signature, cursor), steps=(*self.steps, step))
+        moved = replace(self, case=case, signature=signature, cursor=cursor, productive=True)
+        return replace(moved, spent=self.spent & _OPENING, steps=(*self.steps, step))
 
     def restarted(self) -> "State":
         """For when refusals so far mean nothing: the signature or the user changed something."""

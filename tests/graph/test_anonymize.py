@@ -52,4 +52,4 @@ def test_all_but_plain_values_and_shapes_may_be_original(tmp_path):
     )
     feeds = {"plain": [1, -3], "rounded": [0.25, 1], "mask": [0, 1] * 20, "flat": [1] * 40}
     case = make_case(model, tmp_path, {name: np.array(v, "f") for name, v in feeds.items()})
-    assert original_values_left(case, case) == ["rounded", "mask", "w", "k", "z"]
+    assert original_values_left(case) == ["rounded", "mask", "w", "k", "z"]

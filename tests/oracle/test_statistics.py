@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reducer.oracle.cure import fewest
-from reducer.oracle.repeats import CONFIDENCE, cautious_rate, rate_excluded, trials_needed
+from reducer.oracle.repeats import CONFIDENCE, cautious_rate, trials_needed
 
 
 @pytest.mark.parametrize(("rate", "trials"), [(0.3, 13), (0.5, 7), (1.0, 3), (0.0, 100)])
@@ -15,7 +15,6 @@ def test_trials_needed(rate, trials):
 def test_the_chosen_repeats_reach_the_stated_confidence(rate):
     trials = trials_needed(rate)
     assert (1 - rate) ** trials <= 1 - CONFIDENCE
-    assert rate_excluded(trials) <= rate
 
 
 @given(trials=st.integers(1, 100), data=st.data())
