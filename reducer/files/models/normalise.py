@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from reducer.files.models import repair, structure
 from reducer.files.refusal import FETCH_AGAIN, Refusal, listing
 from reducer.files.weights import Weights
 from reducer.graph import walk
+from reducer.graph.clutter import messages_in
 
 
 def normalise(model: ModelProto, weights: Weights) -> tuple[dict[str, tuple[str, int]], list[str]]:
@@ -62,21 +64,8 @@ def _drop_repeated_initializers(graph: GraphProto) -> list[str]:
 
 def _tensors_beyond_walks(model: ModelProto, nodes: list[NodeProto]) -> Iterator[TensorProto]:
     """Tensors that `walk.all_tensors` passes over, and that therefore must hold their data."""
-    defaults = [each for function in model.functions for each in function.attribute_proto]
-    for attribute in defaults:
-        yield from attribute.tensors
-        if attribute.HasField("t"):
-            yield attribute.t
-        for graph in (attribute.g, *attribute.graphs):
-            if graph.node or graph.initializer:
-                inner = ModelProto(graph=graph)
-                if any(tensor.data_location for tensor in walk.all_tensors(inner)):
-                    raise Refusal(
-                        "a function's default body has large or external tensors, which is not "
-                        "supported. Inline the function with onnx.inliner."
-                    )
-    for attribute in chain(defaults, *(node.attribute[:] for node in nodes)):
-        single = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
-        for sparse in (*single, *attribute.sparse_tensors):
-            yield sparse.values
-            yield sparse.indices
+    holders: list[Message] = [each for f in model.functions for each in f.attribute_proto]
+    for attribute in chain(*(node.attribute[:] for node in nodes)):
+        holders += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+        holders += attribute.sparse_tensors
+    return (each for each in chain(*map(messages_in, holders)) if isinstance(each, TensorProto))
