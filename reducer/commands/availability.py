@@ -1,7 +1,7 @@
 """Which of the built-in backends can be used on this machine."""
 
-import ast
 import contextlib
+import runpy
 from dataclasses import dataclass
 
 from reducer.errors import InputError
@@ -46,9 +46,5 @@ def _availability(spec: Spec, worker: Worker | None) -> Availability:
 
 
 def _install_advice(spec: Spec) -> str:
-    """Read from the adapter's source, since the adapter itself may fail to load."""
-    for statement in ast.parse(spec.adapter.read_bytes()).body:
-        match statement:
-            case ast.Assign(targets=[ast.Name("INSTALL")], value=ast.Constant(str(advice))):
-                return advice
-    return ""
+    """A built-in adapter loads without its backend."""
+    return str(runpy.run_path(str(spec.adapter))["INSTALL"])
