@@ -9,8 +9,7 @@ from reducer.commands.session import Session
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.inputs.nearby import nearby
-from reducer.inputs.sets import InputSet, input_sets
-from reducer.oracle.finding import Example
+from reducer.inputs.sets import Example, input_sets
 from reducer.search.events import Note
 from reducer.workers.runner import Fault
 from reducer.workers.workers import Trial
@@ -31,9 +30,10 @@ class RepairInputs:
         sets = self._sets(session.settings.seed)
         for note in dict.fromkeys(n for each in sets if not each.generated for n in each.notes):
             session.listener(Note(note))
-        if any(each.overrides for each in sets):
+        model = session.source.model
+        if any(each.case.model is not model for each in sets):
             session.warn("Values for initializers are ignored: the repaired model keeps its own.")
-        self.given = [self._example(each) for each in sets]
+        self.given = [replace(each, case=each.case.with_model(model)) for each in sets]
         self.generated = all(each.generated for each in sets)
         held = [] if self.generated else self.given[HELD_BACK - 1 :: HELD_BACK]
         self.searched = [each for each in self.given if each not in held]
@@ -83,9 +83,9 @@ class RepairInputs:
     def _generated(self) -> Iterator[Example]:
         with contextlib.suppress(InputError):
             for seed in islice(self._seeds, UNSEEN):
-                yield from map(self._example, self._sets(seed, bare=not self.generated))
+                yield from self._sets(seed, bare=not self.generated)
 
-    def _sets(self, seed: int, *, bare: bool = False) -> list[InputSet]:
+    def _sets(self, seed: int, *, bare: bool = False) -> list[Example]:
         """`bare` leaves out the user's values. Only a backend is held to extreme ones of ours."""
         session, given = self._session, self._session.settings
         sets = input_sets(
@@ -95,7 +95,7 @@ class RepairInputs:
             shapes=given.shapes,
             ranges=given.ranges,
             seed=seed,
-            runs=lambda inputs: self._runs(self._example(inputs).case),
+            runs=lambda example: self._runs(example.case),
         )
         return [each for each in sets if not (each.extreme and (bare or given.to))]
 
@@ -105,8 +105,3 @@ class RepairInputs:
         assert reference is not None
         outcome = checker.run(reference, case, Trial(stays_compiled=True))
         return not (isinstance(outcome, Fault) and outcome.stage == "run")
-
-    def _example(self, inputs: InputSet) -> Example:
-        case = Case(self._session.source.model, inputs.values, self._session.store)
-        about = inputs.origin, inputs.generated, inputs.notes, inputs.position
-        return Example(case, *about, inputs.description, inputs.extreme)

@@ -18,13 +18,13 @@ from reducer.commands.stored_outputs import hold_to_stored_outputs
 from reducer.errors import InputError
 from reducer.files.source import Source, open_source
 from reducer.graph.case import Case
-from reducer.graph.store import Store, tensors_in
-from reducer.inputs.sets import InputSet, input_sets
+from reducer.graph.store import Store
+from reducer.inputs.sets import Example, input_sets
 from reducer.oracle.checker import Checker
 from reducer.oracle.faithful import as_judge_of_transforms, as_reference, plain_onnxruntime
 from reducer.oracle.fallback import fallback_notes
 from reducer.oracle.find_failure import find_failure
-from reducer.oracle.finding import Example, Finding
+from reducer.oracle.finding import Finding
 from reducer.oracle.setup_faults import require_sound_setup
 from reducer.oracle.sides import Sides
 from reducer.oracle.tolerance import Tolerances
@@ -129,17 +129,11 @@ class Session:
 
     @cached_property
     def _examples(self) -> Iterator[Example]:
-        given, asked = self.settings, list[tuple[InputSet, Example]]()
+        given = self.settings
 
-        def example_of(inputs: InputSet) -> Example:
-            """The same object twice, as that is what the reference's answer is kept for."""
-            if not asked or asked[0][0] != inputs:
-                asked[:] = [(inputs, self._example(inputs))]
-            return asked[0][1]
-
-        def runs(inputs: InputSet) -> bool:
+        def runs(example: Example) -> bool:
             """Other sizes cannot help a reference that does not even load the model."""
-            answer = self.checker.reference_outcome(example_of(inputs).case)
+            answer = self.checker.reference_outcome(example.case)
             return not (isinstance(answer, Fault) and answer.stage == "run")
 
         sets = input_sets(
@@ -151,30 +145,14 @@ class Session:
             seed=given.seed,
             runs=runs,
         )
-        return map(example_of, sets)
+        return (replace(each, only_outputs=tuple(given.only_outputs)) for each in sets)
 
     def _generated_examples(self) -> Iterator[Example]:
         """Beside the user's inputs. Where none can be made, the user's are all there is."""
         if not self.first_example.generated:
             with contextlib.suppress(InputError):
                 bare, seed = replace(self.source, data_sets=()), self.settings.seed
-                sets = input_sets(bare, self.store, inputs=(), shapes={}, ranges={}, seed=seed)
-                yield from map(self._example, sets)
-
-    def _example(self, inputs: InputSet) -> Example:
-        case = Case(self.source.model, inputs.values, self.store)
-        if inputs.overrides:  # they take the place of the defaults that they override
-            model = case.copy_model()
-            for tensor in model.graph.initializer:
-                name = tensor.name
-                for value in tensors_in(inputs.overrides.get(name)):
-                    tensor.CopyFrom(value)
-                    tensor.name = name
-            case = case.with_model(model)
-        about = inputs.origin, inputs.generated, inputs.notes, inputs.position
-        return Example(
-            case, *about, inputs.description, inputs.extreme, tuple(self.settings.only_outputs)
-        )
+                yield from input_sets(bare, self.store, inputs=(), shapes={}, ranges={}, seed=seed)
 
     def _meet_the_result(self) -> list[str]:
         """Where the model is an earlier result: says how this run stands to that one."""

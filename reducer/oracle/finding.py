@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reducer.graph.case import Case
+from reducer.inputs.sets import Example as Example
 from reducer.oracle.amplifiers import Amplifier
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Observation, Tally
@@ -11,24 +12,6 @@ from reducer.oracle.flakiness import changing_part
 from reducer.oracle.overflow import Overflow
 from reducer.oracle.signature import Signature
 from reducer.workers.runner import Fallback
-
-
-@dataclass(frozen=True)
-class Example:
-    """The user's model with one set of inputs."""
-
-    case: Case
-    origin: str
-    generated: bool = False
-    notes: tuple[str, ...] = ()
-    position: int = 0
-    """Which of the user's sets of inputs this is."""
-    description: str = ""
-    """Of what was generated."""
-    extreme: bool = False
-    """It was generated to be tiny or large, as the model's real inputs may never be."""
-    only_outputs: tuple[str, ...] = ()
-    """If there are any, the others are not judged."""
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ def mutate_fields(model, rng):
 
 def read(reader, source, inputs):
     for each in input_sets(source, reader.store, inputs=inputs, shapes={}, ranges={}, seed=0):
-        reader.arrays(each.values)
+        reader.arrays(each.case.inputs)
 
 
 def attempts(reader, name, rng):

@@ -30,7 +30,7 @@ class Reader:
         return list(input_sets(self.open(model), self.store, inputs=inputs, **options))
 
     def values(self, model, *inputs, **options):
-        return [self.arrays(each.values) for each in self.sets(model, *inputs, **options)]
+        return [self.arrays(each.case.inputs) for each in self.sets(model, *inputs, **options)]
 
     def expected(self, model, spec, position=0):
         sets = read_expected(self.open(model), spec, self.store)

@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import pytest
 
-from reducer.graph.case import Case
 from reducer.inputs.expressions import parse_expression
 from tests.files.test_generation import model_of
 from tests.graphs import evaluate
@@ -36,13 +35,15 @@ def tried(reader, model, **options):
     source, refused = reader.open(model), []
 
     def runs(inputs):
-        refused.append(evaluate(Case(source.model, inputs.values, reader.store)) is None)
+        refused.append(evaluate(inputs.case) is None)
         return not refused[-1]
 
     sets = reader.sets(model, runs=runs, **options)
     refusals = sum(refused)
     assert all(map(runs, sets))
-    return [{name: tuple(h.dims) for name, h in each.values.items()} for each in sets], refusals
+    return [
+        {name: tuple(h.dims) for name, h in each.case.inputs.items()} for each in sets
+    ], refusals
 
 
 @pytest.mark.parametrize("total", ["total", "", "P + 1", "P + S"])

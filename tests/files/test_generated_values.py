@@ -14,7 +14,7 @@ def drawn(reader, model, name="x", **options):
 def test_tiny_and_large_values_come_last_and_are_marked(reader, declared):
     sets = reader.sets(model_of(f"{declared}[500] x", "y = Neg(x)"))
     assert [each.extreme for each in sets] == [False] * 4 + [True] * 2
-    *ordinary, tiny, large = (np.abs(reader.arrays(each.values)["x"]) for each in sets)
+    *ordinary, tiny, large = (np.abs(reader.arrays(each.case.inputs)["x"]) for each in sets)
     assert 0 < tiny.max() < 0.005 and np.median(large) > 50
     assert all(0.9 < each.max() < 15 for each in ordinary)
     assert "tiny" in sets[-2].origin and "large" in sets[-1].description

@@ -6,7 +6,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from reducer.errors import InputError
-from reducer.graph.case import Case
 from tests.files.mutate import VARIED
 from tests.graphs import evaluate, parse
 
@@ -22,7 +21,7 @@ def model_of(inputs, body, **weights):
 
 def outputs(reader, model):
     source = reader.open(model)
-    cases = [Case(source.model, each.values, reader.store) for each in reader.sets(model)]
+    cases = [each.case for each in reader.sets(model)]
     return [evaluate(case) for case in cases]
 
 
@@ -145,7 +144,8 @@ def test_given_shapes_and_values_bind_the_other_inputs(reader):
 
 def test_the_seed_decides(reader):
     first, again, other = (reader.sets(VARIED, seed=seed) for seed in (3, 3, -3))
-    assert first == again and first[0].values != other[0].values
+    assert [each.case.digest for each in first] == [each.case.digest for each in again]
+    assert first[0].case.inputs != other[0].case.inputs
     assert (
         first[1].origin == "generated from seed 3 (positive values up to 1, in shape [1,2,64,64])"
     )
@@ -156,8 +156,8 @@ def test_every_element_type(reader, data_type):
     model = model_of("float[64] x", "y = Identity(x)")
     model.graph.input[0].type.tensor_type.elem_type = data_type
     for each in reader.sets(model):
-        array = reader.arrays(each.values)["x"]
-        assert each.values["x"].data_type == data_type and len(set(array.tolist())) > 1
+        array = reader.arrays(each.case.inputs)["x"]
+        assert each.case.inputs["x"].data_type == data_type and len(set(array.tolist())) > 1
         assert data_type == TensorProto.STRING or np.isfinite(array.astype(complex)).all()
 
 

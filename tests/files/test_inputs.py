@@ -43,8 +43,8 @@ def refusal(reader, model, *inputs, **options):
 def test_each_format_equals_the_clean_npz(reader, form):
     (clean,) = reader.sets(GRAPH, npz(**VALUES))
     (found,) = reader.sets(GRAPH, *INPUTS[form]())
-    assert_same(reader.arrays(found.values), VALUES)
-    assert (found.values, found.notes, found.generated) == (clean.values, (), False)
+    assert_same(reader.arrays(found.case.inputs), VALUES)
+    assert (found.case.inputs, found.notes, found.generated) == (clean.case.inputs, (), False)
 
 
 @pytest.mark.parametrize("saved_as", [name for name in SAVED_AS if "comment" not in name])
@@ -116,7 +116,7 @@ def test_strings(reader, dtype, encode):
 )
 def test_harmless_conversions_are_made_and_told(reader, encode, declared, given, wanted, note):
     (found,) = reader.sets(taking(declared), write("a", encode(given)))
-    assert_same(reader.arrays(found.values), {"x": wanted})
+    assert_same(reader.arrays(found.case.inputs), {"x": wanted})
     assert note in found.notes[0] and "'x'" in found.notes[0]
 
 
@@ -258,8 +258,8 @@ def test_several_sets_keep_their_order_and_complete_ones_come_first(reader):
         ("runs.json, set 2", 2),
         ("a.npz, the rest generated from seed 0 (random values)", 0),
     ]
-    assert_same(reader.arrays(sets[1].values), {"x": X * 3, "k": K})
-    assert_same({"x": reader.arrays(sets[2].values)["x"]}, {"x": X})
+    assert_same(reader.arrays(sets[1].case.inputs), {"x": X * 3, "k": K})
+    assert_same({"x": reader.arrays(sets[2].case.inputs)["x"]}, {"x": X})
     assert sets[2].generated and sets[2].notes == ("Generated 'k' (int64[2]).",)
 
 
@@ -287,8 +287,8 @@ def test_initializers_that_are_inputs_may_be_overridden(reader):
     model = parse(GRAPH)
     model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [3]))
     (found,) = reader.sets(model, npz(**VALUES, w=X[0], spare=K))
-    assert list(found.values) == ["x", "k"]
-    assert_same(reader.arrays(found.overrides), {"w": X[0]})
+    assert list(found.case.inputs) == ["x", "k"]
+    assert_same(reader.arrays({t.name: t for t in found.case.model.graph.initializer}), {"w": X[0]})
     assert "Ignored 'spare'" in found.notes[0]
 
 
@@ -313,7 +313,7 @@ def test_data_sets_read_back_what_we_write(reader, declared, value, name):
     assert read_data_set(Path("test_data_set_0"), model.graph.input, "input", reader.store) == {
         "x": handle
     }
-    assert reader.sets(model)[0].values == {"x": handle}
+    assert reader.sets(model)[0].case.inputs == {"x": handle}
 
 
 def run_results(*runners):
