@@ -158,10 +158,8 @@ def _complete(
     seed: int,
     runs: Callable[[Example], bool],
 ) -> Iterator[Example]:
-    declared, fed = (
-        {info.name: info.type for info in walk.fed_inputs(model.graph)},
-        given.case.inputs,
-    )
+    declared = {info.name: info.type for info in walk.fed_inputs(model.graph)}
+    fed = given.case.inputs
     known = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
     known |= {name: tuple(h.dims) for name, h in fed.items() if isinstance(h, TensorProto)}
     missing = [name for name in declared if name not in fed]

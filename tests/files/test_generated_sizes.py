@@ -32,7 +32,7 @@ def decoder(total):
 
 def tried(reader, model, **options):
     """The shapes of each set, and how many sets ONNX Runtime refused on the way."""
-    source, refused = reader.open(model), []
+    refused = []
 
     def runs(inputs):
         refused.append(evaluate(inputs.case) is None)

@@ -20,7 +20,6 @@ def model_of(inputs, body, **weights):
 
 
 def outputs(reader, model):
-    source = reader.open(model)
     cases = [each.case for each in reader.sets(model)]
     return [evaluate(case) for case in cases]
 
