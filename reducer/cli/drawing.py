@@ -1,7 +1,6 @@
 """A graph for the terminal: a node per line, with its edges in lanes beside it, as git log does."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain, islice
 
 from onnx import NodeProto
 from rich.cells import cell_len
@@ -40,7 +39,7 @@ def draw(
     shown, footer = flow.operations, list[Line]()
     if len(shown) > most:
         centre = next(name for name in (centre, *marks, shown[-1]) if name in flow.digraph)
-        shown = flow.in_order(islice(chain.from_iterable(flow.by_distance([centre])), most))
+        shown = flow.nearest(centre, most)
         hidden = counted(len(flow.operations) - len(shown), "more node")
         footer.append(Styled(f"({hidden}, further away)", "dim"))
     lanes = _lanes(flow, shown, marks)

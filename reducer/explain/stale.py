@@ -1,6 +1,7 @@
 """Tells whether the wrong values are what a node gives when it reads another node's result."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations, islice
@@ -13,6 +14,7 @@ from reducer.explain.draws import fresh_draws
 from reducer.explain.experiments import Experiments, NotFound
 from reducer.explain.origin import fails_alone
 from reducer.graph import walk
+from reducer.graph.arithmetic import BROADCASTING
 from reducer.graph.case import Case
 from reducer.graph.cut import add_initializer
 from reducer.graph.dataflow import Dataflow
@@ -28,10 +30,6 @@ FEWEST_DRAWS, MOST_DRAWS = 4, 12
 MOST_PAIRS = 2000
 TELLING_DRAWS = 2
 """So many fresh inputs must come out wrong, and in just the way that the misreading predicts."""
-_BROADCASTING = frozenset(
-    """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu
-    Sub Sum Where Xor""".split()  # noqa: SIM905
-)
 
 
 @dataclass(frozen=True)
@@ -133,7 +131,7 @@ def _misreadings(experiments: Experiments) -> Iterator[_Misreading]:
     behind = {name: flow.cone([name]) for name in arrays}
     for reader in flow.in_order(flow.cone(experiments.signature.failure.outputs)):
         node = flow.nodes[reader]
-        result = arrays.get(node.output[0]) if node.op_type in _BROADCASTING else None
+        result = arrays.get(node.output[0]) if node.op_type in BROADCASTING else None
         for wanted in dict.fromkeys(node.input):
             if wanted not in arrays or wanted in structural_operands(node):
                 continue
@@ -234,12 +232,10 @@ def _in_order(flow: Dataflow, suspect: _Suspect) -> Iterator[str]:
 
 
 def _renamed(node: NodeProto, renames: dict[str, str]) -> NodeProto:
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    copy.input[:] = [renames.get(name, name) for name in node.input]
+    copy = deepcopy(node)
+    walk.redirect([copy], renames)
     copy.output[:] = [renames.get(name, name) for name in node.output]
     copy.name = walk.writes(copy)[0]
-    walk.rename_captures(copy, renames)
     return copy
 
 

@@ -69,6 +69,10 @@ DISCONTINUOUS = _named(
     Hardmax IsInf IsNaN Less LessOrEqual Mod NonMaxSuppression NonZero QuantizeLinear Round Shrink
     Sign ThresholdedRelu TopK Unique"""
 )
+BROADCASTING = _named(
+    """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu
+    Sub Sum Where Xor"""
+)
 
 
 def is_exact(node: NodeProto) -> bool:

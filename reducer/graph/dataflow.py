@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 import networkx as nx
 from onnx import FunctionProto, GraphProto, NodeProto
@@ -105,11 +105,11 @@ class Dataflow:
             if kept := [name for name in layer if not depth or not self._is_constant(name)]:
                 yield self.in_order(kept)
 
-    def by_distance(self, start: Iterable[str]) -> Iterator[list[str]]:
-        """Layers of operations ever further from `start`, in any direction."""
+    def nearest(self, centre: str, count: int) -> list[str]:
+        """So many operations around one, in any direction. They are in graph order."""
         view = self.digraph.to_undirected(as_view=True)
-        for layer in nx.bfs_layers(view, [name for name in start if name in view]):
-            yield self.in_order(layer)
+        layers = map(self.in_order, nx.bfs_layers(view, [centre] if centre in view else []))
+        return self.in_order(islice(chain.from_iterable(layers), count))
 
     def components(self) -> list[list[str]]:
         """The unconnected parts, each in graph order."""

@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.dtypes import is_integer, is_string
-from reducer.graph.roles import index_operand
+from reducer.graph.roles import index_operand, writes_twice
 from reducer.graph.size_rules import Shape
 from reducer.graph.sizes import Plan, Sizes
 from reducer.graph.sources import Source, sources_of, with_arrays
@@ -162,7 +162,7 @@ def _fold_indices(sizes: Sizes, shapes: Mapping[str, Shape], arrays: dict[int, A
                 new = np.minimum(wide, limit)
             else:
                 new = np.where(wide < 0, -1 - (-1 - wide) % limit, wide % limit)
-            if source.name in sizes.roles.distinct and _collides(node, new % limit):
+            if source.name in sizes.roles.distinct and writes_twice(node, new % limit):
                 return False
             arrays[source.index] = np.asarray(new).astype(old.dtype)
     return True
@@ -180,14 +180,3 @@ def _index_limit(node: NodeProto, shape: Shape, indices: Array | None) -> Array:
     default = 1 if node.op_type.endswith("Loss") else 0
     axis = given.get("axis", given.get("time_axis", given.get("layout", default)))
     return np.array(shape[axis] if -len(shape) <= axis < len(shape) else 1)
-
-
-def _collides(node: NodeProto, indices: Array) -> bool:
-    given = {attribute.name: attribute for attribute in node.attribute}
-    if indices.ndim == 0 or ("reduction" in given and given["reduction"].s != b"none"):
-        return False
-    if node.op_type == "ScatterND":
-        rows = indices.reshape(-1, indices.shape[-1])
-        return len(np.unique(rows, axis=0)) < len(rows)
-    axis = (given["axis"].i if "axis" in given else 0) % indices.ndim
-    return bool((np.diff(np.sort(indices, axis), axis=axis) == 0).any())

@@ -5,11 +5,13 @@ from functools import cached_property
 from itertools import product
 
 import networkx as nx
+import numpy as np
 from onnx import ModelProto, NodeProto
 
 from reducer.graph import walk
 from reducer.graph.dataflow import reachable
 from reducer.graph.operands import structural_operands
+from reducer.graph.store import Array
 
 _AXES_OPERAND = {
     "CumSum": 1,
@@ -48,6 +50,18 @@ def axes_operand(node: NodeProto) -> str:
 def index_operand(node: NodeProto) -> str:
     """The operand that holds positions within the first one, or ""."""
     return _operand(node, _INDEX_OPERAND.get(node.op_type))
+
+
+def writes_twice(node: NodeProto, indices: Array) -> bool:
+    """Whether a Scatter overwrites its own work, given indices of which none is negative."""
+    given = {attribute.name: attribute for attribute in node.attribute}
+    if indices.ndim == 0 or ("reduction" in given and given["reduction"].s != b"none"):
+        return False
+    if node.op_type == "ScatterND":
+        rows = indices.reshape(-1, indices.shape[-1])
+        return len(np.unique(rows, axis=0)) < len(rows)
+    axis = (given["axis"].i if "axis" in given else 0) % indices.ndim
+    return bool((np.diff(np.sort(indices, axis), axis=axis) == 0).any())
 
 
 def _operand(node: NodeProto, at: int | None) -> str:

@@ -7,13 +7,10 @@ from typing import TypeAlias
 from onnx import NodeProto
 
 from reducer.files.elements import Dims
+from reducer.graph.arithmetic import BROADCASTING
 from reducer.inputs.facts import Shapes, Wiring, operand, result, setting
 
 _Pair: TypeAlias = tuple[int | str, int | str]
-_BROADCASTING = {
-    "Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "Where", "PRelu",
-    "And", "Or", "Xor", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual",
-}  # fmt: skip
 _LARGEST_FACTOR = 4096
 
 
@@ -27,7 +24,7 @@ def holds_together(shapes: Shapes) -> bool:
 def meetings(shapes: Shapes) -> Iterator[_Pair]:
     """Pairs of sizes that some operator needs to be equal."""
     for node in shapes.wiring.model.graph.node:  # a body may never run for these sizes
-        if node.op_type in _BROADCASTING:
+        if node.op_type in BROADCASTING:
             first, *others = [shapes.of(name) or () for name in node.input] or [()]
             for other in others:
                 yield from (

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from reducer.graph.dtypes import integer_range, is_float, is_integer, is_string
+from reducer.graph.roles import writes_twice
 from reducer.graph.store import Array
 
 Rule: TypeAlias = Callable[..., Iterator[str]]
@@ -175,15 +176,8 @@ def _indexing(
         sizes = np.array(data.shape[axis])
     if ((indices < -sizes) | (indices >= sizes)).any():
         yield BAD_INDEX
-    elif node.op_type.startswith("Scatter") and _setting(node, "reduction", b"none") == b"none":
-        wrapped = indices % sizes
-        if node.op_type == "ScatterND":
-            rows = wrapped.reshape(-1, indices.shape[-1])
-            repeated = len(np.unique(rows, axis=0)) < len(rows)
-        else:
-            repeated = bool((np.diff(np.sort(wrapped, axis), axis=axis) == 0).any())
-        if repeated:
-            yield "two writes to one element"
+    elif node.op_type.startswith("Scatter") and writes_twice(node, indices % sizes):
+        yield "two writes to one element"
 
 
 def _unpooling(

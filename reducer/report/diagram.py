@@ -83,13 +83,7 @@ def _shown(contents: Contents) -> list[str]:
     flow = contents.recording.flow
     if len(flow.operations) <= MOST_NODES:
         return flow.operations
-    centre = _wrong_node(contents) or flow.operations[-1]
-    near: list[str] = []
-    for layer in flow.by_distance([centre]):
-        near += layer
-        if len(near) >= MOST_NODES:
-            break
-    return flow.in_order(near[:MOST_NODES])
+    return flow.nearest(_wrong_node(contents) or flow.operations[-1], MOST_NODES)
 
 
 def _wrong_node(contents: Contents) -> str | None:

@@ -34,9 +34,8 @@ def bundles_in(saved: object, origin: str, wanted: Wanted, hint: str = "") -> li
         ]
     one_sequence = [each.HasField("sequence_type") for each in wanted.types.values()] == [True]
     if isinstance(saved, list) and saved and not one_sequence:
-        if any(isinstance(each, np.ndarray) and each.ndim for each in saved):
-            return [Bundle(origin, unnamed=[ready(origin, each) for each in saved])]
-        if len(saved) == len(wanted.types) > 1 and not hint:
+        has_arrays = any(isinstance(each, np.ndarray) and each.ndim for each in saved)
+        if has_arrays or (len(saved) == len(wanted.types) > 1 and not hint):
             return [Bundle(origin, unnamed=[ready(origin, each) for each in saved])]
     return [Bundle(origin, unnamed=[Item(origin, lambda declared: saved, hint)], loose=True)]
 

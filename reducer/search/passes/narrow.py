@@ -45,7 +45,7 @@ def _neighbourhoods(scene: Scene) -> Iterator[Edit]:
         yield keeping(scene, behind, _up_to(focus[0], size))
         # The culprit need not be an ancestor, and a right node after the wrong one may be needed.
         if size > max(4, len(focus)):
-            around = islice(chain.from_iterable(flow.by_distance(focus[:1])), size)
+            around = flow.nearest(focus[0], size)
             yield keeping(scene, around, f"keep {size} nodes around {focus[0]}")
 
 
