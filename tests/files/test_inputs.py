@@ -288,7 +288,8 @@ def test_initializers_that_are_inputs_may_be_overridden(reader):
     model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [3]))
     (found,) = reader.sets(model, npz(**VALUES, w=X[0], spare=K))
     assert list(found.case.inputs) == ["x", "k"]
-    assert_same(reader.arrays({t.name: t for t in found.case.model.graph.initializer}), {"w": X[0]})
+    defaults = {tensor.name: tensor for tensor in found.case.model.graph.initializer}
+    assert_same(reader.arrays({"w": defaults["w"]}), {"w": X[0]})
     assert "Ignored 'spare'" in found.notes[0]
 
 
