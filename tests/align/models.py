@@ -1,14 +1,11 @@
 """Compares two models with ONNX Runtime in this process, which keeps these tests cheap."""
 
 import contextlib
-import random
 
-import onnx
 import onnxruntime
 
 from reducer.align.differences import find_differences, observe
 from reducer.align.pair import Pair
-from reducer.graph import walk
 from reducer.oracle.checker import Checker
 from reducer.oracle.faithful import Faithful
 from reducer.oracle.sides import Sides
@@ -39,18 +36,3 @@ def differences(before, after, folder, feeds=None):
     pair = Pair(first, make_case(after, folder, first.feeds()))
     with checking() as checker:
         return find_differences(checker, pair, observe(checker, pair), (None, None))
-
-
-def scrambled(model, seed=0):
-    """A copy in which every node and inner tensor has the name of another."""
-    copy, rng = onnx.ModelProto(), random.Random(seed)
-    copy.CopyFrom(model)
-    graph = copy.graph
-    inner = sorted(walk.defined_in(graph) - {"", *(i.name for i in (*graph.input, *graph.output))})
-    renames = dict(zip(inner, rng.sample(inner, len(inner)), strict=True))
-    walk.redirect(graph.node, renames)
-    for node, number in zip(graph.node, rng.sample(range(10**6), len(graph.node)), strict=True):
-        node.name, node.output[:] = f"n{number}", [renames.get(n, n) for n in node.output]
-    for each in (*graph.initializer, *graph.value_info):
-        each.name = renames.get(each.name, each.name)
-    return copy
