@@ -89,7 +89,9 @@ def save_activations(original: Subject, path: Path) -> None:
     (output,) = (info.name for info in model.graph.output)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner if name != output)
     onnx.save(model, exposed := path.with_suffix(".onnx"))
-    last, *values = ort.run(ort.compile(str(exposed), {"opt": "none"}), dict(np.load(original.inputs)))
+    last, *values = ort.run(
+        ort.compile(str(exposed), {"opt": "none"}), dict(np.load(original.inputs))
+    )
     saved: dict[str, Any] = {f"module{at}": value for at, value in enumerate(values)}
     np.savez(path, **saved, **{output: last})
 

@@ -87,7 +87,7 @@ def _content(value: Array) -> tuple[object, ...]:
 
 def _stretch(checker: Checker, alignment: Alignment, tensor: str, error: float) -> Stretch | None:
     region = region_behind(alignment, tensor)
-    if not region.nodes or (case := case_of(region)) is None:
+    if not region.nodes or (case := case_of(region, alignment)) is None:
         return None
     matches, expected = alignment.matches, {tensor: alignment.recording.value(tensor)}
     failure = checker.check(case, expected=expected).failure

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reducer.align.guesses import Guess, guesses
-from reducer.align.layout import layout_of
-from reducer.align.likeness import is_numeric
+from reducer.align.likeness import is_numeric, relative_error
 from reducer.align.matcher import Known, Match, Matcher, only_rearranges
 from reducer.graph import walk
 from reducer.graph.case import Case
@@ -28,6 +27,7 @@ from reducer.oracle.checker import Checker
 MOST_PROVEN = 100
 MOST_TRIES = 64  # of guesses, for one difference
 MOST_RIVALS = 8
+CONVINCING = 0.9  # the share of the next tensors that a guess must mend to need no rivals
 REACH = 48  # nodes in a guess, and in the run that tries it, where most tensors are known
 
 Evaluate = Callable[[Case], Mapping[str, Value] | None]
@@ -127,6 +127,7 @@ class _Aligner:
             elif proven := self._next_difference(rest, evaluate):
                 found = {proven.tensor: proven.match}
                 self._parted.append(proven.tensor)
+                self._forget_behind(proven.tensor)
             else:
                 return
             self._adopt(found)
@@ -168,8 +169,8 @@ class _Aligner:
                 continue
             value = np.asarray(values[name])
             if partner := self._ends.get(name):
-                fits = self._matcher.fits(partner, value, layout_of(self._now, name))
-                match = next((each for _, each in fits if not each.layout.rearranges), None)
+                error = relative_error(self._known.values[partner], value)
+                match = Match(partner) if error <= self._matcher.tolerance else None
             else:
                 match = self._matcher.find(name, value, matches, taken)
             if match:
@@ -182,6 +183,15 @@ class _Aligner:
             self._values[name] = self._partners_value(name, match)
             self._matches[name], self._taken[match.partner] = match, name
 
+    def _forget_behind(self, tensor: str) -> None:
+        """What matched although it was computed from a wrong value may have done so by chance."""
+        flow = self._flow
+        for node in reachable(flow.digraph, flow.consumers.get(tensor, ())):
+            for name in {*flow.writes[node]}.intersection(self._own).difference(self._parted):
+                del self._matches[name]
+                self._values[name] = self._own.pop(name)
+        self._taken = {match.partner: name for name, match in self._matches.items()}
+
     def _partners_value(self, name: str, match: Match) -> Array:
         own = np.asarray(self._now.value(name))
         return match.layout.applied(self._known.values[match.partner], own.dtype)
@@ -190,14 +200,14 @@ class _Aligner:
         """The smallest guess that holds.
 
         One that mends only the next few nodes may be a harmless rescaling beside the difference,
-        so a few that lie elsewhere get their chance against it.
+        or hold by chance, so a few others get their chance against it.
         """
         best, most, rivals, tries = None, 0.0, 0, 0
         left = {name: partner for name, partner in self._ends.items() if name not in self._matches}
         for guess in guesses(self._matcher, self._now, rest, left, self._taken, self._reach):
             is_inside = best is not None and guess.is_inside(best)
             if best and not is_inside:
-                if most >= 0.5 or rivals == MOST_RIVALS or guess.overlaps(best):
+                if most >= CONVINCING or rivals == MOST_RIVALS or best.is_inside(guess):
                     continue
                 rivals += 1
             if left.get(guess.tensor) == guess.match.partner:
@@ -206,7 +216,7 @@ class _Aligner:
                 mended = self._mended_by(guess, rest, evaluate)
             else:
                 continue
-            if mended > (most / 4 if is_inside else most):
+            if mended > (most / 2 if is_inside else most):
                 best, most = guess, mended
         return best
 
@@ -227,6 +237,6 @@ class _Aligner:
 
         telling = [name for node in nodes for name in flow.writes[node] if is_telling(name)]
         found = self._matching(nodes, values, {tensor: guess.match})
-        later = {name for name, match in found.items() if match.partner != guess.match.partner}
-        mended = len(later.intersection(telling))
+        later = self._known.later_than(guess.match.partner).difference(self._taken)
+        mended = sum(name in found and found[name].partner in later for name in telling)
         return mended / len(telling) if mended and self._known.recording else float(bool(mended))

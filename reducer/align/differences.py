@@ -170,7 +170,7 @@ class _Judge:
 
     def _shown(self, checker: Checker, at: int, place: Measured) -> Iterator[_Found]:
         regions = RegionFinder(self.alignment).with_common_inputs(place.regions)
-        if pair := pair_of(regions, self.alignment.matches):
+        if pair := pair_of(regions, self.alignment):
             failure = observe(checker, pair).failure
             if failure and failure.wrong:
                 yield at, (regions, Shown(pair, failure, checker.expected(pair.before)))

@@ -33,9 +33,6 @@ class Guess:
         sides = (self.nodes, self.known_nodes), (other.nodes, other.known_nodes)
         return sides[0] != sides[1] and all(a <= b for a, b in zip(*sides, strict=True))
 
-    def overlaps(self, other: "Guess") -> bool:
-        return not self.nodes.isdisjoint(other.nodes)
-
 
 def guesses(
     matcher: Matcher,
@@ -94,12 +91,8 @@ def _ways(
 
 
 def _weight_by_place(matcher: Matcher, flow: Dataflow, name: str, partner: str) -> float:
-    def readers(flow: Dataflow, tensor: str) -> set[str]:
-        return {flow.nodes[each].op_type for each in flow.consumers.get(tensor, ())}
-
-    if source := matcher.known.recording:
-        same_readers = readers(flow, name) == readers(source.flow, partner)
-        return 0.5 if name == partner else 1 if same_readers else 2
+    if matcher.known.recording:
+        return 0.5 if name == partner else 1 if matcher.are_read_alike(name, partner) else 2
 
     def is_within(node: str) -> bool:
         return f"{module_of(flow.nodes[node])}.".startswith(f"{partner}.")

@@ -27,14 +27,20 @@ def relative_error(right: Array, other: Array) -> float:
     if right.shape != other.shape:
         return np.inf
     with np.errstate(all="ignore"):
-        a, b = (each.astype(np.float64).ravel() for each in (right, other))
+        a, b = (np.asarray(each, np.float64).ravel() for each in (right, other))
         if not (np.isfinite(a.sum()) and a.min(initial=0) > MASK):
             same = (np.isinf(a) & (a == b)) | (np.isnan(a) & np.isnan(b))
             masked = (a <= MASK) & (b <= MASK)
             kept = ~(same if masked.all() else same | masked)
             a, b = a[kept], b[kept]
-        apart, size = np.linalg.norm(a - b), np.linalg.norm(a) or np.linalg.norm(b)
-        return float(np.nan_to_num(apart / size, nan=np.inf, posinf=np.inf)) if apart else 0.0
+        apart, size = _norm(a - b), _norm(a) or _norm(b)
+        if not apart:
+            return 0.0
+        return apart / size if np.isfinite(apart) and np.isfinite(size) else np.inf
+
+
+def _norm(flat: Array) -> float:
+    return float(np.einsum("i,i", flat, flat) ** 0.5)  # BLAS would wake its threads each time
 
 
 def sample(value: Array) -> Array:
@@ -47,6 +53,27 @@ def _places(size: int) -> Array:
     return np.random.default_rng(0).integers(size, size=SAMPLED)
 
 
+class Sketch:
+    """A few numbers that stand for a tensor."""
+
+    def __init__(self, value: Array) -> None:
+        flat = _unmasked(value)
+        self.size, self.norm = flat.size, _norm(flat) / flat.size**0.5
+        self.numbers = np.concatenate([[self.norm, flat.mean(), np.abs(flat).mean()], sample(flat)])
+        """Three that no reordering changes, and then some of the elements."""
+
+    def rules_out(self, other: Array, tolerance: float) -> bool:
+        """Within that `relative_error`, most elements would have to be closer than these are."""
+        apart = np.abs(_unmasked(sample(other)) - self.numbers[-SAMPLED:])
+        return np.count_nonzero(apart > 3 * tolerance * self.norm) > SAMPLED // 2
+
+
+def _unmasked(value: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        flat = np.asarray(value, np.float64).ravel()
+        return np.where((flat > MASK) & (flat < 1e150), flat, 0.0)
+
+
 class ValueIndex:
     """A look-up costs one pass over the value, however many tensors there are."""
 
@@ -57,17 +84,17 @@ class ValueIndex:
             self._by_size.setdefault(value.size, []).append(name)
         self._sketched: dict[int, tuple[list[str], Array]] = {}
 
-    def near(self, value: Array, tolerance: float) -> list[str]:
+    def near(self, sketch: Sketch, tolerance: float) -> list[str]:
         """The likeliest to be within that `relative_error` of it, as they are or transposed."""
-        if value.size not in self._by_size:
+        if sketch.size not in self._by_size:
             return []
-        (names, sketches), sketch = self._sketches(value.size), _sketch(value)
+        names, sketches = self._sketches(sketch.size)
         # Two norms differ by no more than the norm of the difference.
-        norms = sketch[0] * np.array([1 - 2 * tolerance, 1, 1 + 2 * tolerance])
+        norms = sketch.norm * np.array([1 - 2 * tolerance, 1, 1 + 2 * tolerance])
         low, middle = np.searchsorted(sketches[:, 0], norms[:2])
         high = min(np.searchsorted(sketches[:, 0], norms[2], "right"), middle + MOST_SCANNED)
         low = max(low, middle - MOST_SCANNED)
-        apart = np.abs(sketches[low:high] - sketch)
+        apart = np.abs(sketches[low:high] - sketch.numbers)
         parts = apart[:, -SAMPLED:], apart[:, :-SAMPLED]
         nearest = (np.argsort(part.sum(axis=1), kind="stable")[:MOST_FOUND] for part in parts)
         return list(dict.fromkeys(names[low + at] for each in nearest for at in each))
@@ -75,16 +102,7 @@ class ValueIndex:
     def _sketches(self, size: int) -> tuple[list[str], Array]:
         if size not in self._sketched:
             names = self._by_size[size]
-            sketches = np.array([_sketch(self._values[name]) for name in names])
+            sketches = np.array([Sketch(self._values[name]).numbers for name in names])
             order = np.argsort(sketches[:, 0], kind="stable")
             self._sketched[size] = [names[at] for at in order], sketches[order]
         return self._sketched[size]
-
-
-def _sketch(value: Array) -> Array:
-    """The norm, two means that no reordering changes, and then some of the elements."""
-    with np.errstate(all="ignore"):
-        flat = value.astype(np.float64).ravel()
-        flat[~((flat > MASK) & (flat < 1e150))] = 0
-    moments = np.linalg.norm(flat) / flat.size**0.5, flat.mean(), np.abs(flat).mean()
-    return np.concatenate([moments, sample(flat)])

@@ -8,8 +8,9 @@ import numpy as np
 from onnx import NodeProto
 
 from reducer.align.layout import Layout, layout_of
-from reducer.align.likeness import ValueIndex, is_numeric, relative_error, sample
+from reducer.align.likeness import Sketch, ValueIndex, is_numeric, relative_error
 from reducer.graph.arithmetic import is_exact
+from reducer.graph.dataflow import reachable
 from reducer.graph.dtypes import is_float
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array
@@ -36,6 +37,14 @@ class Known:
         names = filter(recording.has, (*recording.case.inputs, *inner, *ends))
         values = {name: recording.value(name) for name in names}
         return cls({n: np.asarray(x) for n, x in values.items() if is_numeric(x)}, recording)
+
+    def later_than(self, name: str) -> set[str]:
+        """The tensors that may have been computed from this one."""
+        if self.recording is None:
+            return self.values.keys() - {name}
+        flow = self.recording.flow
+        nodes = reachable(flow.digraph, flow.consumers.get(name, ()))
+        return {tensor for node in nodes for tensor in flow.writes[node]}
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,12 @@ class Matcher:
         flow, stored = self._recording.flow, layout_of(self._recording, tensor)
         node, value = flow.nodes[flow.producer[tensor]], stored.dequantized(value)
         hinted = list(islice(self._hinted(tensor, node, matches), MOST_NEIGHBOURS))
-        near = [] if self.says_little(value) else self._index.near(value, self.tolerance)
+        is_plain, value, sketch = self.says_little(value), value.astype(np.float64), Sketch(value)
+        near = [] if is_plain else self._index.near(sketch, self.tolerance)
         errors = [
             (error, match)
             for name in dict.fromkeys((*hinted, *near))
-            for error, match in self.fits(name, value, stored)
+            for error, match in self._fits(name, value, sketch, stored)
             if not (match.layout.rearranges and only_rearranges(node))
             # A sum can be close to one of its terms, without standing for it.
             and (error <= SAME or name not in taken or passes_values_on(node))
@@ -79,20 +89,20 @@ class Matcher:
 
         def unlikeliness(match: Match) -> tuple[object, ...]:
             name = match.partner
-            differs = self.made_by(name) != node.op_type, name in taken, name not in hinted
-            return match.layout.rearranges, *differs, self._position[name]
+            differs = self._made_by(name) != node.op_type, name in taken, name not in hinted
+            read_otherwise = not self.are_read_alike(tensor, name)
+            return match.layout.rearranges, *differs, read_otherwise, self._position[name]
 
         ties = (match for error, match in errors if error <= least * 1.001)
         return min(ties, key=unlikeliness, default=None)
 
-    def fits(self, name: str, value: Array, stored: Layout) -> Iterator[tuple[float, Match]]:
+    def _fits(
+        self, name: str, value: Array, sketch: Sketch, stored: Layout
+    ) -> Iterator[tuple[float, Match]]:
         """Each way in which the known tensor `name` is close to `value`, with the error."""
         partner = self.known.values[name]
         for layout in stored.arrangements(partner, value):
-            right = layout.arranged(partner)
-            # Most are ruled out by a few elements. The margin is for a sample that misses outliers.
-            far = max(0.9, self.tolerance) < relative_error(sample(right), sample(value))
-            if far and self.tolerance <= SAME:
+            if sketch.rules_out(right := layout.arranged(partner), self.tolerance):
                 continue
             if (error := relative_error(right, value)) <= self.tolerance:
                 yield error, Match(name, layout)
@@ -103,7 +113,15 @@ class Matcher:
             return bool((value == value.flat[0]).all())
         return self.tolerance > SAME or not is_float(value.dtype) or not (value % 1).any()
 
-    def made_by(self, name: str) -> str:
+    def are_read_alike(self, tensor: str, known: str) -> bool:
+        def readers(recording: Recording, name: str) -> list[str]:
+            flow = recording.flow
+            return sorted(flow.nodes[each].op_type for each in flow.consumers.get(name, ()))
+
+        source = self.known.recording
+        return source is not None and readers(source, known) == readers(self._recording, tensor)
+
+    def _made_by(self, name: str) -> str:
         flow = self.known.recording and self.known.recording.flow
         return flow.nodes[flow.producer[name]].op_type if flow and name in flow.producer else ""
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import ModelProto, helper, numpy_helper
+from onnx import ModelProto, TypeProto, helper, numpy_helper
 
+from reducer.align.alignment import Alignment
 from reducer.align.layout import Step
 from reducer.align.matcher import Match
 from reducer.align.regions import Region, Regions
@@ -32,16 +33,16 @@ class Port:
     outside: Array
 
 
-def pair_of(regions: Regions, matches: Mapping[str, Match]) -> Pair | None:
+def pair_of(regions: Regions, alignment: Alignment) -> Pair | None:
     """Both get the names and values of `before`. None if a value at their edge is unknown."""
-    first, second = case_of(regions.before), case_of(regions.after)
+    first, second = case_of(regions.before), case_of(regions.after, alignment)
     if first is None or second is None:
         return None
     known, own, end = regions.before.recording, regions.after.recording, regions.after.end
 
     def port(name: str, partner: str, outer_name: str) -> Port:
         values = np.asarray(own.value(name)), np.asarray(known.value(partner))
-        return Port(Match(outer_name, matches[name].layout), *values)
+        return Port(Match(outer_name, alignment.matches[name].layout), *values)
 
     inputs = {name: port(name, partner, partner) for name, partner in regions.partners.items()}
     outputs = {second.output_names[0]: port(end, regions.before.end, first.output_names[0])}
@@ -49,8 +50,11 @@ def pair_of(regions: Regions, matches: Mapping[str, Match]) -> Pair | None:
     return Pair(with_inputs_of(first, second), with_inputs_of(second, first, leading=True))
 
 
-def case_of(region: Region) -> Case | None:
-    """With fixed sizes and no notes on its inner tensors, which may be those of other values."""
+def case_of(region: Region, alignment: Alignment | None = None) -> Case | None:
+    """With fixed sizes and no notes on its inner tensors, which may be those of other values.
+
+    For the aligned model, `alignment` has the shape that the result really takes.
+    """
     recording = region.recording
     if region.nodes:
         case = cut(recording, region.nodes, STATIC_STYLE, [region.end])
@@ -62,6 +66,8 @@ def case_of(region: Region) -> Case | None:
     del model.graph.value_info[:]
     for info in walk.fed_inputs(model.graph):
         info.type.CopyFrom(type_of(recording.value(info.name), info.type) or info.type)
+    if alignment:
+        model.graph.output[0].type.CopyFrom(type_of(alignment.own[region.end]) or TypeProto())
     return case.with_model(model)
 
 

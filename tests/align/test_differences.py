@@ -1,0 +1,217 @@
+"""Two models, and the places where they differ."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from benchmarks.scramble import scrambled
+from tests.align.models import differences, unoptimized
+from tests.graphs import assert_valid, chain, parse, random_graph
+
+RNG = np.random.default_rng(0)
+
+
+def model(body, weights=None, signature="(float[4,6] x) => (float[4,6] y)", opset=18):
+    made = parse(f"g {signature} {{ {body.replace('; ', chr(10))} }}", opset)
+    held = (weights or {}).items()
+    made.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), n) for n, x in held)
+    return made
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape).astype(np.float32)
+
+
+def differing(found):
+    return [each for each in found.places if each.differs]
+
+
+def assert_shown(found):
+    """Each pair is valid, takes one set of data, and gives other outputs when it is run afresh."""
+    assert len(found.shown) == len(differing(found)) > 0
+    for shown in found.shown:
+        before, after = shown.pair.before, shown.pair.after
+        assert_valid(before), assert_valid(after)
+        assert list(before.inputs) == list(after.inputs)
+        assert before.output_names == after.output_names
+        (a,), (b,) = (unoptimized(each.model, before.feeds()) for each in (before, after))
+        assert a.dtype == b.dtype and (a.shape != b.shape or not np.allclose(a, b, 1e-4, 1e-6))
+
+
+W, V, BIAS = normal(6, 6), normal(6, 6), normal(6)
+LAYERS = "a = MatMul(x, w); b = Add(a, bias); c = Tanh(b); d = MatMul(c, v); y = Softmax(d)"
+WEIGHTS = {"w": W, "v": V, "bias": BIAS}
+
+
+def test_a_harmless_fusion_agrees(tmp_path):
+    fused = model("b = Gemm(x, w, bias); c = Tanh(b); d = MatMul(c, v); y = Softmax(d)", WEIGHTS)
+    found = differences(model(LAYERS, WEIGHTS), fused, tmp_path)
+    assert (found.status, found.places) == ("agrees", ())
+
+
+def test_a_weight_is_named_behind_a_fusion(tmp_path):
+    changed = V.copy()
+    changed[1, 2] += 0.5
+    body = "b = Gemm(x, w, bias); c = Tanh(b); d = MatMul(c, v); y = Softmax(d)"
+    found = differences(model(LAYERS, WEIGHTS), model(body, WEIGHTS | {"v": changed}), tmp_path)
+    (place,) = differing(found)
+    assert place.changes == (
+        "In MatMul_d (MatMul), the operand v differs in 1 of 36 elements, by up to 0.5 at [1, 2].",
+    )
+    assert place.effect == pytest.approx(found.error, rel=1e-3)
+    assert_shown(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        ("b = Softmax(a)", "b = Softmax<axis = 0>(a)", "the attribute axis is 0, and was -1"),
+        ("b = Cos(a)", "b = Sin(a)", "Cos_b (Cos) became Sin_b (Sin)"),
+        ("r = Neg(a); b = Exp(r)", "b = Exp(a)", "Neg_r (Neg) is gone"),
+        ("b = Exp(a)", "r = Neg(a); b = Exp(r)", "Neg_r (Neg) is new"),
+        ("c = Cos(a); b = Sub(c, a)", "c = Cos(a); b = Sub(c, x)", "reads x in place of a"),
+        ("c = Cos(a); b = Sub(c, a)", "c = Cos(a); b = Sub(a, c)", "reads a in place of c"),
+        ("b = Transpose<perm = [0, 2, 1]>(a)", "b = Transpose<perm = [1, 0, 2]>(a)", "perm is"),
+    ],
+)
+def test_what_differs_is_said(tmp_path, before, after, said):
+    around, signature = (
+        "a = Tanh(x); {}; f = Atan(b); y = Mul(f, a)",
+        "(float[3,3,3] x) => (float[3,3,3] y)",
+    )
+    found = differences(
+        *(model(around.format(e), None, signature) for e in (before, after)), tmp_path
+    )
+    (place,) = differing(found)
+    assert said in " ".join(place.changes) and len(place.before) + len(place.after) <= 3
+    assert_shown(found)
+
+
+@pytest.mark.slow
+def test_several_differences_are_listed_by_their_effect(tmp_path):
+    before = chain(40, {9: "LeakyRelu", 21: "LeakyRelu", 33: "LeakyRelu"})
+    after = onnx.ModelProto.FromString(before.SerializeToString())
+    for at in (9, 21, 33):
+        before.graph.node[at].attribute.append(helper.make_attribute("alpha", 0.5))
+    for at, alpha in ((9, 0.55), (21, 0.9), (33, 0.51)):
+        after.graph.node[at].attribute.append(helper.make_attribute("alpha", alpha))
+    found = differences(before, scrambled(after), tmp_path)
+    assert [each.before for each in differing(found)] == [("n21",), ("n9",), ("n33",)]
+    assert_shown(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3, 26, 35, 56, 60, 93])
+def test_a_changed_node_is_found_in_any_graph(tmp_path, seed):
+    before = random_graph(seed, 40)
+    after = onnx.ModelProto.FromString(before.SerializeToString())
+    nodes = [
+        each
+        for each in after.graph.node
+        if each.op_type in ("Tanh", "Sin", "Sigmoid", "Neg", "Relu")
+    ]
+    node = nodes[len(nodes) // 2]
+    node.op_type = "Softplus"
+    found = differences(before, scrambled(after, seed), tmp_path)
+    (place,) = differing(found)
+    assert place.before == (node.name,)
+    assert_shown(found)
+
+
+def test_a_change_of_layout_is_seen_through(tmp_path):
+    signature = "(float[2,3,4] x) => (float[2,3,4] y)"
+    before = model("a = Sin(x); b = Softmax<axis = 1>(a); c = Exp(b); y = Cos(c)", None, signature)
+    after = model(
+        "t = Transpose<perm = [2, 0, 1]>(x); a = Sin(t); b = Softmax<axis = 1>(a); c = Exp(b); "
+        "d = Cos(c); y = Transpose<perm = [1, 2, 0]>(d)",
+        None,
+        signature,
+    )
+    found = differences(before, after, tmp_path)
+    assert [(each.before, each.after) for each in differing(found)] == [(("Softmax_b",),) * 2]
+    assert_shown(found)
+
+
+def test_a_fused_node_starts_where_its_parts_did(tmp_path):
+    rest = "; c = Tanh(b); s = Sin(a); y = Add(c, s)"
+    before = model("a = MatMul(x, w); b = Mul(a, bias)" + rest, {"w": W, "bias": BIAS})
+    after = model("a = MatMul(x, w); b = MatMul(x, v)" + rest, {"w": W, "v": W * BIAS[:, None]})
+    found = differences(before, after, tmp_path)
+    assert [each.before for each in differing(found)] == [("MatMul_a", "Mul_b")]
+    assert list(found.shown[0].pair.before.inputs) == ["x"]
+
+
+def test_a_harmless_rescaling_beside_the_difference_is_not_blamed(tmp_path):
+    body = (
+        "q = MatMul(x, w); n = Neg(q); k = MatMul(x, v); t = Tanh(k); p = Mul(n, t); {}; y = Sin(s)"
+    )
+    before = model(body.format("s = Mul(p, half)"), {"w": W, "v": V, "half": np.float32(0.5)})
+    after = model(body.format("s = Identity(p)"), {"w": W / 2, "v": V.T.copy()})
+    assert [e.before for e in differing(differences(before, after, tmp_path))] == [("MatMul_k",)]
+
+
+def test_a_change_of_shape_is_located(tmp_path):
+    body = "a = Sin(x); p = MaxPool<kernel_shape = [2], strides = [2]{}>(a); e = Exp(p); y = GlobalAveragePool(e)"
+    signature = "(float[2,8,5] x) => (float[2,8,1] y)"
+    pair = (model(body.format(each), None, signature) for each in (", ceil_mode = 1", ""))
+    found = differences(*pair, tmp_path)
+    assert [(each.before, each.error) for each in differing(found)] == [(("MaxPool_p",), None)]
+    assert_shown(found)
+
+
+def in_float16(body, weights):
+    inner = body.replace("(x,", "(h,").replace("y =", "z =")
+    halves = {name: each.astype(np.float16) for name, each in weights.items()}
+    return model(f"h = Cast<to = 10>(x); {inner}; y = Cast<to = 1>(z)", halves)
+
+
+@pytest.mark.slow
+def test_a_float16_copy_is_ranked_by_where_it_loses_most(tmp_path):
+    body = "a = MatMul(x, w); b = Add(a, big); c = Sub(b, big); d = Tanh(c); y = MatMul(d, v)"
+    weights = {"w": W, "v": V, "big": np.float32(60)}
+    found = differences(model(body, weights), scrambled(in_float16(body, weights)), tmp_path)
+    assert found.status != "fails" and found.copy == "float16"
+    assert {each.node for each in found.places[:2]} == {"Add_b", "Sub_c"}
+    assert sum(each.share for each in found.places) == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_a_wrong_weight_in_a_float16_copy_is_no_rounding(tmp_path):
+    after = in_float16(LAYERS, WEIGHTS | {"v": V * 1.2})
+    found = differences(model(LAYERS, WEIGHTS), after, tmp_path)
+    assert [each.before for each in differing(found)] == [("MatMul_d",)]
+    assert_shown(found)
+
+
+@pytest.mark.slow
+def test_the_first_node_to_overflow_is_named(tmp_path):
+    body = "a = Mul(x, big); b = Mul(a, a); c = Sqrt(b); d = Div(c, big); y = Add(d, d)"
+    weights = {"big": np.float32(400)}
+    found = differences(model(body, weights), in_float16(body, weights), tmp_path)
+    assert (found.status, found.overflow.node) == ("fails", "Mul_b")
+    assert "Mul_b" in found.places[0].before and found.places[0].share == 1
+
+
+def quantized(coarse):
+    """Two products on integers, with nothing in floats between them."""
+    scales = {"sx": 0.03, "sw": 0.03, "sa": coarse, "sy": 0.25}
+    weights = {name: np.float32(each) for name, each in scales.items()} | {"z": np.int8(0)}
+    weights |= {n: np.rint(each / 0.03).astype(np.int8) for n, each in (("w", W), ("v", V))}
+    return model(
+        "q = QuantizeLinear(x, sx, z); a = QLinearMatMul(q, sx, z, w, sw, z, sa, z); "
+        "b = QLinearMatMul(a, sa, z, v, sw, z, sy, z); y = DequantizeLinear(b, sy, z)",
+        weights,
+    )
+
+
+@pytest.mark.slow
+def test_quantized_tensors_are_matched_by_what_they_stand_for(tmp_path):
+    before = model("a = MatMul(x, w); y = MatMul(a, v)", {"w": W, "v": V})
+    healthy = differences(before, quantized(0.1), tmp_path)
+    assert (healthy.status, healthy.copy) == ("rounding", "quantized")
+    assert {each.before for each in healthy.places} == {("MatMul_a",), ("MatMul_y",)}
+    clipped = differences(before, quantized(0.01), tmp_path)
+    assert clipped.status == "fails" and "MatMul_a" in clipped.places[0].before
+    assert_shown(clipped)
