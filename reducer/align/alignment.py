@@ -117,21 +117,28 @@ class _Aligner:
 
     def run(self, evaluate: Evaluate) -> None:
         self._adopt(self._matching(self._flow.operations, self._values))
-        is_stale = True
-        while (rest := self._rest()) and len(self._parted) < MOST_PROVEN:
-            if is_stale:  # which also keeps small errors from adding up
-                if (values := self._run(rest, {}, evaluate)) is None:
-                    return
-                self._values |= {n: x for n, x in values.items() if n not in self._matches}
-                found = self._matching(rest, self._values)
-            elif proven := self._next_difference(rest, evaluate):
-                found = {proven.tensor: proven.match}
-                self._parted.append(proven.tensor)
-                self._forget_behind(proven.tensor)
-            else:
+        while self._settle(evaluate) and len(self._parted) < MOST_PROVEN:
+            if not (rest := self._rest()) or not (proven := self._next_difference(rest, evaluate)):
                 return
+            self._forget_behind(proven.tensor)
+            self._adopt({proven.tensor: proven.match})
+            self._parted.append(proven.tensor)
+
+    def _settle(self, evaluate: Evaluate) -> bool:
+        """Matches what it can once the matched tensors have their partners' values.
+
+        That keeps small errors from adding up. False if the nodes cannot be run so.
+        """
+        flow, matches = self._flow, self._matches
+        needed = flow.in_order(flow.cone(self._ends, self._now.constants.__contains__))
+        while nodes := [name for name in needed if not matches.keys() >= {*flow.writes[name]}]:
+            if (values := self._run(nodes, {}, evaluate)) is None:
+                return False
+            self._values |= {name: each for name, each in values.items() if name not in matches}
+            if not (found := self._matching(nodes, self._values)):
+                break
             self._adopt(found)
-            is_stale = bool(found)
+        return True
 
     def finished(self, stopped: str | None) -> Alignment:
         for name, partner in self._ends.items():

@@ -1,6 +1,6 @@
 """Compares two models on one set of inputs, and finds the places that make them differ."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -14,7 +14,7 @@ from reducer.align.pair import Pair, pair_of
 from reducer.align.place import Place, finite
 from reducer.align.places import Measured, measure_places
 from reducer.align.regions import Region, RegionFinder, Regions
-from reducer.graph.arithmetic import is_quantized
+from reducer.graph.arithmetic import MULTIPLYING, is_quantized
 from reducer.graph.float16 import has_halves
 from reducer.oracle.cache import Cache
 from reducer.oracle.checker import Checker, Values
@@ -26,10 +26,12 @@ MATCHING = {"float16": 2e-2, "quantized": 0.15}
 """The largest `relative_error` between partners, in a copy of each kind."""
 QUANTIZATION_ERROR = 0.25  # 8 bits cost a place about 1%, and 4 bits about 10%
 FLOAT16_ERROR = 2e-3  # a place seldom has more, and is then asked for its own noise
+TOO_FAR = 0.25  # with such an error in its outputs, a copy is of no use however that came about
 HALF_SHARE = 3e-2
 MATERIAL = 0.1  # of the outputs' error
 VISIBLE = 1e-5
 MOST_DIFFERENCES = 50
+MOST_CLEARED = 12  # places in a row that turn out to be rounding, after which the rest are too
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Differences:
     places: tuple[Place, ...] = ()
     shown: tuple[Shown, ...] = ()
     """One for each place that differs, in the same order."""
+    adds_up: bool = False
+    """The copy is too far off, though no place has more error than its precision explains."""
     overflow: Overflow | None = None
     stopped: str | None = None
 
@@ -73,45 +77,63 @@ def observe(checker: Checker, pair: Pair) -> Observation:
 
 
 def find_differences(
-    checker: Checker, pair: Pair, seen: Observation, limits: tuple[int | None, float | None]
+    checker: Checker,
+    pair: Pair,
+    limits: tuple[int | None, float | None] = (None, None),
+    announce: Callable[[], None] = lambda: None,
 ) -> Differences:
-    """`seen` is what `observe` made of the pair. Only a copy is looked into if it agrees.
+    """Models that agree are looked into only if the second is a copy in a lower precision.
 
-    `limits` has the most checks and the deadline, for the matching.
+    `limits` has the most checks and the deadline, for the matching, which `announce` precedes.
     """
-    copy, failure = kind_of_copy(pair), seen.failure
-    status = "fails" if failure else "rounding" if seen.rounding else "agrees"
+    copy, sides = kind_of_copy(pair), checker.sides
+    seen = Observation() if copy else observe(checker, pair)
+    is_strict = bool(seen.failure)
+    if copy or (seen.rounding and not seen.failure):  # the places will tell what is only rounding
+        seen = observe(_counting_rounding(checker), pair)
+    status, failure = "fails" if seen.failure else "agrees", seen.failure
     if failure and failure.fault:
         return Differences(status, seen, copy)
     got = next(checker.runs(pair.after)).values
-    error = output_error(checker.expected(pair.before), got)
-    found = Differences(status, seen, copy, error)
+    found = Differences(status, seen, copy, output_error(checker.expected(pair.before), got))
     if not (failure or copy):
         return found
-    overflow = find_overflow(checker, pair.after, pair.after.output_names) if copy else None
+    announce()
     outputs = failure.outputs if failure and not copy else pair.before.output_names
-    found = replace(found, overflow=overflow)
+    overflow = find_overflow(checker, pair.after, outputs) if copy else None
     with checker.budget.limited(*limits):
         alignment = _aligned(checker, pair, outputs, copy)
-    if alignment is None:
-        return found
-    measured = measure_places(checker, alignment, outputs)
-    # A copy may differ by what its precision explains, unless the user or the result says no.
-    sides = checker.sides
-    is_strict = not copy or sides.accept_rounding or sides.tolerances.are_given
-    is_strict |= error > QUANTIZATION_ERROR
-    judge = _Judge(checker, alignment, copy, error)
-    shown = dict(islice(judge.beyond_rounding(measured), MOST_DIFFERENCES * bool(failure)))
-    if failure and is_strict and not shown:
-        shown = dict(islice(judge.at_all(measured), 1))
-    if failure and not (shown or is_strict):
+    if copy:
+        is_strict = sides.accept_rounding or sides.tolerances.are_given or found.error > TOO_FAR
+    if alignment:
+        judge = _Judge(checker, alignment, copy, found.error)
+        found = _with_places(found, judge, outputs, is_strict=is_strict)
+    if failure and not (found.shown or is_strict):
         status = "rounding"
+    overflows = overflow and not overflow.hidden
+    return replace(found, status="fails" if overflows else status, overflow=overflow)
+
+
+def _counting_rounding(checker: Checker) -> Checker:
+    """A cache does not know by which rules it judged."""
+    return replace(checker.with_sides(accept_rounding=True), cache=Cache())
+
+
+def _with_places(
+    found: Differences, judge: "_Judge", outputs: Sequence[str], *, is_strict: bool
+) -> Differences:
+    """With `is_strict`, the outputs are wrong whatever the places say."""
+    measured = measure_places(judge.checker, judge.alignment, outputs)
+    failing = judge.beyond_rounding(measured)
+    shown = dict(islice(failing, MOST_DIFFERENCES if found.seen.failure else 0))
+    if adds_up := bool(found.seen.failure and is_strict and not shown):
+        shown = dict(islice(judge.at_all(measured), 1))
     return replace(
         found,
-        status="fails" if overflow and not overflow.hidden else status,
-        places=_described(measured, shown, alignment),
+        places=_described(measured, shown, judge.alignment),
         shown=tuple(each for _, each in shown.values()),
-        stopped=alignment.stopped,
+        adds_up=adds_up and bool(found.copy),
+        stopped=judge.alignment.stopped,
     )
 
 
@@ -140,10 +162,16 @@ class _Judge:
 
     def beyond_rounding(self, places: Sequence[Measured]) -> Iterator[_Found]:
         least = min(MATERIAL * self.error, HALF_SHARE) if self.copy else VISIBLE
+        cleared = 0
         for at, place in enumerate(places):
-            matters = place.effect is None or place.effect >= least
-            if matters and place.error > self._usual_error(place.regions.after):
-                yield from self._shown(self.checker, at, place)
+            quantizes = self._quantizes(place.regions.after)
+            usual = QUANTIZATION_ERROR if quantizes else FLOAT16_ERROR if self.copy else VISIBLE
+            if place.error > usual and (place.effect is None or place.effect >= least):
+                checker = _counting_rounding(self.checker) if quantizes else self.checker
+                shown = list(self._shown(checker, at, place))
+                yield from shown
+                if (cleared := 0 if shown else cleared + 1) == MOST_CLEARED:
+                    return
 
     def at_all(self, places: Sequence[Measured]) -> Iterator[_Found]:
         """Where the outputs differ, the place with the most effect is not let off."""
@@ -154,11 +182,6 @@ class _Judge:
         for at, place in enumerate(places[:MOST_DIFFERENCES]):
             if self.copy or (place.effect or 0.0) >= MATERIAL * self.error:
                 yield from self._shown(replace(strict, cache=Cache()), at, place)
-
-    def _usual_error(self, region: Region) -> float:
-        if not self.copy:
-            return VISIBLE
-        return QUANTIZATION_ERROR if self._quantizes(region) else FLOAT16_ERROR
 
     def _quantizes(self, region: Region) -> bool:
         """Its weights count, which may be dequantized outside of it."""
@@ -209,7 +232,9 @@ def _described(
 
 
 def _first_node(regions: Regions, changes: list[Change]) -> str:
-    """Where nothing is known to have changed, the model's own nodes say more than a quantizer's."""
+    """What has changed. Otherwise the first model's nodes say more than a converter's do."""
     before, after = regions.before, regions.after
+    named = zip(before.nodes, before.operators, strict=True)
+    products = [name for name, operator in named if operator in MULTIPLYING]
     changed = [each.node for each in changes if each.node]
-    return next(iter((*changed, *before.nodes, *after.nodes)), before.end)
+    return next(iter((*changed, *products, *before.nodes, *after.nodes)), before.end)

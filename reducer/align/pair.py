@@ -1,4 +1,4 @@
-"""Two models that take the same inputs, and whose outputs have the same names and types."""
+"""Makes two models take the same inputs, and give outputs of the same names and types."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ from reducer.graph.types import type_of
 
 @dataclass(frozen=True)
 class Pair:
+    """A case, and what a rewrite made of it."""
+
     before: Case
     after: Case
 

@@ -75,12 +75,15 @@ def write_compared(reduction: Reduction, second: Second, compared: Compared) -> 
                 continue
             is_whole = shown.pair is compared.pair
             said = f"{names[0]} differs from {names[1]}, but in no smaller part by itself."
-            said = said if is_whole else places.on_differences(differing, names)
+            if not is_whole:
+                said = places.on_differences(differing, names, adds_up=found.adds_up)
             node = None if is_whole else differing[at].node
             written.cause = describe.cause(Cause(said, node), reduction.privacy)
             written.stopped, written.minimal = found.stopped, not (found.stopped or is_whole)
             written.complete = not found.stopped
-            return finish(stage, written, shown.pair)
+            return finish(
+                stage, written, Pair(reproducer.case, reproducer.second or shown.pair.after)
+            )
     with reduction.folder.staging() as stage:
         status = "unconfirmed" if found.status == "fails" else found.status
         return finish(stage, records.basic_record(reduction, status, compared.example.case), None)

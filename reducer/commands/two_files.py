@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from reducer.align.differences import Differences, find_differences, kind_of_copy, observe
 from reducer.align.pair import Pair
@@ -76,10 +77,8 @@ def compare_files(session: Session, second: Second) -> Compared:
         # A copy is measured place by place, which is too dear to repeat on inputs of our making.
         if found and example.generated and kind_of_copy(pair):
             break
-        seen = observe(checker, pair)
-        if seen.failure or kind_of_copy(pair):
-            session.listener(Phase("match"))
-        differences = find_differences(checker, pair, seen, (settings.max_checks, deadline))
+        announce = partial(session.listener, Phase("match"))
+        differences = find_differences(checker, pair, (settings.max_checks, deadline), announce)
         notes = _notes(session, second, pair, differences, drew)
         found.append(Compared(example, pair, differences, tuple(notes)))
         if differences.status == "fails":
@@ -120,6 +119,8 @@ def _notes(
     backend, reference = checker.sides.backend, checker.sides.reference
     if drew:
         yield f"The models draw random numbers, as at {drew[0]}. Both were given the same ones."
+    if found.adds_up:
+        yield "No place has more error than its precision explains. Together they have too much."
     if (overflow := found.overflow) and overflow.hidden:
         yield (
             f"On a GPU {name} would overflow: {explanation(overflow)} This backend hides that, as "

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from reducer.align.pair import Pair
 from reducer.explain.backend_view import BackendView
 from reducer.explain.blame import Blame
 from reducer.explain.neighbour import Neighbour
@@ -19,7 +20,6 @@ from reducer.report.page import page
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import TRANSFORMS, without_private_notes, write_inputs
 from reducer.report.result import Record
-from reducer.report.side_by_side import Pair
 
 BACKEND, GOOD_INPUTS = "backend", "good_inputs"
 NEUTRAL_TOP = "reproducer"

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from reducer.align.pair import Pair
 from reducer.graph import walk
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.oracle.compare import Tolerance
 from reducer.report.names import ShortNames
 from reducer.report.result import Explained
-from reducer.report.side_by_side import Pair, model_text
+from reducer.report.side_by_side import model_text
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,14 +6,18 @@ from pathlib import Path
 
 from reducer.align.pair import Pair
 from reducer.align.place import Place
+from reducer.graph import walk
 from reducer.report import markdown, page, places, wording
 from reducer.report.charts import WIDTH
 from reducer.report.markdown import code, fenced, prose
 from reducer.report.markup import Content, Markup, table, tag
+from reducer.report.names import ShortNames
 from reducer.report.result import Record, Reduced
+from reducer.report.side_by_side import NAMES, Spelling, pair_html, pair_markdown
 from reducer.report.spelling import clipped, counted
 
 MOST_DIFFERENCES, MOST_RANKED, MOST_LABELS = 10, 20, 3
+_HEADING = ("index", *NAMES)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class PairReport:
             yield "## Where the error comes from"
             yield from (markdown.table(places.RANKING, cells), places.RANKING_LEGEND)
         if self.pair and isinstance(record, Reduced):
-            yield "## The two regions"
+            yield from ("## The two regions", pair_markdown(self.pair, _short_names(self.pair)))
             for sentence, elements in self._wrong_outputs():
                 yield prose(sentence)
                 if elements:
@@ -97,7 +101,7 @@ class PairReport:
                 for said, rows in self._wrong_outputs()
             )
             paragraph, command = wording.how_to_reproduce(record)
-            sections["The two regions"] = [*outputs]
+            sections["The two regions"] = [pair_html(self.pair, _short_names(self.pair)), *outputs]
             script = page.listing("With the script", command) if command else None
             sections["To reproduce"] = [tag("p", paragraph), script]
         remarks = tag("ul.quiet", (tag("li", each) for each in wording.caveats(record)))
@@ -110,7 +114,10 @@ class PairReport:
         return page.document(self._title, header, sections, wording.provenance(record))
 
 
-_HEADING = ("index", "model.onnx", "transformed.onnx")
+def _short_names(pair: Pair) -> Spelling:
+    before, after = pair.before, pair.after
+    tensors = walk.tensor_names(before.model) | walk.tensor_names(after.model)
+    return ShortNames(before.node_names | after.node_names, tensors).in_model_text
 
 
 def _card(place: Place) -> Markup:

@@ -26,8 +26,10 @@ def operators(place: Place) -> str:
     return f"{before} → {after}" if before and before != after else after
 
 
-def on_differences(differing: Sequence[Place], names: Sequence[str]) -> str:
+def on_differences(differing: Sequence[Place], names: Sequence[str], *, adds_up: bool) -> str:
     first = f"{operators(differing[0])}, at {differing[0].node}"
+    if adds_up:
+        return f"{names[0]} is too far from {names[1]}, and most of all through {first}."
     if differing[1:]:
         return f"{names[0]} differs from {names[1]} in {len(differing)} places, most in {first}."
     return f"{names[0]} differs from {names[1]} in one place: {first}."

@@ -2,11 +2,11 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import zip_longest
 
 import onnx
 
+from reducer.align.pair import Pair
 from reducer.graph.case import Case
 from reducer.graph.save import whole_model
 from reducer.report.markup import Markup, tag
@@ -32,22 +32,14 @@ def model_text(case: Case, spell: Spelling = str) -> str:
     return clipped(spell(str(text)).strip(), PRINTED_CHARACTERS)
 
 
-@dataclass(frozen=True)
-class Pair:
-    before: Case
-    after: Case
-    """It may be invalid."""
-
-    def rows(self, spell: Spelling = str) -> list[tuple[str, str]]:
-        """A line that only one side has stands beside an empty one."""
-        left, right = _lines(self.before, spell), _lines(self.after, spell)
-        before, after = ([*map(_what_it_defines, lines)] for lines in (left, right))
-        blocks = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-        return [
-            row
-            for _, a, b, c, d in blocks
-            for row in zip_longest(left[a:b], right[c:d], fillvalue="")
-        ]
+def _rows(pair: Pair, spell: Spelling) -> list[tuple[str, str]]:
+    """A line that only one side has stands beside an empty one. The second may be invalid."""
+    left, right = _lines(pair.before, spell), _lines(pair.after, spell)
+    before, after = ([*map(_what_it_defines, lines)] for lines in (left, right))
+    blocks = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return [
+        row for _, a, b, c, d in blocks for row in zip_longest(left[a:b], right[c:d], fillvalue="")
+    ]
 
 
 def pair_html(pair: Pair, spell: Spelling = str) -> Markup:
@@ -56,13 +48,13 @@ def pair_html(pair: Pair, spell: Spelling = str) -> Markup:
         return [tag(f"td.{style}", line) for style, line in zip(styles, (left, right), strict=True)]
 
     head = tag("thead", tag("tr", (tag("th", name) for name in NAMES)))
-    body = tag("tbody", (tag("tr", cells(*row)) for row in pair.rows(spell)))
+    body = tag("tbody", (tag("tr", cells(*row)) for row in _rows(pair, spell)))
     return tag("div.card.listing", tag("table.sides", head, body))
 
 
 def pair_markdown(pair: Pair, spell: Spelling = str) -> str:
     """GitHub renders a fenced block in a cell, and colours the lines of a diff."""
-    rows = pair.rows(spell)
+    rows = _rows(pair, spell)
 
     def cell(side: int, mark: str) -> str:
         marked = (f"{mark if a != b and (a, b)[side] else ' '}{(a, b)[side]}" for a, b in rows)

@@ -4,7 +4,7 @@ import contextlib
 
 import onnxruntime
 
-from reducer.align.differences import find_differences, observe
+from reducer.align.differences import find_differences
 from reducer.align.pair import Pair
 from reducer.oracle.checker import Checker
 from reducer.oracle.faithful import Faithful
@@ -35,4 +35,4 @@ def differences(before, after, folder, feeds=None):
     first = make_case(before, folder, feeds)
     pair = Pair(first, make_case(after, folder, first.feeds()))
     with checking() as checker:
-        return find_differences(checker, pair, observe(checker, pair), (None, None))
+        return find_differences(checker, pair)

@@ -153,7 +153,8 @@ def test_a_harmless_rescaling_beside_the_difference_is_not_blamed(tmp_path):
 
 
 def test_a_change_of_shape_is_located(tmp_path):
-    body = "a = Sin(x); p = MaxPool<kernel_shape = [2], strides = [2]{}>(a); e = Exp(p); y = GlobalAveragePool(e)"
+    body = "a = Sin(x); p = MaxPool<kernel_shape = [2], strides = [2]{}>(a); e = Exp(p); "
+    body += "y = GlobalAveragePool(e)"
     signature = "(float[2,8,5] x) => (float[2,8,1] y)"
     pair = (model(body.format(each), None, signature) for each in (", ceil_mode = 1", ""))
     found = differences(*pair, tmp_path)
