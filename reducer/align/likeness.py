@@ -65,7 +65,7 @@ class Sketch:
     def rules_out(self, other: Array, tolerance: float) -> bool:
         """Within that `relative_error`, most elements would have to be closer than these are."""
         apart = np.abs(_unmasked(sample(other)) - self.numbers[-SAMPLED:])
-        return np.count_nonzero(apart > 3 * tolerance * self.norm) > SAMPLED // 2
+        return int(np.count_nonzero(apart > 3 * tolerance * self.norm)) > SAMPLED // 2
 
 
 def _unmasked(value: Array) -> Array:

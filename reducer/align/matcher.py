@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, starmap
 
 import numpy as np
 from onnx import NodeProto
@@ -16,6 +16,7 @@ from reducer.graph.recording import Recording
 from reducer.graph.store import Array
 
 SAME = 1e-4  # rewrites that keep a float32 model's meaning move its tensors by about 1e-6
+LEEWAY = 2.0  # how much farther a tensor may be, and still be preferred for its operator
 FEW_ELEMENTS = 16
 MOST_NEIGHBOURS = 64
 _REARRANGING = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
@@ -61,6 +62,19 @@ def passes_values_on(node: NodeProto) -> bool:
     return is_exact(node) or node.op_type in ("Cast", "CastLike", "DequantizeLinear")
 
 
+def _computed_by(recording: Recording, tensor: str) -> str:
+    """The operator that made its values, however they were moved or converted since."""
+    flow = recording.flow
+    for _ in range(MOST_NEIGHBOURS):
+        if tensor not in flow.producer:
+            break
+        node = flow.nodes[flow.producer[tensor]]
+        if not (node.input and (passes_values_on(node) or node.op_type == "QuantizeLinear")):
+            return str(node.op_type).removeprefix("QLinear")
+        tensor = node.input[0]
+    return ""
+
+
 class Matcher:
     def __init__(self, known: Known, recording: Recording, tolerance: float) -> None:
         """`tolerance` is the largest `relative_error` between partners."""
@@ -77,7 +91,7 @@ class Matcher:
         hinted = list(islice(self._hinted(tensor, node, matches), MOST_NEIGHBOURS))
         is_plain, value, sketch = self.says_little(value), value.astype(np.float64), Sketch(value)
         near = [] if is_plain else self._index.near(sketch, self.tolerance)
-        errors = [
+        fitting = [
             (error, match)
             for name in dict.fromkeys((*hinted, *near))
             for error, match in self._fits(name, value, sketch, stored)
@@ -85,26 +99,33 @@ class Matcher:
             # A sum can be close to one of its terms, without standing for it.
             and (error <= SAME or name not in taken or passes_values_on(node))
         ]
-        least = min((error for error, _ in errors), default=0.0)
+        source, computed_by = self.known.recording, _computed_by(self._recording, tensor)
 
-        def unlikeliness(match: Match) -> tuple[object, ...]:
-            name = match.partner
+        def distance(error: float, match: Match) -> float:
+            """In the noise of a quantizer, a product can be nearer to the sum that follows it."""
+            is_alike = source and _computed_by(source, match.partner) == computed_by
+            return error / LEEWAY if is_alike else error
+
+        def unlikeliness(fit: tuple[float, Match]) -> tuple[object, ...]:
+            name = fit[1].partner
             differs = self._made_by(name) != node.op_type, name in taken, name not in hinted
             read_otherwise = not self.are_read_alike(tensor, name)
-            return match.layout.rearranges, *differs, read_otherwise, self._position[name]
+            return fit[1].layout.rearranges, *differs, read_otherwise, self._position[name]
 
-        ties = (match for error, match in errors if error <= least * 1.001)
-        return min(ties, key=unlikeliness, default=None)
+        least = min(starmap(distance, fitting), default=0.0)
+        ties = (fit for fit in fitting if distance(*fit) <= least * 1.001)
+        error, match = min(ties, key=unlikeliness, default=(np.inf, None))
+        return match if error <= self.tolerance else None
 
     def _fits(
         self, name: str, value: Array, sketch: Sketch, stored: Layout
     ) -> Iterator[tuple[float, Match]]:
-        """Each way in which the known tensor `name` is close to `value`, with the error."""
+        """Each way in which the known tensor `name` is fairly close to `value`, with the error."""
         partner = self.known.values[name]
         for layout in stored.arrangements(partner, value):
             if sketch.rules_out(right := layout.arranged(partner), self.tolerance):
                 continue
-            if (error := relative_error(right, value)) <= self.tolerance:
+            if (error := relative_error(right, value)) <= LEEWAY * self.tolerance:
                 yield error, Match(name, layout)
 
     def says_little(self, value: Array) -> bool:
