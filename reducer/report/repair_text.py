@@ -34,6 +34,9 @@ def facts(record: RepairRecord) -> Iterator[str]:
         "that the search used" + f", and on {unseen} that it never saw" * bool(unseen) + "."
     )
     if conversion := record.conversion:
+        rtol, atol = conversion.rtol, conversion.atol
+        floor = f"{rtol:g} of its output's median size" if atol is None else f"{atol:g}"
+        yield f"Tolerance: {rtol:g} of an element's size, plus {floor}."
         yield f"Size: {in_bytes(record.bytes_before)} to {in_bytes(record.bytes_after)}."
         if (share := conversion.multiply_adds_kept) is not None:
             yield f"Multiply-adds still in float32: {100 * share:.3g}%."
