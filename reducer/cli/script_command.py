@@ -21,10 +21,11 @@ def script_command(
     named = transforms or [each.spec for each in result.typed.transforms if not each.in_backend]
     whole = backend_of(backend or result.typed.backend, named)
     spec, script = whole.specs[-1], str(result.folder / "repro.py")
-    if spec.via and backend:  # the script cannot run here
+    if any(each.via for each in whole.specs):  # the script cannot run here
         flags = (word for each in transforms for word in ("--transform", str(each)))
         folder = os.path.join(os.curdir, result.folder)
-        return without_secrets([PROGRAM, "check", folder, "--backend", os.fspath(backend), *flags])
+        runs_on = ["--backend", os.fspath(backend)] if backend else []
+        return without_secrets([PROGRAM, "check", folder, *runs_on, *flags])
     python = spec.python or sys.executable
     if shutil.which("python") == python:
         python = "python"

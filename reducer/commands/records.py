@@ -73,8 +73,9 @@ class Reduction:
         for spec in specs:
             named = (*spec.options.values(), *spec.env.values(), spec.python or "")
             files += [spec.adapter, *(Path(each) for each in named if os.path.isabs(each))]
-        far = (side for side in sides if side and side.spec and side.spec.via)
-        machines = (session.checker.workers.traits(side).machine for side in far)
+        tools = (tool for side in sides if side for tool in (*side.transforms, side))
+        far = (tool for tool in tools if tool.spec and tool.spec.via)
+        machines = (session.checker.workers.traits(tool).machine for tool in far)
         operators = {node.op_type for node in walk.all_nodes(case.model)}
         return Privacy(
             case.node_names | walk.tensor_names(case.model) | operators,

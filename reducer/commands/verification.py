@@ -25,6 +25,8 @@ START_SECONDS = 120  # for each of the script's processes, beyond the limits tha
 
 def why_script_cannot_start(checker: Checker, folder: Path) -> str:
     """Has the `repro.py` in `folder` load the backend. Empty if that works."""
+    if not checker.sides.backend.on_one_machine:
+        return ""
     script = _start_repro(checker, folder, "--version")
     with contextlib.suppress(Overrun):  # a slow import is no fault
         if script.wait(START_SECONDS):
@@ -40,7 +42,7 @@ class Verification:
         self._script: Script | None = None
         self.script_trouble = ""
         """After `objection`: why `repro.py` could not tell, if the files were judged without it."""
-        if checker.sides.backend.is_scriptable:
+        if checker.sides.backend.is_scriptable and checker.sides.backend.on_one_machine:
             self._script = _start_repro(checker, folder)
 
     def objection(self) -> str:

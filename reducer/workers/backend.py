@@ -96,6 +96,11 @@ class Backend(Tool):
         return all(tool.spec for tool in (*self.transforms, self))
 
     @property
+    def on_one_machine(self) -> bool:
+        """Else there is no place where a script would find all of it."""
+        return len({spec.via for spec in self.specs}) <= 1
+
+    @property
     def specs(self) -> list[Spec]:
         """Of all that runs in a worker, in order."""
         return [tool.spec for tool in (*self.transforms, self) if tool.spec]

@@ -66,6 +66,12 @@ def test_a_terminal_is_refused(far):
         Worker(spec, Host(scratch))
 
 
+def given_away(far, place):
+    with zipfile.ZipFile(f"{place.folder}.zip") as archive:
+        shared = b"".join(map(archive.read, archive.namelist())).decode(errors="replace")
+    return [each for each in (ALIAS, HOST_NAME, str(far.folder), "127.0.0.1") if each in shared]
+
+
 def reduce_both_ways(far, folder, backend, *arguments):
     """Returns the two places, having compared the files."""
     here, there = Place(folder / "here"), Place(folder / "there")
@@ -80,9 +86,7 @@ def reduce_both_ways(far, folder, backend, *arguments):
         assert (there.folder / path.relative_to(here.folder)).read_bytes() == path.read_bytes()
     assert there.record["verified"] and not there.record["reader_must_supply"], "repro.py ran"
     assert not far.leftovers() and not there.leftovers()
-    with zipfile.ZipFile(f"{there.folder}.zip") as archive:
-        shared = b"".join(map(archive.read, archive.namelist())).decode(errors="replace")
-    assert not [each for each in (ALIAS, HOST_NAME, str(far.folder), "127.0.0.1") if each in shared]
+    assert not given_away(far, there)
     return here, there
 
 
@@ -95,6 +99,29 @@ def test_a_real_mismatch_with_its_cause(far, ours):
     assert (there.folder / "snippet.py").read_text() == (here.folder / "snippet.py").read_text()
     again = there.run("check", there.folder)
     assert again.returncode == 2 and "and via=" in again.stderr, "it must not run here instead"
+
+
+TOOL = """
+import platform
+
+def version(options):
+    return f"built on {platform.node()}"
+
+def transform(model):
+    for node in model.graph.node:
+        node.op_type = node.op_type.replace("Tanh", "Cos")
+    return model
+"""
+
+
+def test_a_transform_over_there_with_its_runtime_here(far, ours):
+    place = Place(ours / "transform").holding(graphs.chain(2, {1: "Tanh"}))
+    (place.path / "tool.py").write_text(TOOL)
+    tool = f"tool.py:via={far.via},python={sys.executable}"
+    done = place.reduce("--transform", tool, "--passes", "grow,delete", "-j", "1")
+    assert done.returncode == 0 and "onnx-reduce check" in done.stdout, done.stderr
+    assert place.node_names == ["n1"] and not place.record["reader_must_supply"]
+    assert not given_away(far, place)
 
 
 @pytest.mark.parametrize(("fault", "limit"), [("crash", "60"), ("hang", "2")])
