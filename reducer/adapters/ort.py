@@ -34,6 +34,7 @@ OPTIONS = {
 }
 
 CPU, WEBGPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
+EVERY_NODE = "every node"
 ON_NVIDIA = ("cuda", "tensorrt", "nvtensorrtrtx")
 # The builds replace one another, while a plugin (onnxruntime-ep-*) goes beside any of them.
 WHEELS = {
@@ -136,7 +137,7 @@ def fallback(compiled: Compiled) -> dict[str, Any] | None:
             # A node whose layout was changed keeps its name, with a number behind it.
             re.sub(r"_token_\d+$", "", node): short_name(provider)
             for provider, node in places
-            if provider != first
+            if provider != first and (provider, node) != (CPU, EVERY_NODE)
         },
         "device_unused": all(provider == CPU for provider, _ in places),
     }
@@ -146,8 +147,9 @@ def _places(compiled: Compiled) -> list[tuple[str, str]] | None:
     """Each node with its provider."""
     session, model, options = compiled
     parts: list[Any] = getattr(session, "get_provider_graph_assignment_info", list)()
-    if any(part.ep_name == next(iter(providers(options))) for part in parts):
-        return [(part.ep_name, n.name or n.op_type) for part in parts for n in part.get_nodes()]
+    listed = [(part.ep_name, n.name or n.op_type) for part in parts for n in part.get_nodes()]
+    if any(provider == next(iter(providers(options))) for provider, _ in listed):
+        return listed
     # Older releases lack that list, or leave a provider out of it, but all of them log it. A
     # session that logs goes on doing so as it runs, hence a second one.
     with captured_stderr() as said:
@@ -158,7 +160,8 @@ def _places(compiled: Compiled) -> list[tuple[str, str]] | None:
     for line in re.findall(r"VerifyEachNodeIsAssignedToAnEp\] (.*)", said[0]):
         if heading := re.match(r" (All nodes|Node\(s\)) placed on \[(\w+)\]", line):
             provider = heading[2]
-            places += [(provider, "every node")] * (heading[1] == "All nodes")
+            if heading[1] == "All nodes":  # The log then names none.
+                return [each for each in listed if each[0] == provider] or [(provider, EVERY_NODE)]
         elif node := re.match(r"  (\S+) \((.*)\)", line):
             places.append((provider, node[2] or node[1]))
     return places

@@ -14,11 +14,10 @@ MOST_NAMED = 8
 def require_device_used(label: str, case: Case, fallback: Fallback | None) -> None:
     """For the user's model."""
     if fallback and fallback.device_unused:
-        why = _described(case, fallback.nodes)
-        why = f"leaves {why}" if why else "works the whole model out while it loads it"
+        left = _described(case, fallback.nodes) or "it all to the CPU"
         raise InputError(
-            f"No node of this model ran on the device, so nothing was tested: {label} {why}. A "
-            "provider takes only the operators, opsets and element types that it has kernels for."
+            f"No node of this model ran on the device, so nothing was tested: {label} leaves {left}. "
+            "A provider takes only the operators, opsets and types that it has kernels for."
         )
 
 

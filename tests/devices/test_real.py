@@ -75,7 +75,7 @@ def test_a_healthy_float16_model_is_cleared_and_what_the_cpu_ran_is_named():
 def test_a_model_that_webgpu_leaves_to_the_cpu_is_not_tested():
     require_webgpu()
     model = parse("g (double[4] x) => (double[4] y) { y = Neg(x) }")
-    with pytest.raises(reducer.InputError, match="nothing was tested"):
+    with pytest.raises(reducer.InputError, match="nothing was tested.* Neg_y to CPU"):
         reducer.check(model, backend=WEBGPU)
 
 
