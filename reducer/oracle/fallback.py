@@ -16,8 +16,8 @@ def require_device_used(label: str, case: Case, fallback: Fallback | None) -> No
     if fallback and fallback.device_unused:
         left = _described(case, fallback.nodes) or "it all to the CPU"
         raise InputError(
-            f"No node of this model ran on the device, so nothing was tested: {label} leaves {left}. "
-            "A provider takes only the operators, opsets and types that it has kernels for."
+            f"No node of this model ran on the device, so nothing was tested: {label} leaves "
+            f"{left}. A provider takes only the operators and types that it has kernels for."
         )
 
 

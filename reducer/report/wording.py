@@ -1,6 +1,7 @@
 """The words that both reports share, taken from the record."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -59,6 +60,9 @@ def project_name(record: Explained) -> str:
     tool = record.guilty_transform
     name = (tool.spec if tool else record.backend).partition(":")[0]
     project = _PROJECTS[name].name if name in _PROJECTS else name
+    provider = re.search(r"[:,]provider=([\w+]+)", record.backend)
+    if provider and record.device and not tool:
+        return f"{project} on {provider[1]}"
     return f"{project} {tool.version}".strip() if tool else project
 
 

@@ -50,7 +50,7 @@ def test_a_webgpu_bug_is_reduced_and_its_report_says_where_it_shows(tmp_path):
     result = reduced("webgpu-slice-negative-step", tmp_path / "out")
     device, report = result.record["device"], (result.folder / "report.md").read_text()
     assert device["name"] in report and device["driver"] in report
-    assert "libvulkan.so.1" in report
+    assert "libvulkan.so.1" in report and "webgpu" in report.splitlines()[0]
     assert "onnxruntime-ep-webgpu==" in result.record["install"]
 
 
@@ -75,7 +75,7 @@ def test_a_healthy_float16_model_is_cleared_and_what_the_cpu_ran_is_named():
 def test_a_model_that_webgpu_leaves_to_the_cpu_is_not_tested():
     require_webgpu()
     model = parse("g (double[4] x) => (double[4] y) { y = Neg(x) }")
-    with pytest.raises(reducer.InputError, match="nothing was tested.* Neg_y to CPU"):
+    with pytest.raises(reducer.InputError, match=r"nothing was tested.* Neg_y to CPU"):
         reducer.check(model, backend=WEBGPU)
 
 
