@@ -108,7 +108,7 @@ def _write_verified(reduction: Reduction, state: State, ending: Ending) -> Resul
             for node, hazard in hazards.items()
         ]
         if (fallback := state.signature.failure.fallback) and fallback.device_unused:
-            warnings.append("No node of this case runs on the device, so the bug is not its own.")
+            warnings.append("The device is not at fault: no node of this case runs on it.")
         if anonymized:
             records.conceal(record, anonymized, reduction)
         record.warnings += map(privacy.scrub, warnings)
