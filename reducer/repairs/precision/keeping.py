@@ -84,12 +84,14 @@ class Keeping:
         )
 
     def _steps(self, ranked: list[str], confirms: bool) -> Iterator[tuple[str, Test, list[str]]]:
-        if switches := self._switches:
+        if (switches := self._switches) and switches.at_risk:
             peaks = {
                 name: max(self._peaks.get(each, math.inf) for each in self._floats_of(name))
                 for name in switches.at_risk
             }
             test = self._switched("range", HARMLESS, ", with only overflows simulated")
+            anyway = self.trials.largest(test, peaks.keys()).excess  # from another reference, say
+            test = replace(test, limit=min(anyway + HARMLESS, HEADROOM))
             yield "range", test, sorted(peaks, key=lambda name: -min(peaks[name], LARGEST))
         yield "error", self._quickly, ranked
         if switches:
@@ -230,5 +232,6 @@ class Keeping:
             )
         tried.insert(1, "Converting runs of nodes, down to single ones.")
         return NoRepair(
-            "No node can be converted within the tolerance. Widen --rtol and --atol.", tried
+            "No node can be converted and leave room for other inputs. Widen --rtol and --atol.",
+            tried,
         )

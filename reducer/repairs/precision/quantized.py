@@ -142,8 +142,9 @@ class Quantized:
         # Runtimes fuse a Conv only if its result is quantized too. The others may give floats.
         if result and node.op_type == "Conv" and after and self._is_added(after):
             name, node.output[0] = node.output[0], fresh(node.output[0] + "_float")
-            nodes += _chained([after, self._readers[after.output[0]]], node.output[0], fresh)
-            nodes[-1].output[0] = name
+            pair = [after, self._readers[after.output[0]]]
+            nodes += _chained(pair, node.output[0], fresh)
+            nodes[-1].output[0] = shared[pair[1].output[0]] = name
         return nodes
 
     def _pair_before(self, name: str) -> list[NodeProto]:

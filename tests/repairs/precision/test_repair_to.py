@@ -123,6 +123,13 @@ def test_a_backend_that_needs_more_gets_more(tmp_path):
     assert result.kept_nodes == ("Tanh_a",)
 
 
+def test_a_reference_that_differs_a_little_is_no_overflow(tmp_path):
+    def reference(model, feeds):
+        return [1.002 * each for each in ReferenceEvaluator(model).run(None, feeds)]
+
+    assert len(repair(tmp_path, NORM % "1000", reference=reference).kept_nodes) == 4
+
+
 def test_a_backend_that_cannot_run_it_means_no_model(tmp_path):
     result = repair(tmp_path, NORM % "2", to="bf16", backend="ort")
     assert not result.repaired and "cannot run it" in result.record["reason"]
