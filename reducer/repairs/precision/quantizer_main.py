@@ -40,6 +40,7 @@ def run(compiled: tuple[str, dict[str, str]], feeds: dict[str, Any]) -> list[Non
         types.SimpleNamespace(get_next=lambda: next(batches, None)),
         quant_format=quantization.QuantFormat.QDQ,
         op_types_to_quantize=["Conv", "Gemm", "MatMul", "Relu", "Clip"],
+        activation_type=quantization.QuantType.QUInt8,  # with int8, x86 leaves some Convs unfused
         per_channel=options["per_channel"] == "1",
         # With weights of 8 bits, sums saturate on x86 processors without VNNI.
         reduce_range=True,
