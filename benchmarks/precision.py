@@ -70,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", help="has both peers installed")
     parser.add_argument("--t5", type=Path, metavar="FOLDER", help="made by t5_encoder.py")
-    parser.add_argument("--limit", type=float, default=60, metavar="SECONDS")
+    parser.add_argument("--limit", type=float, default=30, metavar="SECONDS")
     arguments = parser.parse_args()
     print_machine()
     print_header("case", "tool", "nodes kept", "error", "new inputs passed", "worst error", "time")
