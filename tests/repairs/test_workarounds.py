@@ -109,6 +109,12 @@ def test_a_change_that_only_uncovers_the_next_failure_is_followed_up(tmp_path):
     assert [each.summary.split()[0] for each in found.changes] == ["HardSwish", "Mul"]
 
 
+def test_a_spelling_that_meets_a_second_bug_is_followed_up(tmp_path):
+    model = parse("g (float[8] x) => (float[8] y) { y = Tan(x) }")
+    found = search(model, tmp_path, miscomputing("Tan", "Abs"), fusing("Cos", "Div", "Mul"))
+    assert [each.summary.split()[0] for each in found.changes] == ["Tan", "Div"]
+
+
 @pytest.mark.parametrize("where", ["body", "function"])
 def test_it_reaches_into_bodies_and_functions(where, tmp_path):
     texts = {

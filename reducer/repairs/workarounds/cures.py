@@ -64,9 +64,10 @@ class SmallCase:
 
     def is_other(self, failure: Failure) -> bool:
         """Whether this is not the case's own failure, which may then be gone."""
-        own = self.signature.failure
-        return (failure.symptom, failure.pattern, failure.blamed) != (
-            own.symptom,
-            own.pattern,
-            own.blamed,
-        )
+        return _looks(failure) != _looks(self.signature.failure)
+
+
+def _looks(failure: Failure) -> object:
+    """Stray memory gives other wrong values every time."""
+    values = [] if failure.flaky else [each.summary for each in failure.wrong]
+    return failure.symptom, failure.pattern, failure.blamed, values
