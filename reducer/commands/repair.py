@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -45,7 +46,8 @@ def _form(session: Session) -> Form:
         )
     if settings.keep:
         raise InputError("--keep only means something with --to.")
-    return Workarounds(session.checker, session.listener, session.warn, settings.fix_sizes)
+    spare = list(islice(session.spare_examples(), 2))
+    return Workarounds(session.checker, session.listener, session.warn, settings.fix_sizes, spare)
 
 
 def repair_model(settings: Settings, listener: Listener) -> RepairResult:

@@ -97,7 +97,7 @@ class Session:
         self._warn_of_caveats(self.first_example.case)
         how_it_ran = [*self._meet_the_result(), *([self.device.note] if self.device else [])]
         self._require_known_outputs()
-        spare = self._generated_examples()
+        spare = self.spare_examples()
         found = find_failure(self.checker, examples, self.warn, spare, to_reduce=self.to_reduce)
         self.checker = found.checker
         found = replace(found, notes=(*found.notes, *self._on_fallbacks(found)))
@@ -147,7 +147,7 @@ class Session:
         )
         return (replace(each, only_outputs=tuple(given.only_outputs)) for each in sets)
 
-    def _generated_examples(self) -> Iterator[Example]:
+    def spare_examples(self) -> Iterator[Example]:
         """Beside the user's inputs. Where none can be made, the user's are all there is."""
         if not self.first_example.generated:
             with contextlib.suppress(InputError):

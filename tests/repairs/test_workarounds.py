@@ -78,7 +78,14 @@ def test_a_fusion_is_blocked_wherever_its_pattern_occurs_and_nowhere_else(tmp_pa
         a = Sin(x)  b = Neg(a)  c = Tanh(b)  d = Neg(c)  e = Sin(d)  y = Neg(e) }""")
     (change,) = search(model, tmp_path, fusing("Sin", "Neg", "Abs")).changes
     assert change.nodes == ("Neg_b", "Neg_y")
-    assert change.summary == "Neg reads its input 0 through a Max with itself, in 2 places."
+    assert change.summary == "Neg reads the result of Sin through a Max with itself, in 2 places."
+
+
+def test_an_edge_is_found_whichever_operand_it_ends_in(tmp_path):
+    model = parse("""g (float[8] x) => (float[8] y, float[8] z) {
+        a = Sin(x)  y = Add(a, x)  b = Sin(y)  z = Add(x, b) }""")
+    (change,) = search(model, tmp_path, fusing("Sin", "Add", "Sub")).changes
+    assert change.nodes == ("Add_y", "Add_z")
 
 
 def test_a_place_that_todays_inputs_do_not_show_is_changed_too(tmp_path):

@@ -42,7 +42,7 @@ def between_nodes(barrier: Barrier, site: Site) -> Iterator[Rewrite]:
     """One for each operand that another node computes."""
     for at, operand in enumerate(site.operands):
         if operand and operand.producer in site.feeders:
-            yield _before(barrier, at)
+            yield _behind(barrier, _source(operand), at)
 
 
 def at_the_ends(site: Site) -> Iterator[Rewrite]:
@@ -52,14 +52,30 @@ def at_the_ends(site: Site) -> Iterator[Rewrite]:
     structural = structural_operands(site.node)
     for at, operand in enumerate(site.operands):
         if operand and operand.load and operand.name not in structural:
-            yield _before(opaque, at)
+            yield _before_constant(at)
 
 
-def _before(barrier: Barrier, at: int) -> Rewrite:
+def _source(tensor: Tensor | None) -> str:
+    return tensor.producer.node.op_type if tensor and tensor.producer else ""
+
+
+def _behind(barrier: Barrier, source: str, usually_at: int) -> Rewrite:
+    """Elsewhere, the same edge may end in another operand."""
+
     def build(b: Builder) -> Results:
+        edges = [at for at, each in enumerate(b.operands) if _source(each) == source]
+        at = edges[0] if edges and usually_at not in edges else usually_at
         return b.again({at: barrier(b, b.operand(at))})
 
-    return Rewrite(f"reads its input {at} through {_SHOWN[barrier]}", build)
+    return Rewrite(f"reads the result of {source} through {_SHOWN[barrier]}", build)
+
+
+def _before_constant(at: int) -> Rewrite:
+    def build(b: Builder) -> Results:
+        require(b.operand(at).load)
+        return b.again({at: opaque(b, b.operand(at))})
+
+    return Rewrite(f"reads its constant input {at} through {_SHOWN[opaque]}", build)
 
 
 def _after(b: Builder) -> Results:

@@ -14,7 +14,7 @@ from reducer.oracle.setup_faults import require_sound_setup
 from reducer.repairs.form import Grade, NoRepair, Repair
 from reducer.repairs.workarounds.costs import run_times, switch_that_cures
 from reducer.repairs.workarounds.meaning import departure, is_undefined
-from reducer.repairs.workarounds.search import Search, Step, Stuck, fits
+from reducer.repairs.workarounds.search import Search, Step, Stuck, fits, with_model
 from reducer.repairs.workarounds.whole_model import open_sizes
 from reducer.report.repair import Change
 from reducer.search.events import Listener
@@ -39,14 +39,18 @@ class Workarounds:
     listener: Listener
     warn: Callable[[str], None]
     may_fix_sizes: bool = False
+    spare: Sequence[Example] = ()
+    """Other inputs, to run a compiled model on first."""
     was_flaky: bool = False
+    had_history: bool = False
+    """A failure needed an earlier run."""
 
     @property
     def goal(self) -> str:
         return f"on {self.checker.sides.backend.label}"
 
     def search(self, examples: Sequence[Example]) -> Repair | NoRepair:
-        first = find_failure(self.checker, examples, self.warn, to_reduce=True)
+        first = find_failure(self.checker, examples, self.warn, self.spare, to_reduce=True)
         self.checker = first.checker.with_sides(earlier=None)
         if first.signature is None:
             if first.status == "fails":
@@ -56,26 +60,33 @@ class Workarounds:
         if self.checker.sides.reference is None:
             return NoRepair(_NO_REFERENCE)
         examples = sorted(examples, key=lambda each: each is not first.example)
-        search = Search(self.checker, examples, self.listener, self.may_fix_sizes)
+        search = Search(self.checker, examples, self.listener, self.may_fix_sizes, self.spare)
         steps = search.run(first)
-        self.was_flaky |= search.met_flakiness
+        self.was_flaky |= any(each.signature.failure.flaky for each in search.reduced)
+        self.had_history |= any(each.checker.sides.earlier for each in search.reduced)
         if isinstance(steps, Stuck):
             notes = [*first.notes, *[_NEEDS_SIZES] * steps.needs_sizes]
-            switch = switch_that_cures(first, list(search.switches))
+            switch = switch_that_cures(first, search.switches)
             return NoRepair(steps.reason, steps.tried, notes, switch)
         return _repair(search, first, steps)
 
     def grade(self, checker: Checker, example: Example, repaired: Case) -> Grade | None:
-        """As `check` would judge the file, and then against the original."""
         sides = self.checker.sides
         repeat = sides.repeat or (FEWEST_TRIALS if self.was_flaky else 1)
         checker = replace(checker, sides=replace(sides, repeat=repeat, closely=True))
         if not (fits(repaired) and checker.expected(example.case)):
             return None
-        if example.generated and is_undefined(checker, example.case):
-            return None
+        grade = self._graded(checker, example, repaired)
+        failed = grade and not grade.passed
+        return (
+            None if failed and example.generated and is_undefined(checker, example.case) else grade
+        )
+
+    def _graded(self, checker: Checker, example: Example, repaired: Case) -> Grade | None:
+        """As `check` would judge the file, and then against the original."""
+        spare = with_model(self.spare if self.had_history else (), repaired)
         try:
-            found = find_failure(checker, [replace(example, case=repaired)], self.warn)
+            found = find_failure(checker, [replace(example, case=repaired)], self.warn, spare)
         except InputError as error:
             return Grade(False, str(error).rstrip("."))
         if found.signature:
@@ -83,7 +94,7 @@ class Workarounds:
         if found.status == "fails":  # the model's own overflow, on inputs that go too far
             return None
         checker = found.checker.with_sides(closely=True)
-        if objection := departure(checker, sides.backend, example.case, repaired):
+        if objection := departure(checker, checker.sides.backend, example.case, repaired):
             return Grade(False, objection)
         return _passed(found)
 
@@ -91,7 +102,7 @@ class Workarounds:
 def _repair(search: Search, first: Finding, steps: list[Step]) -> Repair:
     assert first.signature is not None
     made = search.made(steps)
-    case, switch = made[-1].case, switch_that_cures(first, list(search.switches))
+    case, switch = made[-1].case, switch_that_cures(first, search.switches)
     changes = [
         Change(_sentence(step, len(each.nodes)), each.nodes, step.why, step.without)
         for step, each in zip(steps, made, strict=True)

@@ -11,6 +11,7 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.types import conforms
 from reducer.oracle.checker import Checker
+from reducer.oracle.failure import Failure
 from reducer.oracle.find_failure import find_failure
 from reducer.oracle.finding import Example, Finding
 from reducer.repairs.workarounds import whole_model
@@ -61,10 +62,13 @@ class Search:
     examples: Sequence[Example]
     listener: Listener
     may_fix_sizes: bool
-    switches: dict[str, None] = field(default_factory=dict)
-    """The backend's own, which cure the small cases so far."""
-    reductions: int = 0
-    met_flakiness: bool = False
+    spare: Sequence[Example] = ()
+    reduced: list[SmallCase] = field(default_factory=list)
+
+    @property
+    def switches(self) -> list[str]:
+        """The backend's own, which cure the small cases so far."""
+        return list(dict.fromkeys(name for each in self.reduced for name in each.signature.cure))
 
     @property
     def original(self) -> Case:
@@ -92,29 +96,23 @@ class Search:
     def _look(self, model: Case) -> Finding | str | None:
         """How the changed model fails, or else what speaks against it."""
         self.listener(Phase("confirm"))
-        examples = [replace(example, case=changed) for example, changed in self._fed(model)]
+        examples, spare = with_model(self.examples, model), with_model(self.spare, model)
         try:
-            found = find_failure(self.checker, examples, lambda warning: None, to_reduce=True)
+            found = find_failure(self.checker, examples, lambda text: None, spare, to_reduce=True)
         except InputError as error:
             return str(error).rstrip(".")
         if found.signature:
             return found
         checker = self.checker.with_sides(closely=True)
-        departures = (
-            departure(checker, checker.sides.backend, example.case, changed)
-            for example, changed in self._fed(model)
-            if not (example.generated and is_undefined(checker, example.case))
-        )
-        return next(filter(None, departures), None)
-
-    def _fed(self, model: Case) -> Iterator[tuple[Example, Case]]:
-        """The model on the inputs of each example, as far as fixed sizes leave it able to."""
-        for example in self.examples:
-            if fits(changed := example.case.with_model(model.model)):
-                yield example, changed
+        for example in examples:
+            original = example.case.with_model(self.original.model)
+            objection = departure(checker, checker.sides.backend, original, example.case)
+            if objection and not (example.generated and is_undefined(checker, original)):
+                return objection
+        return None
 
     def _cure(self, found: Finding, model: Case, steps: list[Step]) -> list[Step] | Stuck:
-        if self.reductions >= MOST_REDUCTIONS:
+        if len(self.reduced) >= MOST_REDUCTIONS:
             return Stuck(f"The model still fails after {MOST_REDUCTIONS} failures were reduced.")
         small, tried = self._reduced(found), list[Outcome]()
         place, what = small.case.node_names, _described(small)
@@ -129,8 +127,10 @@ class Search:
             ending = self._go_on(made.case, [*steps, step])
             if not isinstance(ending, Stuck):
                 return ending
-            if ending.place and ending.place.isdisjoint({*step.place, *made.nodes}):
-                return ending  # another failure, which no other cure of this one would touch
+            if made.nodes and ending.place and ending.place.isdisjoint({*step.place, *made.nodes}):
+                # It is another failure, which no other cure of this one would touch.
+                earlier = f"{change.summary}: that was for an earlier failure. {step.why}"
+                return replace(ending, tried=(earlier, *ending.tried))
             setbacks.append(f"{change.summary}, in the whole model. {ending.reason}")
         lines = [f"{each.change.summary}: {clipped(str(each), LONGEST_QUOTE)}" for each in tried]
         needs_sizes = not self.may_fix_sizes and _is_cured_by_sizes(small)
@@ -142,18 +142,17 @@ class Search:
         if failure.symptom == "hang":
             limits = replace(checker.sides.limits, share=HANG_SEARCH_SHARE)
             checker = checker.with_sides(limits=limits)
-        self.reductions += 1
         self.listener(Confirmed(found.case, failure))
         passes = choose_passes(checker.traits, PASSES)
         driver = Driver(checker, State(found.case, found.signature), passes, self.listener)
         with _alone_if(checker, failure.symptom == "hang"):
             driver.run()
-        self.met_flakiness |= driver.state.signature.failure.flaky
-        self.switches |= dict.fromkeys(driver.state.signature.cure)
         self.listener(Phase("repair"))
-        return SmallCase(
-            checker.with_sides(closely=True), driver.state.case, driver.state.signature
+        state = driver.state
+        self.reduced.append(
+            SmallCase(checker.with_sides(closely=True), state.case, state.signature)
         )
+        return self.reduced[-1]
 
     def _cures(
         self, small: SmallCase, sizes: dict[str, int], tried: list[Outcome], *, hopeful: bool
@@ -200,11 +199,15 @@ class Search:
             if not others:
                 return [step]
             if found := self._look(self.made(others)[-1].case):
-                how = (
-                    found if isinstance(found, str) else found.signature and found.signature.failure
-                )
+                how = found if isinstance(found, str) else _failure_of(found)
                 kept.append(replace(step, without=clipped(str(how), LONGEST_QUOTE)))
         return kept
+
+
+def with_model(examples: Sequence[Example], model: Case) -> list[Example]:
+    """The examples' inputs for a changed model, as far as it has not fixed other sizes."""
+    changed = (replace(each, case=each.case.with_model(model.model)) for each in examples)
+    return [each for each in changed if fits(each.case)]
 
 
 def fits(case: Case) -> bool:
@@ -225,6 +228,11 @@ def _alone_if(checker: Checker, hangs: bool) -> Iterator[None]:
     finally:
         workers.jobs = jobs
         workers.rest()
+
+
+def _failure_of(found: Finding) -> Failure:
+    assert found.signature is not None
+    return found.signature.failure
 
 
 def _is_cured_by_sizes(small: SmallCase) -> bool:
