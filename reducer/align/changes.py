@@ -44,13 +44,21 @@ def changes_in(regions: Regions, matches: Mapping[str, Match]) -> list[Change]:
         elif not gone:
             found.append(Change(come[0].name, f"{_named(come)} {'are' if come[1:] else 'is'} new."))
         else:
-            found.append(Change(come[0].name, f"{_named(gone)} became {_named(come)}."))
+            found.append(
+                Change(come[0].name, f"{_named(gone)} became {_named(come)}{_settings(come)}.")
+            )
     return found or list(_wiring(regions, matches))
 
 
 def _named(nodes: list[NodeProto]) -> str:
-    names = [f"{node.name} ({node.op_type})" for node in nodes[:3]]
-    return ", ".join(names) + f" and {len(nodes) - 3} more" * (len(nodes) > 3)
+    names = [f"{node.name} ({node.op_type})" for node in nodes]
+    return f"{len(nodes)} nodes up to {names[-1]}" if names[2:] else " and ".join(names)
+
+
+def _settings(nodes: list[NodeProto]) -> str:
+    """Of a lone node, such as a fusion makes."""
+    stated = [f"{name}={text}" for name, text in _attributes(nodes[0], None).items()]
+    return f", with {', '.join(stated)}" if stated and not nodes[1:] else ""
 
 
 def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[str]:
@@ -69,7 +77,8 @@ def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[
             yield f"the attribute {name} is {now}, and was {then}"
     if added := [f"{name}={new[name]}" for name in sorted(new.keys() - old.keys() - stated)]:
         yield f"new attributes take their defaults: {', '.join(added)}"
-    yield from _weights(*map(_constants, (regions.before, regions.after), (first, second), schemas))
+    roles = schemas if all(schemas) else [None, None]
+    yield from _weights(*map(_constants, (regions.before, regions.after), (first, second), roles))
     if [*map(_summary, walk.bodies(first))] == [*map(_summary, walk.bodies(second))] != []:
         yield "the difference may lie inside a body, whose nodes are not compared"
 
@@ -109,7 +118,10 @@ def _constants(region: Region, node: NodeProto, schema: defs.OpSchema | None) ->
     recording, formal = region.recording, [each.name for each in schema.inputs] if schema else []
     data = {*region.inputs, *(t for name in region.nodes for t in recording.flow.writes[name])}
     return {
-        formal[at] if formal[at:] else str(at): (name, np.asarray(recording.value(name)))
+        formal[at] if formal[at:] else f"operand {at + 1}": (
+            name,
+            np.asarray(recording.value(name)),
+        )
         for at, name in enumerate(node.input)
         if name not in data and recording.has(name) and is_numeric(recording.value(name))
     }

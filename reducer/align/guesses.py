@@ -45,9 +45,7 @@ def guesses(
     """`rest` has the unmatched nodes behind `ends`, and `taken` the known tensors that match."""
     known = matcher.known
     if source := known.recording:
-        behind = source.flow.cone(
-            filter(None, ends.values()), lambda name: name in taken or name in source.constants
-        )
+        behind = source.flow.cone(ends, lambda name: name in taken or name in source.constants)
         theirs = _cones(source.flow, source.flow.in_order(behind), reach)
     else:
         theirs = _runs(known.values, taken)
