@@ -48,7 +48,8 @@ class ReleaseTrial:
                 for tool in (*release.transforms, release):
                     workers.traits(tool)
             except InputError as error:
-                return Judgement("skipped", f"it does not start ({error})")
+                reason = re.sub(r"^.*? cannot be used.*?: | To get it: .*", "", str(error))
+                return Judgement("skipped", f"it does not start ({reason})")
             return self._judge(checker)
 
     def _judge(self, checker: Checker) -> Judgement:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -74,14 +75,13 @@ def _verdict(found: Bisection, version: str) -> ReleaseVerdict:
 
 
 def rows(found: Bisection) -> Iterator[tuple[str, str, str]]:
-    """A run of releases that were skipped for one reason takes one row."""
-
-    def alike(each: ReleaseVerdict) -> str:
-        return each.detail if each.verdict == "skipped" else each.version
-
-    for _, group in groupby(found.releases, alike):
-        first, *rest = group
+    """A run of skipped releases takes one row. The record has each one's whole reason."""
+    for _, group in groupby(found.releases, lambda each: each.verdict == "skipped" or each.version):
+        first, *rest = run = list(group)
         remarks = [first.detail, first.original and f"{first.original} on the original model"]
+        if any(each.detail != first.detail for each in rest):
+            reasons = Counter(each.detail.partition(" (")[0] for each in run)
+            remarks = [f"{reason} ({count})" for reason, count in reasons.items()]
         span = first.version + (f" to {rest[-1].version}" if rest else "")
         yield span, first.verdict, "; ".join(filter(None, remarks))
 

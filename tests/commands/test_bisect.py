@@ -189,6 +189,10 @@ def test_a_window_is_found_and_added_to_the_result(index, capsys):
     assert (result.last_good, result.first_bad, result.first_fixed) == ("0.2", "0.5", "0.6")
     listed = {each["version"]: each for each in result.record["bisection"]["releases"]}
     assert "broken wheel" in listed["0.3"]["detail"] and listed["0.4"]["detail"] == NO_WHEEL
+    assert (
+        "| 0.3 to 0.4 | skipped | it does not start (1); it has no wheel"
+        in (folder / "report.md").read_text()
+    )
     assert listed["0.2"]["original"] == listed["0.6"]["original"] == "good"
     assert str(index.parent) not in json.dumps(result.record)
 
