@@ -5,6 +5,7 @@ import contextlib
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -167,6 +168,15 @@ def test_a_transform_may_write_files_and_drop_an_input(tmp_path, monkeypatch):
     with pytest.raises(AssertionError):
         run(drafted(case, -X, X, code=code + "\nmodel.graph.node[0].op_type = 'Identity'"))
     assert not list(tmp_path.glob("*.onnx"))
+
+
+def test_a_plugin_is_registered_once_for_all_repeats(tmp_path):
+    lines = ["assert not hasattr(plugin, 'done')", "plugin.done = True"]
+    setting = Setting("", {}, {"lines": lines, "providers": '["CPUExecutionProvider"]'})
+    flaky = wrong(make_case(NEG, tmp_path, {"x": X}), -X, X, varies=True)
+    drafts = list(Snippet(*flaky, sides(), setting, Privacy(())).drafts())
+    assert "for _ in range(20)" in drafts[0] and "mallopt" in drafts[1]
+    exec(drafts[0], {"__name__": "__main__", "plugin": SimpleNamespace()})
 
 
 def test_older_parsers_get_floats_and_gaps_that_they_read(tmp_path):

@@ -22,6 +22,8 @@ class Call:
     """Statements that start from the ModelProto `model`."""
     run: Sequence[str]
     """Statements that start from the dict `feeds`, and leave one output in `actual`."""
+    setup: Sequence[str] = ()
+    """Statements that a process may run only once."""
 
 
 def _ort(options: Options, device: Device, case: Case, output: int) -> Call:
@@ -42,7 +44,6 @@ def _ort(options: Options, device: Device, case: Case, output: int) -> Call:
     if disabled := ort.disabled(dict(options)):
         arguments.append(f"disabled_optimizers={literal(disabled)}")
     lines = [
-        *device.get("lines", ()),
         *["options = onnxruntime.SessionOptions()"] * bool(settings),
         *settings,
         f"session = onnxruntime.InferenceSession({', '.join(arguments)})",
@@ -50,7 +51,8 @@ def _ort(options: Options, device: Device, case: Case, output: int) -> Call:
     ]
     imports = [f"import {module}" for module in ("onnxruntime", *device.get("imports", ()))]
     name = literal(case.output_names[output])  # a transform may reorder the outputs
-    return Call(imports, lines, [f"actual = session.run([{name}], feeds)[0]"])
+    run = f"actual = session.run([{name}], feeds)[0]"
+    return Call(imports, lines, [run], device.get("lines", ()))
 
 
 def _onnx_reference(options: Options, device: Device, case: Case, output: int) -> Call:

@@ -88,6 +88,7 @@ class Snippet:
         body = [*_model_lines(model), *self._test(model.case, rewriting, call, check)]
         if self.reproducer.failure.flaky:
             body = self._repeated(body, fill_memory=fill_memory)
+        body = [*call.setup, *body]
         variables = [
             f"os.environ[{quoted(name)}] = {quoted(spec.env[name])}"
             for spec in backend.specs

@@ -13,6 +13,12 @@ from reducer.workers.backend import Backend
 from reducer.workers.releases import PACKAGES
 
 EXACT_PRODUCTS = {"session.x64quantprecision": "1"}
+_WITHOUT_TORCH = """\
+import sys
+from unittest import mock
+# The optimizer imports torch only to ask whether the GPU is AMD's.
+with mock.patch.dict(sys.modules, torch=mock.Mock(version=mock.Mock(hip=None))):
+    """
 
 
 @dataclass(frozen=True)
@@ -47,4 +53,9 @@ def setting_of(checker: Checker, case: Case) -> Setting:
     if isinstance(made, Case) and backend.emulation and backend.emulation(made):
         options |= EXACT_PRODUCTS  # or the snippet would fail for the processor's saturation
     transformed = made if isinstance(made, Case) and made is not case else None
-    return Setting(" and ".join(releases), options, session, "\n".join(code), transformed)
+    source = re.sub(
+        r"(?m)^(?=optimized = optimizer\.optimize_model)", _WITHOUT_TORCH, "\n".join(code)
+    )
+    providers = "+".join(re.findall(r"\w+", options.get("provider", ""), re.ASCII))
+    where = " and ".join(releases) + f" with {providers}" * bool(providers)
+    return Setting(where, options, session, source, transformed)
