@@ -21,12 +21,14 @@ from reducer.oracle.compare import Tolerance, compare
 from reducer.oracle.failure import Failure, WrongOutput
 from reducer.oracle.repeats import ONCE
 from reducer.oracle.sides import Sides
+from reducer.oracle.tolerance import Tolerances
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer
 from reducer.report.snippet import calls
 from reducer.report.snippet.literals import NoSnippet, assignment, wrapped
 from reducer.report.snippet.script import Snippet
-from reducer.report.snippet.setting import Setting
+from reducer.report.snippet.setting import Setting, setting_of
+from reducer.workers.assembly import backend_of
 from reducer.workers.backend import Backend
 from reducer.workers.limits import Limits
 from reducer.workers.process import Host
@@ -168,6 +170,21 @@ def test_a_transform_may_write_files_and_drop_an_input(tmp_path, monkeypatch):
     with pytest.raises(AssertionError):
         run(drafted(case, -X, X, code=code + "\nmodel.graph.node[0].op_type = 'Identity'"))
     assert not list(tmp_path.glob("*.onnx"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transform", ["ort-transformers", "ort-quantize:mode=static"])
+def test_a_tools_own_call_works_in_a_snippet(transform, tmp_path):
+    require("ort_transformers")
+    model = parse("g (float[1,2] x) => (float[1,1] y) <float[2,1] w = {1,1}> { y = MatMul(x, w) }")
+    case = make_case(model, tmp_path, {"x": np.ones((1, 2), "f")})
+    on = Sides(backend_of("ort:opt=none", [transform]), None, Tolerances(0.1, 0.1))
+    with contextlib.closing(Scratch()) as scratch, contextlib.closing(Workers(Host(scratch))) as w:
+        setting = setting_of(Checker(on, w), case)
+    y = np.full((1, 1), 2, "f")
+    text = next(Snippet(*wrong(case, y, -y), on, setting, Privacy(())).drafts())
+    subprocess.run([sys.executable, "-c", text], cwd=tmp_path, check=True)
+    assert "onnxruntime 1." in text and not list(tmp_path.glob("*.onnx"))
 
 
 def test_a_plugin_is_registered_once_for_all_repeats(tmp_path):

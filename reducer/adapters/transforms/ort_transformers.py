@@ -69,10 +69,13 @@ def code(options: Options) -> str:
     written = "".join(f", {key}={value!r}" for key, value in arguments.items())
     return "\n".join(
         [
+            "import onnx",
             "from onnxruntime.transformers import optimizer",
             f"fusions = optimizer.FusionOptions({arguments['model_type']!r})",
             *(f"fusions.enable_{name} = False" for name in _disabled(options)),
-            f"optimized = optimizer.optimize_model(model{written}, optimization_options=fusions)",
+            "onnx.save(model, 'given.onnx')",  # it cannot take every model from memory
+            f"optimized = optimizer.optimize_model('given.onnx'{written}, "
+            "optimization_options=fusions)",
             "model = optimized.model",
         ]
     )

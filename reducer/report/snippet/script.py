@@ -95,7 +95,11 @@ class Snippet:
             for name in spec.share_env
         ]
         used = _STANDARD_MODULE.findall("\n".join([*variables, *body]))
-        imports += ["import numpy as np", "import onnx", *call.imports]
+        imports += [
+            "import onnx",
+            *call.imports,
+            *["import numpy as np"] * ("np." in "".join(body)),
+        ]
         name = _test_name(model.case)
         lines = [
             f"# {self._heading()}",
