@@ -114,7 +114,7 @@ def run_trial(name: str, original: Subject, scratch: Path) -> bool:
     differing = [each for each in places if each["differs"]]
     named = [each["after"] if trial.by_activations else [each["node"]] for each in differing]
     right = len(named) == len(changed) and all(any(n in each for each in named) for n in changed)
-    right &= (record["status"] == "reduced") if changed else record["status"] != "unconfirmed"
+    right &= record["status"] != "unconfirmed" and bool(changed or record["status"] != "reduced")
     error = record.get("output_error")
     print_row(
         *(name, "" if error is None else f"{error:.1e}", record["status"], len(places)),

@@ -8,7 +8,7 @@ import numpy as np
 from reducer.align.alignment import Alignment, align, charged
 from reducer.align.differences import MATCHING, MOST_DIFFERENCES, VISIBLE
 from reducer.align.likeness import is_numeric, relative_error
-from reducer.align.matcher import Known
+from reducer.align.matcher import SAME, Known
 from reducer.align.pair import case_of
 from reducer.align.place import Place, finite
 from reducer.align.places import own_values
@@ -19,7 +19,7 @@ from reducer.graph.store import Array
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Failure
 
-OTHER_FRAMEWORK = 2e-3  # the largest error between partners, which leaves room for a GPU's TF32
+TF32 = 3e-3  # the largest error between partners, if the values were saved on a GPU
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,18 @@ def align_saved(
     kept = {*distinct.values()}
     known = Known({name: value for name, value in activations.items() if name in kept} | ends)
     partners = {name: name if name in ends else None for name in outputs or case.output_names}
-    tolerance = MATCHING["float16"] if narrow or has_halves(case) else OTHER_FRAMEWORK
-    return align(known, checker.recorder.record(case), partners, charged(checker), tolerance)
+    recording, evaluate = checker.recorder.record(case), charged(checker)
+    if narrow or has_halves(case):
+        return align(known, recording, partners, evaluate, MATCHING["float16"])
+    exact = align(known, recording, partners, evaluate, SAME)
+    if 2 * len(matching_values(exact)) >= len(known.values):
+        return exact
+    loose = align(known, recording, partners, evaluate, TF32)
+    return max(exact, loose, key=lambda each: len(matching_values(each)))
+
+
+def matching_values(alignment: Alignment) -> set[str]:
+    return {each.partner for n, each in alignment.matches.items() if n not in alignment.parted}
 
 
 def unmatched_tail(alignment: Alignment) -> list[str]:
@@ -76,7 +86,8 @@ def wrong_stretches(checker: Checker, alignment: Alignment) -> list[Stretch]:
     for name, own in own_values(checker, alignment).items():
         errors[name] = relative_error(np.asarray(recording.value(name)), own)
     worst = sorted((n for n in errors if errors[n] > VISIBLE), key=lambda name: -errors[name])
-    found = [_stretch(checker, alignment, name, errors[name]) for name in worst[:MOST_DIFFERENCES]]
+    clear = [name for name in worst if errors[name] > alignment.tolerance] or worst[:1]
+    found = [_stretch(checker, alignment, name, errors[name]) for name in clear[:MOST_DIFFERENCES]]
     stretches = [each for each in found if each and each.failure] or [*filter(None, found[:1])]
     return sorted(stretches, key=lambda each: each.place.position)
 

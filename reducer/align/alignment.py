@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from reducer.align.guesses import Guess, guesses
-from reducer.align.likeness import is_numeric, relative_error
-from reducer.align.matcher import Known, Match, Matcher, only_rearranges
+from reducer.align.likeness import NEGLIGIBLE, is_numeric, relative_error
+from reducer.align.matcher import Known, Match, Matcher, only_rearranges, passes_values_on
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import STATIC_STYLE, cut
@@ -43,6 +43,7 @@ class Alignment:
     """What the model had computed for each, when it was matched."""
     parted: tuple[str, ...]
     """The tensors that stand for their partners, but have other values."""
+    tolerance: float
     stopped: str | None = None
 
 
@@ -146,7 +147,8 @@ class _Aligner:
                 self._adopt({name: Match(partner)})
                 self._parted.append(name)
         parted = tuple(self._parted)
-        return Alignment(self._known, self._now, self._matches, self._own, parted, stopped)
+        found = self._matches, self._own, parted
+        return Alignment(self._known, self._now, *found, self._matcher.tolerance, stopped)
 
     def _rest(self) -> list[str]:
         """The nodes between the matched tensors and the ends that do not match yet."""
@@ -168,7 +170,7 @@ class _Aligner:
         values: Mapping[str, Value],
         assumed: Mapping[str, Match] | None = None,
     ) -> dict[str, Match]:
-        found = dict(assumed or {})
+        found, holders = dict(assumed or {}), dict[str, list[str]]()
         matches = ChainMap(found, self._matches)
         taken = ChainMap({each.partner: name for name, each in found.items()}, self._taken)
         for name in (name for node in nodes for name in self._flow.writes[node]):
@@ -177,11 +179,19 @@ class _Aligner:
             value = np.asarray(values[name])
             if partner := self._ends.get(name):
                 error = relative_error(self._known.values[partner], value)
-                match = Match(partner) if error <= self._matcher.tolerance else None
+                match = Match(partner, error=error) if error <= self._matcher.tolerance else None
             else:
                 match = self._matcher.find(name, value, matches, taken)
-            if match:
-                found[name], taken[match.partner] = match, name
+            if match is None:
+                continue
+            if not passes_values_on(self._flow.nodes[self._flow.producer[name]]):
+                for rival in holders.pop(match.partner, ()):  # it only came close to the partner
+                    if rival not in self._ends and found[rival].error > max(
+                        match.error, NEGLIGIBLE
+                    ):
+                        del found[rival]
+            found[name], taken[match.partner] = match, name
+            holders.setdefault(match.partner, []).append(name)
         return found
 
     def _adopt(self, found: Mapping[str, Match]) -> None:

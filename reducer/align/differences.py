@@ -27,6 +27,7 @@ MATCHING = {"float16": 2e-2, "quantized": 0.15}
 QUANTIZATION_ERROR = 0.25  # 8 bits cost a place about 1%, and 4 bits about 10%
 FLOAT16_ERROR = 2e-3  # a place seldom has more, and is then asked for its own noise
 TOO_FAR = 0.25  # with such an error in its outputs, a copy is of no use however that came about
+PLAIN_ERROR = 3e-3  # more than an approximated Gelu or TF32 costs
 HALF_SHARE = 3e-2
 MATERIAL = 0.1  # of the outputs' error
 VISIBLE = 1e-5
@@ -82,7 +83,7 @@ def find_differences(
     limits: tuple[int | None, float | None] = (None, None),
     announce: Callable[[], None] = lambda: None,
 ) -> Differences:
-    """Models that agree are looked into only if the second is a copy in a lower precision.
+    """Outputs that are within the tolerance may still hide a place that is plainly wrong.
 
     `limits` has the most checks and the deadline, for the matching, which `announce` precedes.
     """
@@ -96,7 +97,7 @@ def find_differences(
         return Differences(status, seen, copy)
     got = next(checker.runs(pair.after)).values
     found = Differences(status, seen, copy, output_error(checker.expected(pair.before), got))
-    if not (failure or copy):
+    if not (failure or copy or (found.error > SAME and not sides.tolerances.are_given)):
         return found
     announce()
     outputs = failure.outputs if failure and not copy else pair.before.output_names
@@ -110,6 +111,8 @@ def find_differences(
         found = _with_places(found, judge, outputs, is_strict=is_strict)
     if failure and not (found.shown or is_strict):
         status = "rounding"
+    elif found.shown and not copy:
+        status = "fails"
     overflows = overflow and not overflow.hidden
     return replace(found, status="fails" if overflows else status, overflow=overflow)
 
@@ -124,13 +127,13 @@ def _with_places(
 ) -> Differences:
     """With `is_strict`, the outputs are wrong whatever the places say."""
     measured = measure_places(judge.checker, judge.alignment, outputs)
-    failing = judge.beyond_rounding(measured)
-    shown = dict(islice(failing, MOST_DIFFERENCES if found.seen.failure else 0))
+    failing = judge.beyond_rounding(measured, SAME if found.seen.failure else PLAIN_ERROR)
+    shown = dict(islice(failing, MOST_DIFFERENCES))
     if adds_up := bool(found.seen.failure and is_strict and not shown):
         shown = dict(islice(judge.at_all(measured), 1))
     return replace(
         found,
-        places=_described(measured, shown, judge.alignment),
+        places=_described(measured, shown, judge.alignment) if shown or found.copy else (),
         shown=tuple(each for _, each in shown.values()),
         adds_up=adds_up and bool(found.copy),
         stopped=judge.alignment.stopped,
@@ -160,13 +163,15 @@ class _Judge:
     copy: str
     error: float
 
-    def beyond_rounding(self, places: Sequence[Measured]) -> Iterator[_Found]:
+    def beyond_rounding(self, places: Sequence[Measured], least_error: float) -> Iterator[_Found]:
         least = min(MATERIAL * self.error, HALF_SHARE) if self.copy else VISIBLE
         cleared = 0
         for at, place in enumerate(places):
             quantizes = self._quantizes(place.regions.after)
-            usual = QUANTIZATION_ERROR if quantizes else FLOAT16_ERROR if self.copy else VISIBLE
-            if place.error > usual and (place.effect is None or place.effect >= least):
+            usual = QUANTIZATION_ERROR if quantizes else FLOAT16_ERROR if self.copy else 0.0
+            if place.error > max(usual, least_error) and (
+                place.effect is None or place.effect >= least
+            ):
                 checker = _counting_rounding(self.checker) if quantizes else self.checker
                 shown = list(self._shown(checker, at, place))
                 yield from shown

@@ -9,6 +9,7 @@ from reducer.graph.dtypes import is_float, is_integer
 from reducer.graph.store import Array, Value
 
 MASK = -9e3  # attention masks begin at -10000, and a conversion may move them anywhere below
+NEGLIGIBLE = 2e-6  # the error of a float32 sum in another order
 SAMPLED = 64
 MOST_SCANNED, MOST_FOUND = 1024, 6
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, starmap
+from itertools import islice
 
 import numpy as np
 from onnx import NodeProto
@@ -52,6 +52,8 @@ class Known:
 class Match:
     partner: str
     layout: Layout = field(default_factory=Layout)
+    error: float = 0.0
+    """The `relative_error` at which it was found."""
 
 
 def only_rearranges(node: NodeProto) -> bool:
@@ -91,42 +93,45 @@ class Matcher:
         hinted = list(islice(self._hinted(tensor, node, matches), MOST_NEIGHBOURS))
         is_plain, value, sketch = self.says_little(value), value.astype(np.float64), Sketch(value)
         near = [] if is_plain else self._index.near(sketch, self.tolerance)
+
+        def is_free(match: Match) -> bool:
+            """A sum can be close to one of its terms. Only the closer stands for the partner."""
+            if match.partner not in taken or match.error <= SAME or passes_values_on(node):
+                return True
+            return match.error < matches[taken[match.partner]].error
+
         fitting = [
-            (error, match)
+            match
             for name in dict.fromkeys((*hinted, *near))
-            for error, match in self._fits(name, value, sketch, stored)
-            if not (match.layout.rearranges and only_rearranges(node))
-            # A sum can be close to one of its terms, without standing for it.
-            and (error <= SAME or name not in taken or passes_values_on(node))
+            for match in self._fits(name, value, sketch, stored)
+            if is_free(match) and not (match.layout.rearranges and only_rearranges(node))
         ]
         source, computed_by = self.known.recording, _computed_by(self._recording, tensor)
 
-        def distance(error: float, match: Match) -> float:
+        def distance(match: Match) -> float:
             """In the noise of a quantizer, a product can be nearer to the sum that follows it."""
             is_alike = source and _computed_by(source, match.partner) == computed_by
-            return error / LEEWAY if is_alike else error
+            return match.error / LEEWAY if is_alike else match.error
 
-        def unlikeliness(fit: tuple[float, Match]) -> tuple[object, ...]:
-            name = fit[1].partner
+        def unlikeliness(match: Match) -> tuple[object, ...]:
+            name = match.partner
             differs = self._made_by(name) != node.op_type, name in taken, name not in hinted
             read_otherwise = not self.are_read_alike(tensor, name)
-            return fit[1].layout.rearranges, *differs, read_otherwise, self._position[name]
+            return match.layout.rearranges, *differs, read_otherwise, self._position[name]
 
-        least = min(starmap(distance, fitting), default=0.0)
-        ties = (fit for fit in fitting if distance(*fit) <= least * 1.001)
-        error, match = min(ties, key=unlikeliness, default=(np.inf, None))
-        return match if error <= self.tolerance else None
+        least = min(map(distance, fitting), default=0.0)
+        ties = (match for match in fitting if distance(match) <= least * 1.001)
+        best = min(ties, key=unlikeliness, default=None)
+        return best if best and best.error <= self.tolerance else None
 
-    def _fits(
-        self, name: str, value: Array, sketch: Sketch, stored: Layout
-    ) -> Iterator[tuple[float, Match]]:
-        """Each way in which the known tensor `name` is fairly close to `value`, with the error."""
+    def _fits(self, name: str, value: Array, sketch: Sketch, stored: Layout) -> Iterator[Match]:
+        """Each way in which the known tensor `name` is fairly close to `value`."""
         partner = self.known.values[name]
         for layout in stored.arrangements(partner, value):
             if sketch.rules_out(right := layout.arranged(partner), self.tolerance):
                 continue
             if (error := relative_error(right, value)) <= LEEWAY * self.tolerance:
-                yield error, Match(name, layout)
+                yield Match(name, layout, error)
 
     def says_little(self, value: Array) -> bool:
         """Whether unrelated tensors may well have this value, as they do a size or a zero."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from reducer.align.alignment import Alignment, with_values_fed
 from reducer.align.effects import Swap, effects_of
-from reducer.align.likeness import is_numeric, relative_error
+from reducer.align.likeness import NEGLIGIBLE, is_numeric, relative_error
 from reducer.align.matcher import SAME, passes_values_on
 from reducer.align.regions import RegionFinder, Regions
 from reducer.graph.dtypes import is_float
@@ -17,7 +17,6 @@ from reducer.graph.types import type_of
 from reducer.oracle.checker import Checker
 from reducer.workers.runner import Outputs
 
-NEGLIGIBLE = 2e-6  # the error of a float32 sum in another order
 FLOAT16_STEP = 2.0**-10
 MEASURED_BYTES = 3e10  # that the runs which measure effects may pass through in all
 FEWEST_MEASURED, MOST_MEASURED = 32, 512

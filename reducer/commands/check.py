@@ -140,7 +140,8 @@ def _not_as_expected(session: Session, found: Unexpected, notes: tuple[str, ...]
 def _of_two_files(session: Session, second: Second) -> Comparison:
     compared = compare_files(session, second)
     checker, found, pair = session.checker, compared.differences, compared.pair
-    failure, overflow = found.seen.failure, found.overflow
+    failure = found.seen.failure or next((each.failure for each in found.shown), None)
+    overflow = found.overflow
     kind, said, node = None, None, None
     if overflow and not overflow.hidden:
         kind, said, node = KIND, explanation(overflow), overflow.node

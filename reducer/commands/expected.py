@@ -8,6 +8,7 @@ import numpy as np
 from reducer.align.activations import (
     Stretch,
     align_saved,
+    matching_values,
     saved_outputs,
     unmatched_tail,
     wrong_stretches,
@@ -113,7 +114,8 @@ def _held_to(session: Session, example: Example, saved: Expected) -> Expectation
 
 
 def _by_activations_alone(checker: Checker, example: Example, alignment: Alignment) -> Expectation:
-    stretches = tuple(each for each in wrong_stretches(checker, alignment) if each.failure)
+    found = wrong_stretches(checker, alignment) if alignment.parted else ()
+    stretches = tuple(each for each in found if each.failure)
     if stretches and (failure := stretches[0].failure):
         notes = f"Some of your activations match nothing. {_MAYBE}", _tally(alignment)
         return Expectation(notes, Unexpected(checker, example, {}, failure, stretches))
@@ -129,7 +131,7 @@ def _by_activations_alone(checker: Checker, example: Example, alignment: Alignme
 
 
 def _tally(alignment: Alignment) -> str:
-    matching = {each.partner for n, each in alignment.matches.items() if n not in alignment.parted}
+    matching = matching_values(alignment)
     distinct = counted(len(alignment.known.values), "distinct value")
     behind = ", once each wrong one is replaced by yours" * bool(alignment.parted)
     return f"Of your {distinct}, the model has {len(matching):,}{behind}."

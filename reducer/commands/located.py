@@ -114,9 +114,9 @@ def write_unexpected(reduction: Reduction, found: Unexpected) -> Result:
 def _candidates(checker: Checker, compared: Compared) -> list[Shown]:
     """The whole models come last."""
     found, pair = compared.differences, compared.pair
-    if found.status != "fails" or not (failure := found.seen.failure):
-        return []
-    return [*found.shown[:MOST_TRIED], Shown(pair, failure, checker.expected(pair.before))]
+    failure = found.seen.failure
+    whole = [Shown(pair, failure, checker.expected(pair.before))] if failure else []
+    return [*found.shown[:MOST_TRIED], *whole] if found.status == "fails" else []
 
 
 def _reproducer(reduction: Reduction, shown: Shown) -> Reproducer:

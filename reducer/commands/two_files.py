@@ -119,6 +119,8 @@ def _notes(
     backend, reference = checker.sides.backend, checker.sides.reference
     if drew:
         yield f"The models draw random numbers, as at {drew[0]}. Both were given the same ones."
+    if found.shown and not found.seen.failure:
+        yield "On these inputs, the outputs stay within the tolerance. On others they may not."
     if found.adds_up:
         yield "No place has more error than its precision explains. Together they have too much."
     if (overflow := found.overflow) and overflow.hidden:
@@ -128,7 +130,7 @@ def _notes(
         )
     if found.status == "fails" and not found.copy and reference and backend != reference:
         plain = replace(checker.with_sides(backend=reference), cache=Cache())
-        if not observe(plain, pair).failure:
+        if not observe(plain, found.shown[0].pair if found.shown else pair).failure:
             yield (
                 f"On {reference.label}, {name} is right, so the fault is that of {backend.label}. "
                 f"To reduce it further, give {second.name} alone, with the same --backend."

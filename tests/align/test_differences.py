@@ -216,3 +216,21 @@ def test_quantized_tensors_are_matched_by_what_they_stand_for(tmp_path):
     clipped = differences(before, quantized(0.01), tmp_path)
     assert clipped.status == "fails" and "MatMul_a" in clipped.places[0].before
     assert_shown(clipped)
+
+
+@pytest.mark.slow
+def test_a_wrong_node_is_reported_although_the_outputs_barely_show_it(tmp_path):
+    body = "a = {}(x); b = Mul(a, tiny); c = Exp(x); y = Add(b, c)"
+    pair = (model(body.format(each), {"tiny": np.float32(4e-4)}) for each in ("Tanh", "Cos"))
+    found = differences(*pair, tmp_path, {"x": RNG.uniform(0, 0.3, (4, 6)).astype(np.float32)})
+    assert (found.status, found.seen.failure) == ("fails", None)
+    assert [each.node for each in differing(found)] == ["Cos_a"]
+
+
+@pytest.mark.slow
+def test_a_product_is_not_taken_for_its_sum_with_a_small_bias(tmp_path):
+    weights = WEIGHTS | {"bias": BIAS / 50}
+    fused = model("b = Gemm(x, w, bias); c = Tanh(b); d = MatMul(c, v); y = Softmax(d)", weights)
+    found = differences(fused, in_float16(LAYERS, weights), tmp_path)
+    assert not differing(found)
+    assert ("MatMul_a", "Add_b") in [each.after for each in found.places]
