@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from reducer.oracle.compare import (
-    ANYTHING,
     Tolerance,
     allowance,
     compare,
@@ -33,7 +32,8 @@ def of_shape(expected: Any) -> list[str]:
 def of_values(expected: Any, got: Any, tolerance: Tolerance, actual: str = "actual") -> list[str]:
     """`got` is the wrong answer that the backend gave."""
     difference = compare(expected, got, tolerance)
-    assert difference is not None
+    if difference is None:  # it changes between runs, and this output was right in that one
+        raise NoSnippet("the failure shows too seldom")
     if isinstance(expected, list) and isinstance(got, list) and len(expected) == len(got):
         plain = Tolerance(tolerance.rtol, tolerance.atol)
         at = next((at for at, each in enumerate(got) if compare(expected[at], each, plain)), None)
@@ -47,7 +47,6 @@ def of_values(expected: Any, got: Any, tolerance: Tolerance, actual: str = "actu
     wrong = np.flatnonzero(difference.wrong)
     if tolerance.elements is not None:  # each element has its own, so one is picked
         allowed = allowance(widened(expected), widened(got), tolerance).flat[wrong[0]]
-        assert allowed < ANYTHING
         one = f"{actual}.flat[{wrong[0]}], {literal(expected.flat[wrong[0]])}"
         return [f"np.testing.assert_allclose({one}, rtol=0, atol={allowed:.3g})"]
     shown = expected
