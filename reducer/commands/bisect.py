@@ -180,7 +180,8 @@ def _trial_of_the_result(session: Session, subject: Subject, record: Reduced) ->
     if signature is None or (signature.failure.symptom != record.symptom and not record.flaky):
         how = f"fails in another way ({signature.failure})" if signature else "does not fail"
         stage, ran = subject.stage, subject.version(finding.checker, ())
-        reported = record.versions.backend if stage is None else record.transforms[stage].version
+        versions = dict(enumerate(each.version for each in record.transforms))
+        reported = versions.get(-1 if stage is None else stage, record.versions.backend)
         raise InputError(
             f"The search starts from a release that shows the result's failure, but "
             f"{subject.package} {ran} {how}. Name the result's own with {subject.flag(reported)}."
@@ -209,9 +210,11 @@ def _has_a_bug(record: Record | None) -> bool:
 
 def _own_result(settings: Settings) -> Path | None:
     """A finished result that is given as the model, with no other folder named, is added to."""
-    if settings.output or settings.anonymize or not isinstance(settings.model, str | os.PathLike):
+    if settings.anonymize or not isinstance(settings.model, str | os.PathLike):
         return None
-    return Path(settings.model) if _has_a_bug(stored_result(Path(settings.model))) else None
+    folder = Path(settings.model)
+    is_target = Path(settings.output or folder).resolve() == folder.resolve()
+    return folder if is_target and _has_a_bug(stored_result(folder)) else None
 
 
 def _reusing(settings: Settings) -> Settings:

@@ -128,6 +128,7 @@ def test_the_summary_claims_only_what_was_seen(row, bounds, line):
     assert line in releases.summary(record)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -196,7 +197,7 @@ def test_a_window_is_found_and_added_to_the_result(index, capsys):
     assert listed["0.2"]["original"] == listed["0.6"]["original"] == "good"
     assert str(index.parent) not in json.dumps(result.record)
 
-    assert main(["bisect", str(folder), "--backend", "ort"]) == 2
+    assert main(["bisect", str(folder), "--backend", "ort", "--repeat", "1"]) == 2
     assert "--backend ort:version=0.5" in capsys.readouterr().err
     assert main(["bisect", str(folder), "--backend", backend, "--json"]) == 0
     said = capsys.readouterr().out
