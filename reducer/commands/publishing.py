@@ -162,7 +162,7 @@ def _explain(
     recording = checker.recorder.record(case)
     cause = explain(checker, recording, signature, original, brief=brief)
     trying = Experiments(checker, recording, signature, brief, list(cause.experiments))
-    change = curing_change(trying)
+    change = None if checker.sides.backend.named_transforms else curing_change(trying)
     cause = replace(cause, experiments=tuple(trying.log))
     if cause.good:
         write_neighbour(stage, cause.good)

@@ -94,12 +94,15 @@ class Session:
         self.listener(Phase("confirm"))
         self.checker.workers.jobs = self.jobs
         examples = self.examples()
-        self._warn_of_caveats(self.first_example.case)
+        if not self.sides.backend.transforms:
+            self._warn_of_caveats(self.first_example.case)
         how_it_ran = [*self._meet_the_result(), *([self.device.note] if self.device else [])]
         self._require_known_outputs()
         spare = self.spare_examples()
         found = find_failure(self.checker, examples, self.warn, spare, to_reduce=self.to_reduce)
         self.checker = found.checker
+        if self.sides.backend.transforms:  # only now, or a tool that hangs is waited for twice
+            self._warn_of_caveats(found.case)
         found = replace(found, notes=(*found.notes, *self._on_fallbacks(found)))
         for note in (*found.example.notes, *found.notes):
             self.listener(Note(note))

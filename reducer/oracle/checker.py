@@ -153,6 +153,9 @@ class Checker:
         """What the backend's transforms make of the case, which is the case if there are none."""
         if not (backend := self.sides.backend).transforms:
             return case
+        seen = self._known(case, ONCE, (), True)
+        if seen and seen.failure and (fault := seen.failure.fault) and fault.tool:
+            return fault
         make = partial(self.workers.transformed, backend, case, self.sides.limits)
         return self.cache.recent("transformed", 2, (backend, case.digest), make)
 
