@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, defs, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, NodeProto, defs, helper
 
 from reducer.align.likeness import is_numeric, relative_error
 from reducer.align.matcher import Match
 from reducer.align.regions import Region, Regions
 from reducer.graph import walk
 from reducer.graph.operands import schema_of
-from reducer.graph.store import Array
+from reducer.graph.store import Array, Store
 from reducer.oracle.distance import distance
 
 FEW_ELEMENTS = 8
@@ -45,7 +45,10 @@ def changes_in(regions: Regions, matches: Mapping[str, Match]) -> list[Change]:
             found.append(Change(come[0].name, f"{_named(come)} {'are' if come[1:] else 'is'} new."))
         else:
             found.append(
-                Change(come[0].name, f"{_named(gone)} became {_named(come)}{_settings(come)}.")
+                Change(
+                    come[0].name,
+                    f"{_named(gone)} became {_named(come)}{_settings(regions.after, come)}.",
+                )
             )
     return found or list(_wiring(regions, matches))
 
@@ -55,9 +58,9 @@ def _named(nodes: list[NodeProto]) -> str:
     return f"{len(nodes)} nodes up to {names[-1]}" if names[2:] else " and ".join(names)
 
 
-def _settings(nodes: list[NodeProto]) -> str:
+def _settings(region: Region, nodes: list[NodeProto]) -> str:
     """Of a lone node, such as a fusion makes."""
-    stated = [f"{name}={text}" for name, text in _attributes(nodes[0], None).items()]
+    stated = [f"{n}={_text(each)}" for n, each in _attributes(region, nodes[0], None).items()]
     return f", with {', '.join(stated)}" if stated and not nodes[1:] else ""
 
 
@@ -66,16 +69,16 @@ def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[
         schema_of(node, side.recording.case.model)
         for node, side in ((first, regions.before), (second, regions.after))
     ]
-    old, new = map(_attributes, (first, second), schemas)
+    old, new = map(_attributes, (regions.before, regions.after), (first, second), schemas)
     if schemas[0] and schemas[1] and schemas[0].since_version != schemas[1].since_version:
         versions = schemas[1].since_version, schemas[0].since_version
         yield "the operator is that of opset {}, and was that of opset {}".format(*versions)
     stated = {each.name for each in (*first.attribute, *second.attribute)}
     for name in sorted(stated | (old.keys() & new.keys())):
-        now, then = new.get(name, "not set"), old.get(name, "not set")
-        if now != then:
-            yield f"the attribute {name} is {now}, and was {then}"
-    if added := [f"{name}={new[name]}" for name in sorted(new.keys() - old.keys() - stated)]:
+        now, then = (each.get(name, np.array("not set")) for each in (new, old))
+        if (now.shape, now.tobytes()) != (then.shape, then.tobytes()):
+            yield f"the attribute {name} {_how_it_differs(then, now)}"
+    if added := [f"{name}={_text(new[name])}" for name in sorted(new.keys() - old.keys() - stated)]:
         yield f"new attributes take their defaults: {', '.join(added)}"
     roles = schemas if all(schemas) else [None, None]
     yield from _weights(*map(_constants, (regions.before, regions.after), (first, second), roles))
@@ -83,26 +86,25 @@ def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[
         yield "the difference may lie inside a body, whose nodes are not compared"
 
 
-def _attributes(node: NodeProto, schema: defs.OpSchema | None) -> dict[str, str]:
-    """As text, with the defaults filled in."""
+def _attributes(region: Region, node: NodeProto, schema: defs.OpSchema | None) -> dict[str, Array]:
+    """With the defaults filled in, if there is a schema."""
     defaults = {n: each.default_value for n, each in (schema.attributes if schema else {}).items()}
     given = {**defaults, **{each.name: each for each in node.attribute}}
-    return {name: _attribute_text(each) for name, each in given.items() if each.type}
+    store = region.recording.case.store
+    return {name: _as_array(each, store) for name, each in given.items() if each.type}
 
 
-def _attribute_text(attribute: AttributeProto) -> str:
-    if attribute.type == AttributeProto.GRAPH:
-        return _summary(attribute.g)
-    if attribute.type == AttributeProto.TENSOR:
-        return (
-            "a large tensor"
-            if attribute.t.external_data
-            else _text(numpy_helper.to_array(attribute.t))
-        )
+def _as_array(attribute: AttributeProto, store: Store) -> Array:
     value = helper.get_attribute_value(attribute)
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return str(np.float32(value)) if isinstance(value, float) else str(value)[:200]
+    if attribute.type == AttributeProto.TENSOR:
+        return store.get(value)
+    if attribute.type in (AttributeProto.FLOAT, AttributeProto.FLOATS):
+        return np.array(value, np.float32)
+    if attribute.type in (AttributeProto.INT, AttributeProto.INTS):
+        return np.array(value)
+    if attribute.type in (AttributeProto.STRING, AttributeProto.STRINGS):
+        return np.char.decode(np.array(value, bytes), errors="replace")
+    return np.array(_summary(value) if isinstance(value, GraphProto) else str(value))
 
 
 def _summary(body: GraphProto) -> str:
@@ -145,7 +147,7 @@ def _weights(old: _Operands, new: _Operands) -> Iterator[str]:
 
 
 def _how_it_differs(then: Array, now: Array) -> str:
-    if then.shape != now.shape or now.size <= FEW_ELEMENTS:
+    if then.shape != now.shape or now.size <= FEW_ELEMENTS or not is_numeric(now):
         return f"is {_text(now)}, and was {_text(then)}"
     with np.errstate(over="ignore"):
         apart = distance(then.astype(now.dtype), now)

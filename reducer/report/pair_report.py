@@ -90,9 +90,10 @@ class PairReport:
         if self._differing:
             sections["What differs"] = list(map(_card, self._differing))
         if record.copy and self._places:
+            rows = places.ranking(self._places[:MOST_RANKED])
             sections["Where the error comes from"] = [
                 tag("div.card.padded", share_chart(self._places, record.nodes_before)),
-                tag("div.card", table(places.RANKING, places.ranking(self._places[:MOST_RANKED]))),
+                tag("div.card", table(places.RANKING, rows, "ranking")),
                 tag("p.quiet", places.RANKING_LEGEND),
             ]
         if self.pair and isinstance(record, Reduced):

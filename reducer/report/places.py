@@ -86,7 +86,8 @@ def _joined(names: Sequence[str]) -> str:
     if len(names) <= 4:
         return " + ".join(names)
     commonest = [name for name, _ in Counter(names).most_common(3)]
-    return f"{len(names)} nodes ({', '.join(commonest)}…)"
+    more = " and others" * (len(set(names)) > len(commonest))
+    return f"{len(names)} nodes ({', '.join(commonest)}{more})"
 
 
 def _some(names: Sequence[str], most: int = 3) -> str:

@@ -234,3 +234,15 @@ def test_a_product_is_not_taken_for_its_sum_with_a_small_bias(tmp_path):
     found = differences(fused, in_float16(LAYERS, weights), tmp_path)
     assert not differing(found)
     assert ("MatMul_a", "Add_b") in [each.after for each in found.places]
+
+
+def test_a_change_deep_in_a_long_attribute_is_found(tmp_path):
+    def scaler(scales):
+        made = parse("g (float[2,99] x) => (float[2,99] y) { y = ai.onnx.ml.Scaler(x) }")
+        made.opset_import.add(domain="ai.onnx.ml", version=1)
+        given = {"scale": scales, "offset": [0.0] * 99}
+        made.graph.node[0].attribute.extend(map(helper.make_attribute, given, given.values()))
+        return made
+
+    found = differences(scaler([0.1] * 99), scaler([0.1] * 98 + [0.6]), tmp_path)
+    assert found.places[0].changes[0].endswith("1 of 99 elements, by up to 0.5 at [98].")
