@@ -9,9 +9,9 @@ from reducer.align.alignment import Alignment, align, charged
 from reducer.align.differences import MATCHING, MOST_DIFFERENCES, VISIBLE
 from reducer.align.likeness import is_numeric, relative_error
 from reducer.align.matcher import SAME, Known
+from reducer.align.measuring import own_values
 from reducer.align.pair import case_of
 from reducer.align.place import Place, finite
-from reducer.align.places import own_values
 from reducer.align.regions import Region, region_behind
 from reducer.graph.case import Case
 from reducer.graph.float16 import has_halves

@@ -10,9 +10,9 @@ from reducer.align.alignment import Alignment, align, charged
 from reducer.align.changes import Change, changes_in
 from reducer.align.effects import output_error
 from reducer.align.matcher import SAME, Known
+from reducer.align.measuring import Measured, measure_places
 from reducer.align.pair import Pair, pair_of
 from reducer.align.place import Place, finite
-from reducer.align.places import Measured, measure_places
 from reducer.align.regions import Region, RegionFinder, Regions
 from reducer.graph.arithmetic import MULTIPLYING, is_quantized
 from reducer.graph.float16 import has_halves
@@ -28,9 +28,9 @@ QUANTIZATION_ERROR = 0.25  # 8 bits cost a place about 1%, and 4 bits about 10%
 FLOAT16_ERROR = 2e-3  # a place seldom has more, and is then asked for its own noise
 TOO_FAR = 0.25  # with such an error in its outputs, a copy is of no use however that came about
 PLAIN_ERROR = 3e-3  # more than an approximated Gelu or TF32 costs
-HALF_SHARE = 3e-2
+HALF_SHARE = 3e-2  # the plain tolerance of float16
 MATERIAL = 0.1  # of the outputs' error
-VISIBLE = 1e-5
+VISIBLE = 1e-5  # above what float32 itself loses
 MOST_DIFFERENCES = 50
 MOST_CLEARED = 12  # places in a row that turn out to be rounding, after which the rest are too
 
@@ -105,7 +105,9 @@ def find_differences(
     with checker.budget.limited(*limits):
         alignment = _aligned(checker, pair, outputs, copy)
     if copy:
-        is_strict = sides.accept_rounding or sides.tolerances.are_given or found.error > TOO_FAR
+        wrong = failure.wrong if failure else ()
+        is_far = found.error > TOO_FAR or any(e.category != "values" for e in wrong)
+        is_strict = is_far or sides.accept_rounding or sides.tolerances.are_given
     if alignment:
         judge = _Judge(checker, alignment, copy, found.error)
         found = _with_places(found, judge, outputs, is_strict=is_strict)
@@ -169,9 +171,8 @@ class _Judge:
         for at, place in enumerate(places):
             quantizes = self._quantizes(place.regions.after)
             usual = QUANTIZATION_ERROR if quantizes else FLOAT16_ERROR if self.copy else 0.0
-            if place.error > max(usual, least_error) and (
-                place.effect is None or place.effect >= least
-            ):
+            matters = place.effect is None or place.effect >= least
+            if matters and place.error > max(usual, least_error):
                 checker = _counting_rounding(self.checker) if quantizes else self.checker
                 shown = list(self._shown(checker, at, place))
                 yield from shown

@@ -15,6 +15,7 @@ from reducer.graph.dataflow import reachable
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Value, element_type
 from reducer.oracle.checker import Checker, Values
+from reducer.oracle.compare import Tolerance, compare, flattened
 from reducer.oracle.draws import BATCH_BYTES
 from reducer.workers.runner import Outputs
 
@@ -53,7 +54,10 @@ def effects_of(
 
 
 def _error(right: Value, other: Value) -> float:
-    return relative_error(np.asarray(right), np.asarray(other)) if is_numeric(right) else 0.0
+    right, other = flattened(right, other)
+    if is_numeric(right) and is_numeric(other):
+        return relative_error(np.asarray(right), np.asarray(other))
+    return np.inf if compare(right, other, Tolerance()) else 0.0
 
 
 def _shape(recording: Recording, name: str) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import structs
 from packaging.version import Version
 
+from reducer.commands.expected import UNEXPECTED
 from reducer.commands.overflowing import KIND as OVERFLOW
 from reducer.commands.reduce import reduce_model
 from reducer.commands.release_subject import Subject
@@ -205,7 +206,10 @@ def _trial(finding: Finding, found: Signature, record: Reduced, settings: Settin
 
 
 def _has_a_bug(record: Record | None) -> bool:
-    return isinstance(record, Reduced) and record.verified and record.kind != OVERFLOW
+    """Of a backend or a tool that can be run, and not of the model or of two files."""
+    if not isinstance(record, Reduced) or record.after:
+        return False
+    return record.verified and record.kind not in (OVERFLOW, UNEXPECTED)
 
 
 def _own_result(settings: Settings) -> Path | None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
-from reducer.align.differences import Shown
+from reducer.align.differences import Differences, Shown
 from reducer.align.pair import Pair
 from reducer.align.place import Place, finite
 from reducer.commands import overflowing, records
@@ -46,22 +47,7 @@ def write_compared(reduction: Reduction, second: Second, compared: Compared) -> 
             "no values to compare. If a tool made it, reduce the first model with --transform. If "
             "the backend is at fault, reduce the second alone."
         )
-
-    def finish(stage: Path, record: Record, pair: Pair | None) -> Result:
-        record.after, record.copy = reduction.privacy.scrub(second.name), found.copy or None
-        record.output_error, record.places = finite(found.error), _scrubbed(reduction, found.places)
-        record.files = files_in(stage)
-        if pair or record.places:
-            session.listener(Phase("report"))
-            PairReport(record, pair).write(stage)
-        if pair:
-            archive = reduction.folder.archive
-            about_zip = pack(stage, write_record(stage, record), archive, reduction.privacy)
-            record.warnings += about_zip
-            for text in about_zip:
-                session.listener(Note(text, warning=True))
-        return commit(reduction, stage, record)
-
+    finish = partial(_publish, reduction, second, found)
     if found.overflow and not found.overflow.hidden:
         with reduction.folder.staging() as stage:
             record = overflowing.stage_overflow(reduction, found.overflow, stage, second.source)
@@ -97,9 +83,8 @@ def write_unexpected(reduction: Reduction, found: Unexpected) -> Result:
         failure = _with_tolerances(found.checker, case, stretch.failure)
         reproducer = Reproducer(case, failure, FRESH, stretch.expected, truth="your activations")
         with reduction.folder.staging() as stage:
-            if isinstance(
-                record := _verified(reduction, found.checker, stage, reproducer), Reduced
-            ):
+            record = _verified(reduction, found.checker, stage, reproducer)
+            if isinstance(record, Reduced):
                 record.kind = record.original_kind = UNEXPECTED
                 said = places.on_stretches(all_places)
                 record.cause = describe.cause(Cause(said, stretch.place.node), reduction.privacy)
@@ -109,6 +94,31 @@ def write_unexpected(reduction: Reduction, found: Unexpected) -> Result:
     basic.places = _scrubbed(reduction, all_places)
     with reduction.folder.staging() as stage:
         return commit(reduction, stage, basic)
+
+
+def _publish(
+    reduction: Reduction,
+    second: Second,
+    found: Differences,
+    stage: Path,
+    record: Record,
+    pair: Pair | None,
+) -> Result:
+    """Adds the places to the record, and the reports and the zip to the stage."""
+    session = reduction.session
+    record.after, record.copy = reduction.privacy.scrub(second.name), found.copy or None
+    record.output_error, record.places = finite(found.error), _scrubbed(reduction, found.places)
+    record.files = files_in(stage)
+    if pair or record.places:
+        session.listener(Phase("report"))
+        PairReport(record, pair).write(stage)
+    if pair:
+        archive = reduction.folder.archive
+        about_zip = pack(stage, write_record(stage, record), archive, reduction.privacy)
+        record.warnings += about_zip
+        for text in about_zip:
+            session.listener(Note(text, warning=True))
+    return commit(reduction, stage, record)
 
 
 def _candidates(checker: Checker, compared: Compared) -> list[Shown]:

@@ -246,3 +246,11 @@ def test_a_change_deep_in_a_long_attribute_is_found(tmp_path):
 
     found = differences(scaler([0.1] * 99), scaler([0.1] * 98 + [0.6]), tmp_path)
     assert found.places[0].changes[0].endswith("1 of 99 elements, by up to 0.5 at [98].")
+
+
+@pytest.mark.slow
+def test_a_copy_whose_sequence_is_far_off_does_not_pass_for_rounding(tmp_path):
+    signature = "(float[4,6] x) => (seq(float[4,6]) y)"
+    before = model("a = Sin(x); y = SequenceConstruct(a)", None, signature)
+    body = "h = Cast<to = 10>(x); a = Cast<to = 1>(h); y = SequenceConstruct(a)"
+    assert differences(before, model(body, None, signature), tmp_path).status == "fails"
