@@ -20,8 +20,13 @@ FOLDER = Path(__file__).with_name("rewrites")
 HEALTHY = {
     "minilm-onnxslim": "onnxslim",
     "minilm-float16": "onnxconverter-fp16:disable=Cast",  # or it has the bug with Cast
-    "minilm-int8": "ort-quantize",
 }
+
+
+def subject_of(name: str, scratch: Path) -> Subject:
+    if name.startswith("minilm"):
+        return hub.MINILM.save(hub.MINILM.load(), scratch / "minilm")
+    return Subject(FOLDER / name if (FOLDER / name).is_dir() else ROOT / "samples" / name)
 
 
 def run(job: list[str], subject: Subject, spec: str, scratch: Path) -> tuple[Usage, dict[str, Any]]:
@@ -41,10 +46,9 @@ def reduce_bugs(cases: dict[str, Any], scratch: Path) -> None:
         "case", "release", "nodes", "best known", "the tool", "pass", "checks", "time", "memory"
     )
     for name, case in cases.items():
-        folder = FOLDER / name if (FOLDER / name).is_dir() else ROOT / "samples" / name
         tool = case["transform"]
         spec = f"{tool}{',' if ':' in tool else ':'}version={case['release']}"
-        usage, record = run(["-o", name], Subject(folder), spec, scratch)
+        usage, record = run(["-o", name], subject_of(name, scratch), spec, scratch)
         cause = record.get("cause") or {}
         print_row(
             f"`{name}`",
@@ -61,7 +65,7 @@ def reduce_bugs(cases: dict[str, Any], scratch: Path) -> None:
 
 def check_healthy(names: list[str], scratch: Path) -> None:
     print_header("`check` of MiniLM after", "verdict", "largest error", "time", "memory")
-    subject = hub.MINILM.save(hub.MINILM.load(), scratch / "minilm")
+    subject = subject_of("minilm", scratch)
     for spec in map(HEALTHY.__getitem__, names):
         usage, found = run(["check"], subject, spec, scratch)
         error = max((each["max_error"] or 0 for each in found["outputs"]), default=0)
