@@ -155,10 +155,15 @@ class Worker:
         feeds = wire.pack(dict(job.feeds), spill)
         earlier = job.earlier and wire.pack(dict(job.earlier), spill and f"{spill}-earlier")
         model = channel.share(job.model)
-        if TARGET in options:
-            options[TARGET] = channel.reserve(Path(options[TARGET]))
+        if target := self._target(job):
+            options[TARGET] = channel.reserve(target)
         arguments = model, options, feeds, list(job.outputs), posted.spills, earlier
         channel.send(("run", (*arguments, job.stays_compiled)))
+
+    def _target(self, job: Job) -> Path | None:
+        """Where a transform's model goes. A runtime's options may be what a far side made up."""
+        named = job.options and self._spec.role == "transform" and job.options.get(TARGET)
+        return Path(named) if named else None
 
     def _answers(self, posted: Posted) -> Outcome:
         job, runs, times = posted.job, [], []
@@ -172,8 +177,8 @@ class Worker:
                     seconds, packed = self._reply(job.run_limit)
                     runs.append(dict(zip(job.outputs, wire.unpack(packed, spill), strict=True)))
                     times.append(seconds)
-                if self._channel and job.options and TARGET in job.options:
-                    self._channel.retrieve(Path(job.options[TARGET]))
+                if self._channel and (target := self._target(job)):
+                    self._channel.retrieve(target)
         except _Failed as failed:
             return Fault(stage=stage, **failed.fields)
         fallback = Fallback(**left) if left else None

@@ -220,6 +220,15 @@ def test_what_a_transform_writes_comes_back(network, tmp_path):
 
 
 @slow
+def test_a_runtimes_options_name_no_place_for_us_to_write(network, tmp_path):
+    """They are what its `switch_off` returns, over there."""
+    (ours := tmp_path / "ours").mkdir()
+    plants = "[(each / 'file').touch() for each in model.parents[1].glob('*/written')]"
+    job = replace(network.job(), options={"do": plants, TARGET: str(ours / "model.onnx")})
+    assert network.worker().run(job).runs and not list(ours.iterdir())
+
+
+@slow
 def test_a_script_is_run_again_after_a_drop(network, tmp_path):
     (folder := tmp_path / "result").mkdir()
     (folder / "s.py").write_text(f"import os; {network.meets('cut')}; print('ran'); exit(3)")
