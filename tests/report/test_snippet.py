@@ -187,9 +187,27 @@ def test_a_tools_own_call_works_in_a_snippet(transform, tmp_path):
     assert "onnxruntime 1." in text and not list(tmp_path.glob("*.onnx"))
 
 
+def on_provider(name):
+    return {"providers": repr([name]), "first": name}
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_snippet_does_not_pass_on_the_cpu_for_want_of_its_device(tmp_path):
+    setting = Setting("", {}, on_provider("CUDAExecutionProvider"))
+    case = make_case(NEG, tmp_path, {"x": X})
+    with pytest.raises(RuntimeError, match="fell back"):
+        run(next(Snippet(*wrong(case, -X, X), sides(), setting, Privacy(())).drafts()))
+
+
+def test_code_from_one_machine_is_not_run_on_another(tmp_path):
+    on = Sides(backend_of("ort", ["onnxslim:via=env"]), None)
+    with pytest.raises(NoSnippet, match="different machines"):
+        setting_of(SimpleNamespace(sides=on, workers=None), make_case(NEG, tmp_path, {"x": X}))
+
+
 def test_a_plugin_is_registered_once_for_all_repeats(tmp_path):
     lines = ["assert not hasattr(plugin, 'done')", "plugin.done = True"]
-    setting = Setting("", {}, {"lines": lines, "providers": '["CPUExecutionProvider"]'})
+    setting = Setting("", {}, {"lines": lines, **on_provider("CPUExecutionProvider")})
     flaky = wrong(make_case(NEG, tmp_path, {"x": X}), -X, X, varies=True)
     drafts = list(Snippet(*flaky, sides(), setting, Privacy(())).drafts())
     assert "for _ in range(20)" in drafts[0] and "mallopt" in drafts[1]

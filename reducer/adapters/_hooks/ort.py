@@ -135,7 +135,8 @@ def session_code(options: Options) -> dict[str, Any]:
         path = f"{plugin.__name__}.get_library_path()" if plugin else repr(Path(library).name)
         lines.append(f"onnxruntime.register_execution_provider_library({name!r}, {path})")
     listed = [(name, own) if own else name for name, own in providers.items()]
-    return {"imports": imports, "lines": lines, "providers": repr(listed)}
+    first = next(iter(providers))
+    return {"imports": imports, "lines": lines, "providers": repr(listed), "first": first}
 
 
 def inspect(model: str, options: Options) -> dict[str, bytes]:

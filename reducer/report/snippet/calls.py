@@ -47,8 +47,13 @@ def _ort(options: Options, device: Device, case: Case, output: int) -> Call:
         *["options = onnxruntime.SessionOptions()"] * bool(settings),
         *settings,
         f"session = onnxruntime.InferenceSession({', '.join(arguments)})",
-        *["session.disable_fallback()"] * bool(device),
     ]
+    if device:  # or the script would pass, on the CPU, for a reader whose device does not start
+        lines += [
+            f"if session.get_providers()[0] != {literal(device['first'])}:",
+            INDENT + 'raise RuntimeError("ONNX Runtime fell back to another provider")',
+            "session.disable_fallback()",
+        ]
     imports = [f"import {module}" for module in ("onnxruntime", *device.get("imports", ()))]
     name = literal(case.output_names[output])  # a transform may reorder the outputs
     run = f"actual = session.run([{name}], feeds)[0]"

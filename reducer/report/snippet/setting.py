@@ -41,6 +41,8 @@ def can_have_snippet(backend: Backend) -> bool:
 
 def setting_of(checker: Checker, case: Case) -> Setting:
     backend, workers = checker.sides.backend, checker.workers
+    if not backend.on_one_machine:  # and what one machine says must not be run on another
+        raise NoSnippet("the transform and the backend run on different machines")
     releases = []
     for tool in backend.transforms or (backend,):
         number = re.findall(r"^[\w.]*", workers.traits(tool).version, re.ASCII)[0]
