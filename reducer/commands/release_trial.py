@@ -13,14 +13,13 @@ from reducer.oracle.cache import Cache
 from reducer.oracle.checker import Checker
 from reducer.oracle.compare import compare
 from reducer.oracle.failure import Failure, Observation
+from reducer.oracle.fallback import moved_off_device
 from reducer.oracle.signature import Signature, same_failure
 from reducer.oracle.verdict import checker_complaint
 from reducer.search.bounds import Standing
 from reducer.workers.backend import Backend
+from reducer.workers.faults import is_reworded
 from reducer.workers.workers import Workers
-
-FEWEST_WORDS = 4  # fewer tell no error from another
-_CODE = re.compile(r"\b(?:[A-Z_]{4,} |\w*(?:Error|Exception)):")
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,8 @@ class ReleaseTrial:
         return self._read(self.case, seen)
 
     def _read(self, case: Case, seen: Observation) -> Judgement:
-        if seen.obstacle:
-            return Judgement("skipped", seen.obstacle)
+        if obstacle := seen.obstacle or moved_off_device(self.signature.failure, seen):
+            return Judgement("skipped", obstacle)
         if seen.failure is None:
             return Judgement("good")
         if self._is_the_failure(case, seen.failure):
@@ -104,17 +103,12 @@ class ReleaseTrial:
 
 
 def _is_reworded(kept: Failure, seen: Failure) -> bool:
-    """Over the releases, one error changes its code or class, and gains or loses a few words."""
-    if not (kept.fault and seen.fault and kept.symptom == seen.symptom == "error"):
+    if not (kept.fault and seen.fault):
         return False
-    short, long = sorted((_words(each.pattern) for each in (kept, seen)), key=len)
-    rest = iter(long)
-    is_within = len(short) >= max(FEWEST_WORDS, len(long) / 2) and all(w in rest for w in short)
-    return is_within and (kept.fault.tool, kept.unsupported) == (seen.fault.tool, seen.unsupported)
-
-
-def _words(message: str) -> list[str]:
-    return re.findall("[a-z]+", _CODE.sub("", message).lower())
+    before, now = (
+        (each.kind, each.tool, each.signal, each.unsupported) for each in (kept.fault, seen.fault)
+    )
+    return before == now and is_reworded((kept.pattern, kept.blamed), (seen.pattern, seen.blamed))
 
 
 def _is_about_versions(failure: Failure) -> bool:

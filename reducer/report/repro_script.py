@@ -223,7 +223,8 @@ def in_process(python: str, request: list[Any], heap_fill: int) -> list[dict[str
         return events
 
 
-def is_the_bug(fault: dict[str, Any], tool: dict[str, Any]) -> bool:
+def is_the_bug(fault: dict[str, Any], tool: dict[str, Any], version: str) -> bool:
+    """`version` is that of the tool that ran."""
     known, faults = CASE["fault"], load("faults")
     where = tool["name"] if tool["file"] else ""
     if not known or (known["kind"], known["tool"]) != (fault["kind"], where):
@@ -233,7 +234,10 @@ def is_the_bug(fault: dict[str, Any], tool: dict[str, Any]) -> bool:
     pattern, blamed = faults.signature(fault["message"], CASE["operators"], CASE["tensors"])
     if re.fullmatch(".*".join(map(re.escape, known["pattern"].split(ANYTHING))), pattern):
         pattern = known["pattern"]
-    same_message = faults.same_signature((known["pattern"], known["blamed"]), (pattern, blamed))
+    both = (known["pattern"], known["blamed"]), (pattern, blamed)
+    same_message = faults.same_signature(*both) or (
+        version != tool["version"] and faults.is_reworded(*both)
+    )
     return bool(same_message and known["signal"] == fault.get("signal", 0))
 
 
@@ -285,10 +289,10 @@ def main(arguments: list[str]) -> int:
         return 0
     if lacks := lacking(options):
         print(f"This run lacks what the reporter's had: {', '.join(lacks)}.")
-    runs, failures, distinct = 0, [], set()
+    runs, failures, distinct, version = 0, [], set(), ""
     for number in range(CASE["trials"]):
         for event in trial(options, CASE["heap_fills"][number % len(CASE["heap_fills"])]):
-            tool = event["tool"]
+            tool, version = event["tool"], event.get("version", version)
             if "version" in event and not number:
                 print(f"Running {tool['name']} {event['version']}".strip(), end=". ")
                 print(f"The failure was reported on {tool['version'] or 'an unnamed release'}.")
@@ -299,7 +303,7 @@ def main(arguments: list[str]) -> int:
             lines = event.get("differences")
             if fault := event.get("fault"):
                 lines = [f"{fault['kind']} {fault.get('signal') or ''}".strip(), fault["message"]]
-                if not is_the_bug(fault, tool):
+                if not is_the_bug(fault, tool, version):
                     print("It fails in another way than reported:", *lines, sep="\n")
                     return COULD_NOT_RUN
             if lines is not None:

@@ -28,6 +28,8 @@ _NAMED = re.compile(
     r"(?i)\b((?:name|node|tensor|input|output|initializer|layer|buffer|arg)(?::? |:|=))"
     r"(?:(['\"`]).*?\2|\w*[_/][\w/]*|(?:(?<=node )|(?<=arg ))\([^()]*\))"
 )
+_CODE = re.compile(r"\b(?:[A-Z_]{4,} |\w*(?:Error|Exception)):")
+_FEWEST_WORDS = 4  # fewer tell no error from another
 _LONGEST = 400  # characters: what follows is usually a dump of values
 
 
@@ -104,6 +106,15 @@ def same_signature(first: tuple[str, Collection[str]], second: tuple[str, Collec
     texts = [_collapsed(operator.sub("#", text)) for text, _ in (first, second)]
     before, now = ({*blamed, *operator.findall(text)} for text, blamed in (first, second))
     return _same_words(*texts) and bool(before & now or not (before and now))
+
+
+def is_reworded(first: tuple[str, Collection[str]], second: tuple[str, Collection[str]]) -> bool:
+    """In another release, a message may have another code or class, and a few words more."""
+    words = (re.findall("[a-z]+", _CODE.sub("", text).lower()) for text, _ in (first, second))
+    short, long = sorted(words, key=len)
+    rest, before, now = iter(long), set(first[1]), set(second[1])
+    is_within = len(short) >= max(_FEWEST_WORDS, len(long) / 2) and all(w in rest for w in short)
+    return is_within and bool(before & now or not (before and now))
 
 
 def _same_words(first: str, second: str) -> bool:

@@ -13,6 +13,7 @@ import pytest
 import reducer
 from reducer.cli.main import main
 from reducer.commands.release_trial import Judgement, ReleaseTrial
+from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.repeats import ONCE, Plan
 from reducer.oracle.signature import Signature
 from reducer.report import releases
@@ -21,6 +22,7 @@ from reducer.workers.backend import Backend
 from reducer.workers.in_process import Function
 from reducer.workers.published import NO_WHEEL, published
 from reducer.workers.releases import cached_environments, release_of
+from reducer.workers.runner import Fallback, Fault
 from tests.graphs import make_case, parse
 from tests.report.records import released_record
 from tests.search.in_process import checking, healthy
@@ -73,6 +75,29 @@ def test_only_the_same_failure_makes_a_release_bad(tmp_path):
 def test_an_error_may_be_worded_a_little_differently(message, standing, tmp_path):
     start = raising(RuntimeError("FAIL : while running Sin: the zero point must be a scalar"))
     assert judged(raising(RuntimeError(message)), tmp_path, start).standing == standing
+
+
+def test_a_crash_may_be_reworded_too_but_not_blame_another_operator(tmp_path):
+    model = parse("g (float[2] x) => (float[2] y) { [n1] t = Sin(x) [n2] y = Cos(t) }")
+    case = make_case(model, tmp_path, X)
+
+    def crash(said, signal=6):
+        return Failure.of_fault(Fault("crash", "run", said, signal), case)
+
+    trial = ReleaseTrial(None, case, Signature(crash("thread (7) panicked at n1: bad index")))
+    for seen, standing in [
+        (crash("thread panicked at n1: a bad index"), "bad"),
+        (crash("thread panicked at n2: a bad index"), "skipped"),
+        (crash("thread panicked at n1: a bad index", 11), "skipped"),
+    ]:
+        assert trial._read(case, Observation(seen)).standing == standing
+
+
+def test_a_release_that_leaves_the_node_to_the_cpu_is_not_good(tmp_path):
+    on_device = Signature(Failure(fallback=Fallback({}, False)))
+    trial = ReleaseTrial(None, case := make_case(SIN, tmp_path, X), on_device)
+    found = trial._read(case, Observation(None, fallback=Fallback({"sin": "CPU"}, False)))
+    assert found == Judgement("skipped", "sin now runs on CPU")
 
 
 def reading_at_most(opset, then):

@@ -78,6 +78,12 @@ def test_every_kind_of_fault(tmp_path, kind, options, settings):
     assert run_script(result.folder).returncode == 1
     assert run_script(result.folder, "off=first").returncode == 0
     assert run_script(result.folder, "fault=unsupported").returncode == 2
+    if kind == "error":  # only another release may word it otherwise
+        source = (adapter := result.folder / "adapter.py").read_text()
+        adapter.write_text(source := source.replace("cannot lower", "FAIL : we cannot lower"))
+        assert run_script(result.folder).returncode == 2
+        adapter.write_text(source.replace('return "simulated"', 'return "next"'))
+        assert run_script(result.folder).returncode == 1
 
 
 def test_a_flaky_failure_is_repeated(tmp_path):
