@@ -32,7 +32,10 @@ class Compiled(NamedTuple):
 
 
 def version(options: Options) -> str:
-    return str(_import().version())
+    tract = _import()
+    if not hasattr(tract, "Tensor"):
+        raise ValueError("before 0.23, its Python package reads every output as float32")
+    return str(tract.version())
 
 
 def compile(model: str, options: Options) -> Compiled:

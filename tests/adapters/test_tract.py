@@ -1,8 +1,11 @@
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+
+from reducer.adapters import tract as adapter
 
 X = np.float32([[1, -2, 3], [-4, 5, -6]])
 
@@ -41,3 +44,9 @@ def test_the_bundle_holds_inputs_and_outputs_by_name(tract, save, shape, needs_f
     (command,) = native["commands"]
     assert "--assert-output-bundle" in command
     assert ("--input-facts-from-bundle" in command) == needs_facts
+
+
+def test_a_release_with_the_old_interface_is_refused(monkeypatch):
+    monkeypatch.setattr(adapter, "_import", lambda: SimpleNamespace(version=lambda: "0.22.4"))
+    with pytest.raises(ValueError, match=r"before 0\.23"):
+        adapter.version({})
