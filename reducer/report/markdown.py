@@ -20,8 +20,10 @@ from reducer.report.wording import type_text, value_text
 # With these, the text stays under the 65,536 characters of an issue.
 MOST_ROWS, LONGEST_MESSAGE, LONGEST_DUMP, LONGEST_PARAGRAPH = 10, 4000, 5000, 1000
 _ORDINARY = re.compile(r"(?!www\.|GH-)[^\W_]+(?:[-.,'/+][^\W_]+)*%?|[+=]", re.IGNORECASE)
-_WORD = re.compile(r"(?:\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|\S)+")
-"""A shape is one word, for all its spaces."""
+_WORD = re.compile(
+    r"\(?(?:pip|npm) install(?: \S*[^\s.,)](?= ))* \S+|(?:\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|\S)+"
+)
+"""An install command is one word, and so is a shape, for all their spaces."""
 
 
 def markdown(contents: Contents) -> str:

@@ -29,6 +29,13 @@ def test_prose_stays_text(text):
     assert not set(bare) & set("@#$")  # GitHub makes mentions, links and maths of these
 
 
+def test_an_install_command_stays_in_one_piece():
+    said = "It needs a (pip install a), and b: pip install b==1.2 c. So get them."
+    assert (
+        prose(said) == "It needs a (`pip install a`), and b: `pip install b==1.2 c`. So get them."
+    )
+
+
 @given(TEXT | st.sampled_from(HOSTILE))
 def test_no_text_leaves_its_fence(text):
     (block,) = PARSER.parse(fenced(text))
