@@ -11,11 +11,15 @@ from reducer.workers.runner import Fallback
 MOST_NAMED = 8
 
 
+class DeviceUnused(InputError):
+    """The model is sound, but says nothing of the device."""
+
+
 def require_device_used(label: str, case: Case, fallback: Fallback | None) -> None:
     """For the user's model."""
     if fallback and fallback.device_unused:
         left = _described(case, fallback.nodes) or "it all to the CPU"
-        raise InputError(
+        raise DeviceUnused(
             f"No node of this model ran on the device, so nothing was tested: {label} leaves "
             f"{left}. A provider takes only the operators and types that it has kernels for."
         )

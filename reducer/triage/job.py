@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from reducer.report.folder import RESULT, files_in, stored_result
 from reducer.report.result import Reduced
@@ -21,9 +21,9 @@ JOB_RESULT, BUNDLE = "outcome.json", "bundle"
 
 Options: TypeAlias = Mapping[str, Any]
 Status: TypeAlias = Literal[
-    "reduced", "agrees", "rounding", "unconfirmed", "unreadable", "failed", "pending"
+    "reduced", "agrees", "rounding", "unconfirmed", "untested", "unreadable", "failed", "pending"
 ]
-FINISHED: tuple[Status, ...] = ("reduced", "agrees", "rounding", "unconfirmed", "unreadable")
+FINISHED = tuple(each for each in get_args(Status) if each not in ("failed", "pending"))
 
 
 class JobFailed(Exception):

@@ -12,6 +12,7 @@ from reducer.commands.fetching import fetch_releases
 from reducer.commands.result import Result
 from reducer.commands.settings import Settings
 from reducer.errors import FarSideError, InputError
+from reducer.oracle.fallback import DeviceUnused
 from reducer.triage.job import BUNDLE, JobFailed, JobResult, Options, Task, write_job_result
 from reducer.workers import wire
 from reducer.workers.assembly import backend_of
@@ -24,7 +25,7 @@ from reducer.workers.workers import Workers
 TYPICAL_MODEL_BYTES = 2**27
 MODELS_PER_WORKER = 100  # bounds what a backend can leak
 FRAMES_SHOWN = 6
-_HARMLESS = ("agrees", "rounding", "unreadable", "mismatch", "error", "overflow")
+_HARMLESS = ("agrees", "rounding", "untested", "unreadable", "mismatch", "error", "overflow")
 """After any other end, a worker's heap may be damaged, and must not mislead the next model."""
 
 
@@ -75,6 +76,9 @@ class Reducer:
             result = _reduce(settings, task.inputs_optional)
             end = result.kind or result.status
             return _keep(result, entry)
+        except DeviceUnused as error:
+            end = "untested"
+            return JobResult("untested", str(error))
         except InputError as error:
             end = "unreadable"
             said = str(error).removeprefix(f"{settings.model}: ")

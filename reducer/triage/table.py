@@ -15,6 +15,7 @@ OTHERS: Mapping[Status, str] = {
     "agrees": "Agree",
     "rounding": "Differ only by rounding",
     "unconfirmed": "Failed once, but not again",
+    "untested": "Not tested, as no node ran on the device",
     "unreadable": "Could not be read or run",
     "failed": "No verdict, to be tried again",
     "pending": "Not done yet",

@@ -13,6 +13,7 @@ from reducer.workers.limits import RUN_FLOOR
 from reducer.workers.runner import Fallback
 from tests.graphs import make_case, parse
 from tests.search.in_process import checking, diagnose, simulated
+from tests.triage.campaigns import names, save, table_in, triage
 
 BACKEND = str(Path(__file__).with_name("simulated_device.py"))
 ALL_ON_DEVICE, TANH_ON_CPU = Fallback({}, False), Fallback({"tanh": "CPU"}, False)
@@ -51,6 +52,13 @@ def test_a_model_that_is_all_left_to_the_cpu_does_not_agree():
     model = parse("g (float[4] x) => (float[4] y) { [squash] y = Tanh(x) }")
     with pytest.raises(reducer.InputError, match=r"nothing was tested.* squash \(Tanh\) to CPU"):
         reducer.check(model, backend=BACKEND)
+
+
+@pytest.mark.slow
+def test_triage_lists_such_a_model_as_untested(tmp_path):
+    save(tmp_path / "in", {"a.onnx": parse("g (float[4] x) => (float[4] y) { y = Tanh(x) }")})
+    triage(tmp_path / "in", "--backend", BACKEND, "--repeat", "1", "-o", tmp_path / "out")
+    assert names(table_in(tmp_path / "out"), "untested") == ["a.onnx"]
 
 
 @pytest.mark.slow
