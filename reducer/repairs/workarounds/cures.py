@@ -42,8 +42,11 @@ class SmallCase:
         sites = sites_of(self.case, self.checker.recorder.evaluate).values()
         last_first = [each for each in reversed(sites) if not walk.is_constant(each.node)]
         scene = Scene(self.case, last_first[:MOST_SITES], sizes)
-        first = "opset" if self.signature.failure.unsupported else None
-        for row in sorted(WORKAROUNDS, key=lambda row: row.name != first):
+        rows = list(WORKAROUNDS)
+        if self.signature.failure.unsupported:
+            rows = [row for row in rows if self.case.nodes > 1 or "barrier" not in row.name]
+            rows.sort(key=lambda row: row.name != "opset")
+        for row in rows:
             yield from row.propose(scene)
 
     def outcomes(self, changes: Iterator[Change]) -> Iterator[Outcome]:

@@ -73,3 +73,39 @@ def _integer_conv(b: Builder) -> Results:
     y = b.Conv(x, weights, bias, **{each.name: b.get(each.name) for each in b.node.attribute})
     scale = b.Div(b.Mul(b.operand(1), b.operand(4)), b.operand(6))
     return _quantized(b, b.Mul(y, _along(b, scale, b.x, 1)), b.operand(7), 1)
+
+
+def _real(b: Builder, at: int) -> Tensor:
+    """The operand that its scale and its zero point follow, dequantized."""
+    return b.Mul(
+        b.cast(_centred(b, b.operand(at), b.optional(at + 2), 0), _FLOAT), b.operand(at + 1)
+    )
+
+
+@SPELLINGS.of(
+    "com.microsoft.QLinearAdd com.microsoft.QLinearMul com.microsoft.QLinearSigmoid "
+    "com.microsoft.QLinearLeakyRelu com.microsoft.QLinearGlobalAveragePool "
+    "com.microsoft.QLinearAveragePool",
+    "is written as the float32 operator, between its quantizers' arithmetic",
+)
+def _float_between_quantizers(b: Builder) -> Results:
+    require(not b.get("channels_last"))
+    operator = b.operator.removeprefix("QLinear")
+    count = 2 if operator in ("Add", "Mul") else 1
+    names = (each.name for each in b.node.attribute if each.name != "channels_last")
+    (y,) = b.add(operator, [_real(b, 3 * at) for at in range(count)], {n: b.get(n) for n in names})
+    return _quantized(b, b.Div(y, b.operand(3 * count)), b.optional(3 * count + 1), 0)
+
+
+@SPELLINGS.of("com.microsoft.QGemm", "is written as a MatMul in int32")
+def _integer_gemm(b: Builder) -> Results:
+    left, right = (
+        _centred(
+            b, b.Transpose(b.operand(at)) if b.get(name) else b.operand(at), b.optional(at + 2), -1
+        )
+        for at, name in ((0, "transA"), (3, "transB"))
+    )
+    sums = b.MatMul(left, right)
+    sums = b.Add(sums, b.operand(6)) if b.optional(6) else sums
+    y = b.Mul(b.cast(sums, _FLOAT), b.Mul(b.Mul(b.operand(1), b.operand(4)), b.get("alpha", 1.0)))
+    return _quantized(b, b.Div(y, b.operand(7)), b.optional(8), 0) if b.optional(7) else y
