@@ -56,7 +56,11 @@ def measured(name: str, subject: Subject, folder: Path) -> bool:
 
 def main() -> int:
     patterns = case_parser(__doc__).parse_args().cases
-    cases = {n: case for n, case in load_cases().items() if not (case.needs or case is MINILM)}
+    cases = {
+        n: case
+        for n, case in load_cases().items()
+        if not (case.needs or case.apart or case is MINILM)
+    }
     print_machine("openvino")
     print_header("case", "changes", "nodes", "right", "checks", "time")
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,7 +12,7 @@ from reducer.workers.runner import Outputs
 from reducer.workers.switches import switched_off, workaround
 from reducer.workers.workers import Trial
 
-TIMED_RUNS = 10
+TIMED_RUNS = 5
 
 
 def switch_that_cures(first: Finding, names: Sequence[str]) -> Switch | None:
