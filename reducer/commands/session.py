@@ -74,7 +74,8 @@ class Session:
         if spec.via:  # our cores and memory say nothing of that machine's
             return self.settings.jobs or 1
         size = self.first_example.case.bytes
-        fit = min(jobs_that_fit(2**30 + 6 * size), MOST_JOBS)  # two workers, with a few copies each
+        copies = 6 + 8 * len(self.sides.backend.transforms)  # a few in each worker of one job
+        fit = min(jobs_that_fit(2**30 + copies * size), MOST_JOBS)
         devices = self.device, device_of(self.checker.workers, self.sides.reference)
         return self.settings.jobs or jobs_on(devices, size, fit)
 

@@ -1,6 +1,7 @@
 """Takes a case through a backend's transforms, each in a worker of its own, and then runs it."""
 
 import shutil
+import weakref
 from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
@@ -86,6 +87,8 @@ class _Stage:
             alone = Backend(tool.runtime, switched={**tool.options, TARGET: str(self._target)})
             once = replace(trial, runs=1, fresh=False, earlier=None)
             self._future = workers.submit(alone, case, limits, once)
+            # A run that is cancelled may still write its model, which nobody then reads.
+            weakref.finalize(self._future, shutil.rmtree, self._target.parent, ignore_errors=True)
 
     def cancel(self) -> None:
         if self._future:
