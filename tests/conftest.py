@@ -3,6 +3,7 @@ import os
 from hypothesis import HealthCheck, settings
 
 from tests.warm_servers import warm_servers  # noqa: F401
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy's idle threads spin in every new process

@@ -83,7 +83,6 @@ def slow(*values):
         slow("ort-cast-divmul", "ort", "error", 3),
         slow("ort-unwritten-output", "ort", "flaky", 3),
         slow("ort-transformers-layernorm", "ort-transformers:opt_level=0", "mismatch", 9),
-        slow("iree-pow", "iree", "mismatch", 1),
         slow("onnx-mlir-rmsnorm", "onnx-mlir", "mismatch", 6),
         slow("glow-sharebuffers", "glow", "mismatch", 5),
     ],
@@ -98,6 +97,15 @@ def test_sample(tmp_path, sample, backend, kind, nodes):
     files = [result.model_path, *(output / "test_data_set_0").glob("input_*")]
     assert sum(path.stat().st_size for path in files) < 4096
     assert subprocess.run([sys.executable, output / "repro.py"], cwd=tmp_path).returncode == 1
+
+
+@pytest.mark.slow
+def test_the_sample_of_iree(tmp_path):
+    """Only its nodes are reduced: each compile takes a second, and the tensors need 30 more."""
+    inputs = SAMPLES / "iree-pow" / "inputs.npz"
+    result = reduced("iree-pow", "iree", tmp_path / "réduit", inputs=inputs, passes=["grow"])
+    assert (result.kind, result.nodes_after) == ("mismatch", 1)
+    assert subprocess.run([sys.executable, result.folder / "repro.py"]).returncode == 1
 
 
 @pytest.mark.slow

@@ -35,6 +35,7 @@ def warm_servers():
                 spec = replace(spec, name="ort", adapter=SIMULATED)
             # The test's name is in the environment, and each environment has its own server.
             return shared.prepare(replace(spec, env={"PYTEST_CURRENT_TEST": "any"}), fill)
+
     with (
         contextlib.closing(Scratch()) as scratch,
         contextlib.closing(ForkServer(scratch)) as shared,

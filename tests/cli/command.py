@@ -1,5 +1,7 @@
 """Runs the real command in a process of its own, on a model with a simulated fault."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -7,11 +9,13 @@ import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 import psutil
 
+from reducer.cli.main import main
 from tests import graphs
 
 ROOT = Path(__file__).parents[2]
@@ -57,6 +61,13 @@ class Place:
     def reduce(self, *more, **options):
         return self.run(*self.arguments(*more), **options)
 
+    def call(self, *argv, stdin=""):
+        """Like `run`, where the process and its environment are not the point."""
+        return call_main(argv, self.path, stdin)
+
+    def call_reduce(self, *more, stdin=""):
+        return self.call(*self.arguments(*more), stdin=stdin)
+
     @property
     def folder(self):
         return self.path / "m-reduced"
@@ -82,6 +93,17 @@ class Place:
             if (process.info["environ"] or {}).get("TMPDIR", "").startswith(self.env["TMPDIR"]):
                 found.append(process)
         return found
+
+
+def call_main(argv, cwd, stdin=""):
+    """The command within this process, which saves its imports and those of its workers."""
+    argv = [os.fspath(each) for each in argv]
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))
+    streams = mock.patch.multiple(sys, stdin=io.StringIO(stdin), stdout=out, stderr=err)
+    with contextlib.chdir(cwd), streams:
+        code = main(argv)
+    said = (each.detach().getvalue().decode() for each in (out, err))
+    return subprocess.CompletedProcess(argv, code, *said)
 
 
 def finish(process, stdin=""):

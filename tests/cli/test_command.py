@@ -34,15 +34,15 @@ def test_a_real_bug_is_reduced_and_the_printed_command_shows_it(place):
 
 def test_a_healthy_model_is_exit_1_and_quiet_is_quiet(place):
     place.backend = ""
-    done = place.reduce("--quiet", "--repeat", "1")
+    done = place.call_reduce("--quiet", "--repeat", "1")
     assert (done.returncode, done.stderr) == (1, "")
     assert done.stdout.startswith("Nothing to reduce: ort agrees with ort:opt=none.")
-    assert place.run("check", *place.arguments("--repeat", "1")).returncode == 0
+    assert place.call("check", *place.arguments("--repeat", "1")).returncode == 0
 
 
 def test_check_names_the_first_wrong_node_and_the_worst_layer(place):
     place.holding(small_chain(), "when=Tanh")
-    done = place.run("check", *place.arguments("--layers"))
+    done = place.call("check", *place.arguments("--layers"))
     assert done.returncode == 1 and "First wrong node: n18" in done.stdout
     assert re.search(r"^t29 +float32\[2,4\] +differs", done.stdout, re.M)
     assert re.findall(r"^n(\d+) ", done.stdout, re.M) == [str(at) for at in range(30)]
@@ -61,12 +61,12 @@ def test_json_is_all_that_stdout_holds(unbroken):
 
 
 def test_an_unsupported_operator_is_called_that(place):
-    done = place.holding(small_chain(), "when=Tanh,fault=unsupported").reduce("-j", "1")
+    done = place.holding(small_chain(), "when=Tanh,fault=unsupported").call_reduce("-j", "1")
     assert re.search(r"Unsupported operator on .*: Tanh\.", done.stdout)
 
 
 def test_verbose_shows_the_backends_own_output(place):
-    done = place.holding(small_chain(), "when=Tanh,fault=crash").reduce(
+    done = place.holding(small_chain(), "when=Tanh,fault=crash").call_reduce(
         "--verbose", "--max-checks", "4"
     )
     assert re.search(r"^  \| lower.cpp", done.stderr, re.M)
@@ -131,7 +131,8 @@ def test_a_fault_keeps_the_best_case(place, error, code, said, monkeypatch, caps
     assert nodes < 30 and f"({nodes} nodes) is in m-reduced" in err
 
 
-def test_backends_says_what_is_missing_and_how_to_get_it(monkeypatch, capsys):
+def test_backends_says_what_is_missing_and_how_to_get_it(monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("ONNX_REDUCE_CACHE", str(tmp_path))  # a full one takes long to add up
     monkeypatch.setattr("reducer.commands.availability.BUILT_IN", ("onnx-reference", "glow"))
     monkeypatch.setenv("GLOW_REPRO", "/no/such/Repro")
     assert main(["backends"]) == 0

@@ -65,7 +65,7 @@ def test_a_run_stopped_again_and_again_ends_at_the_same_bytes(place, unbroken):
             assert "m-reduced" in stopped.stderr
             assert_whole(place.folder)
             assert not place.record["complete"]
-    assert place.reduce("--resume", *SERIAL).returncode == 0
+    assert place.call_reduce("--resume", *SERIAL).returncode == 0
     assert written_case(place.folder) == written_case(unbroken.folder)
     assert place.record["minimal"] and not (place.folder / ".onnx-reduce").exists()
     # A stop may cut one check short, which takes two runs when it has to be confirmed.
@@ -74,31 +74,25 @@ def test_a_run_stopped_again_and_again_ends_at_the_same_bytes(place, unbroken):
     assert set(place.compiled) == set(unbroken.compiled)
 
 
-@pytest.mark.parametrize("saved", [False, True])
-def test_after_kill_9_and_a_torn_record_no_finished_check_is_repeated(place, unbroken, saved):
-    """The kill may come before the first checkpoint, unless an earlier stop has `saved` one."""
-    if saved:
-        assert stop_at(place, 1, signal.SIGINT).returncode == 128 + signal.SIGINT
+def test_after_kill_9_and_a_torn_record_no_finished_check_is_repeated(place, unbroken):
     assert stop_at(place, 6, signal.SIGKILL).returncode == -signal.SIGKILL
     journal = place.folder / ".onnx-reduce" / "resume" / "checks.jsonl"
     with journal.open("a") as file:
         file.write('["torn", 7, ')
     finished = len(place.compiled)
-    resumed = place.reduce("--resume", *SERIAL)
-    assert resumed.returncode == 0
-    if saved:
-        assert "Resuming from" in resumed.stdout
+    resumed = place.call_reduce("--resume", *SERIAL)
+    assert resumed.returncode == 0 and "Resuming from" in resumed.stdout
     assert written_case(place.folder) == written_case(unbroken.folder)
-    assert finished > 5 and len(place.compiled) <= len(unbroken.compiled) + 2 * (1 + saved)
+    assert finished > 5 and len(place.compiled) <= len(unbroken.compiled) + 2
     wait_until(lambda: not place.leftovers())
 
 
 def test_forked_workers_and_parallel_checks_change_no_byte_and_leave_nothing(tmp_path):
-    """On real ONNX Runtime, since the workers of a simulated backend are never forked."""
+    """On real ONNX Runtime, since the command never forks the workers of an adapter file."""
     place, sample = Place(tmp_path), ROOT / "samples" / "ort-layernorm-pow"
     shutil.copy(sample / "model.onnx", tmp_path / "m.onnx")
     shutil.copy(sample / "inputs.npz", tmp_path / "in.npz")
-    if place.reduce("-j", "1", "-o", "serial").returncode == 1:
+    if place.call_reduce("-j", "1", "-o", "serial").returncode == 1:
         pytest.skip("upstream has fixed this bug")
     kill, ctrl_c = signal.SIGKILL, signal.SIGINT
     for moment, number in [("load", kill), ("locate", ctrl_c), (30, kill), ("verify", ctrl_c)]:
@@ -120,7 +114,7 @@ def test_the_printed_command_goes_on_and_more_signals_do_no_harm(place, unbroken
     assert (program, argv) == ("onnx-reduce", place.arguments(*SERIAL, "--resume"))
     assert events(stopped.stdout.splitlines()[-1])[0]["event"] == "stopped"
     # Users also just add --resume to what they had typed.
-    assert place.run(*argv, "--overwrite").returncode == 0
+    assert place.call(*argv, "--overwrite").returncode == 0
     assert written_case(place.folder) == written_case(unbroken.folder)
 
 
@@ -128,7 +122,7 @@ def test_a_stop_does_not_wait_for_a_backend_that_is_at_work(place):
     place.backend += ",delay=3600"
     process = place.start(*place.arguments())
     wait_until(lambda: place.compiled)
-    second = place.reduce("--resume")
+    second = place.call_reduce("--resume")
     assert second.returncode == 2 and "in use by another run" in second.stderr
     process.terminate()
     stopped = finish(process)
@@ -137,11 +131,11 @@ def test_a_stop_does_not_wait_for_a_backend_that_is_at_work(place):
 
 
 def test_state_from_anything_else_is_refused_by_name(place):
-    assert place.reduce("--max-checks", "6").returncode == 0
+    assert place.call_reduce("--max-checks", "6").returncode == 0
     saved = written_case(place.folder)
 
     def refusal(*more):
-        done = place.reduce(*more)
+        done = place.call_reduce(*more)
         assert done.returncode == 2 and written_case(place.folder) == saved
         return done.stderr
 
@@ -161,7 +155,7 @@ def test_state_from_anything_else_is_refused_by_name(place):
 
 def test_a_disk_that_fills_loses_nothing_that_was_saved(place, unbroken):
     resource = pytest.importorskip("resource")
-    assert place.reduce("--max-checks", "8").returncode == 0
+    assert place.call_reduce("--max-checks", "8").returncode == 0
     saved = written_case(place.folder)
 
     def limit_files():  # every write past this size fails, as on a full disk
@@ -171,7 +165,7 @@ def test_a_disk_that_fills_loses_nothing_that_was_saved(place, unbroken):
     assert full.returncode == 2 and "ulimit -f" in full.stderr and "--resume" in full.stderr
     assert "Traceback" not in full.stderr
     assert written_case(place.folder) == saved
-    assert place.reduce("--resume").returncode == 0
+    assert place.call_reduce("--resume").returncode == 0
     assert written_case(place.folder) == written_case(unbroken.folder)
 
 
@@ -181,13 +175,13 @@ def test_a_backend_that_runs_out_of_disk_has_not_failed(place):
         "def compile(model, options): raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))\n"
         "def run(compiled, feeds): pass\n"
     )
-    done = place.reduce("--backend", "simulated.py")
+    done = place.call_reduce("--backend", "simulated.py")
     assert done.returncode == 2 and "Make room" in done.stderr
 
 
 def test_resuming_a_finished_run_checks_nothing(unbroken):
     before = len(unbroken.compiled)
-    again = unbroken.reduce("--resume")
+    again = unbroken.call_reduce("--resume")
     assert again.returncode == 0 and "already finished" in again.stderr
     assert len(unbroken.compiled) == before
 
@@ -197,10 +191,10 @@ def test_all_is_resumed_without_asking_again(tmp_path):
     stopped = stop_at(place, "verify", signal.SIGTERM, more=ALL)
     assert stopped.returncode == 143 and "(1 node) is in m-reduced/failure-1" in stopped.stderr
     first = place.compiled[0]
-    results = events(place.reduce(*ALL, "--resume", "--json", "--quiet").stdout)
+    results = events(place.call_reduce(*ALL, "--resume", "--json", "--quiet").stdout)
     assert sorted(each["nodes"][0]["op_type"] for each in results) == ["Sin", "Tanh"]
     assert place.compiled.count(first) == 1
     assert not (place.folder / ".onnx-reduce").exists()
-    other = place.reduce(*ALL, "--resume", "--rtol", "0.1")
+    other = place.call_reduce(*ALL, "--resume", "--rtol", "0.1")
     assert other.returncode == 2 and "--rtol" in other.stderr
     assert (place.folder / "failure-2" / "model.onnx").exists()

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 def sitting(place, *commands, by_command=False):
     """What each command answered, in order."""
     argv = ["m.onnx", *FAILS_WITH_TANH] if by_command else place.arguments()
-    done = place.run("--step", *argv, stdin="".join(f"{each}\n" for each in commands))
+    done = place.call("--step", *argv, stdin="".join(f"{each}\n" for each in commands))
     assert done.returncode == 0, done.stderr
     return [part.partition("\n")[2] for part in done.stdout.split("(reduce)")[1:]]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx
 
 from tests import graphs, simulated_backend
+from tests.cli.command import call_main
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 180
@@ -88,7 +89,7 @@ def finish(process):
 
 
 def triage(*arguments):
-    return finish(start(*arguments))
+    return call_main(["triage", *arguments], ROOT)
 
 
 def wait_until(condition, process=None):

@@ -47,7 +47,7 @@ def campaign(tmp_path_factory):
         np.savez(top / unfit, x=np.ones((3, 3, 3), "f"))
     (top / "junk.onnx").write_bytes(b"\xff" * 100)
     spec = simulated_spec(home)
-    return home, spec, triage(top, "--backend", spec, "-o", top / "out", "-j", "2")
+    return home, spec, finish(start(top, "--backend", spec, "-o", top / "out", "-j", "2"))
 
 
 @pytest.fixture
