@@ -21,11 +21,12 @@ from reducer.files.refusal import listing
 from reducer.graph.dtypes import is_float
 from reducer.graph.store import Array, Value
 from reducer.inputs.expected import Expected, read_expected
+from reducer.inputs.sets import Example
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Failure
-from reducer.oracle.finding import Example, Finding
+from reducer.oracle.finding import Finding
 from reducer.oracle.randomness import freeze_draws
 from reducer.report.spelling import counted
 from reducer.workers.backend import Backend

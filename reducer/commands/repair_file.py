@@ -16,8 +16,8 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.save import save_model
 from reducer.graph.store import is_stored
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
-from reducer.oracle.finding import Example
 from reducer.oracle.verdict import checker_complaint
 from reducer.repairs.form import Form, Grade, Repair
 from reducer.workers.workers import Workers

@@ -12,9 +12,9 @@ from reducer.commands.overflowing import explanation
 from reducer.commands.session import Session, model_path
 from reducer.errors import InputError
 from reducer.files.source import Source, open_source
+from reducer.inputs.sets import Example
 from reducer.oracle.cache import Cache
 from reducer.oracle.find_failure import calibrated
-from reducer.oracle.finding import Example
 from reducer.report.folder import TRANSFORMED
 from reducer.report.spelling import model_names
 from reducer.search.events import Note, Phase

@@ -7,12 +7,13 @@ from reducer.graph.case import Case
 from reducer.graph.cut import cut
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
+from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import find_amplifiers, without_noise
 from reducer.oracle.checker import Checker
 from reducer.oracle.cure import precision_settings
 from reducer.oracle.defined import Defined, without_free_choices, without_hazards
 from reducer.oracle.faithful import Faithful
-from reducer.oracle.finding import Example, Finding
+from reducer.oracle.finding import Finding
 from reducer.oracle.flakiness import flaky_signature, provoke, unmeasured_signature
 from reducer.oracle.overflow import find_overflow
 from reducer.oracle.probe import locate

@@ -6,12 +6,13 @@ from itertools import islice
 
 from reducer.errors import InputError
 from reducer.graph.case import Case
+from reducer.inputs.sets import Example
 from reducer.oracle.by_design import with_design_cure
 from reducer.oracle.checker import Checker
 from reducer.oracle.examine import examine, judge_whole, run_after, try_harder
 from reducer.oracle.faithful import ONNX_REFERENCE, plain_onnxruntime
 from reducer.oracle.fallback import require_device_used
-from reducer.oracle.finding import Example, Finding
+from reducer.oracle.finding import Finding
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import checker_complaint
 from reducer.workers.backend import Backend

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from reducer.graph.case import Case
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
-from reducer.oracle.finding import Example
 from reducer.report.repair import Change, Conversion, RunTimes, Switch
 
 

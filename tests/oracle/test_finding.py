@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from reducer.errors import InputError
+from reducer.inputs.sets import Example
 from reducer.oracle.find_failure import find_failure
-from reducer.oracle.finding import Example
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.repeats import TWICE
 from tests.graphs import evaluate, make_case, parse, record

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from reducer.inputs.sets import Example
 from reducer.oracle import draws, examine
 from reducer.oracle.find_failure import find_failure
-from reducer.oracle.finding import Example
 from reducer.workers.workers import Workers
 from tests.graphs import chain, make_case, parse, random_feeds
 from tests.oracle.test_rounding import last_bit_off

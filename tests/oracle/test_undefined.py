@@ -7,8 +7,8 @@ import pytest
 
 from reducer.errors import InputError
 from reducer.graph import walk
+from reducer.inputs.sets import Example
 from reducer.oracle.find_failure import find_failure
-from reducer.oracle.finding import Example
 from reducer.oracle.within import wrong_within
 from tests.graphs import assert_valid, make_case
 from tests.oracle.test_hazards import FUNCTIONS, model_with

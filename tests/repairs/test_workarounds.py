@@ -10,7 +10,7 @@ import pytest
 
 import reducer
 from reducer.graph import walk
-from reducer.oracle.finding import Example
+from reducer.inputs.sets import Example
 from reducer.repairs.form import NoRepair
 from reducer.repairs.workarounds.form import Workarounds
 from tests.graphs import assert_valid, make_case, parse

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import onnx
 
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
 from reducer.oracle.find_failure import find_failure
-from reducer.oracle.finding import Example
 from reducer.oracle.sides import Sides
 from reducer.search.driver import Driver
 from reducer.search.passes.table import choose_passes

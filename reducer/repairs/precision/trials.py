@@ -8,9 +8,9 @@ from functools import cache
 
 from reducer.graph.case import Case
 from reducer.graph.store import Value
+from reducer.inputs.sets import Example
 from reducer.oracle.budget import BudgetSpent
 from reducer.oracle.failure import Observation
-from reducer.oracle.finding import Example
 from reducer.repairs.precision.accuracy import Accuracy, in_words
 from reducer.repairs.precision.selection import grow, prune
 from reducer.report.spelling import counted
