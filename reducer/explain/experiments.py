@@ -12,6 +12,7 @@ from reducer.graph.recording import Recording
 from reducer.oracle.budget import BudgetSpent
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Observation
+from reducer.oracle.fallback import moved_off_device
 from reducer.oracle.signature import Signature
 from reducer.workers.limits import HANG_SEARCH_SHARE
 from reducer.workers.runner import Traits
@@ -66,7 +67,9 @@ class Experiments:
         """With the repeats that the failure needs. What hangs is not waited for to the end."""
         limits = replace(self.checker.sides.limits, share=HANG_SEARCH_SHARE)
         checker = self.checker.with_sides(limits=limits) if self.hangs else self.checker
-        return checker.check(case, self.signature.plan, off)
+        seen = checker.check(case, self.signature.plan, off)
+        moved = "" if off else moved_off_device(self.signature.failure, seen)
+        return replace(seen, obstacle=seen.obstacle or moved)
 
     def attempt(
         self, claim: str, method: str, runs: int, work: Callable[[], tuple[Finding, str]]

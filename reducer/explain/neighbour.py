@@ -17,7 +17,6 @@ from reducer.graph.dtypes import is_float, is_integer
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Handle
 from reducer.graph.types import retype
-from reducer.oracle.fallback import moved_off_device
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.verdict import checker_complaint
 
@@ -78,8 +77,6 @@ def _is_sound(experiments: Experiments, neighbour: Neighbour) -> bool:
 def _works(experiments: Experiments, neighbour: Neighbour) -> bool:
     seen = experiments.check(neighbour.case)
     if seen.failure or seen.obstacle or seen.rounding:
-        return False
-    if moved_off_device(experiments.signature.failure, seen):
         return False
     if (
         neighbour.same_outputs

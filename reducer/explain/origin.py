@@ -7,7 +7,6 @@ from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph import walk
 from reducer.graph.cut import cut
 from reducer.graph.dtypes import is_float
-from reducer.oracle.fallback import moved_off_device
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.signature import same_failure
 from reducer.oracle.within import wrong_within
@@ -58,8 +57,8 @@ def fails_alone(experiments: Experiments, node: str) -> tuple[bool, str]:
     if alone is None:
         raise NotFound(f"the operands of {node} could not be recorded")
     seen = experiments.check(alone)
-    if obstacle := seen.obstacle or moved_off_device(experiments.signature.failure, seen):
-        raise NotFound(obstacle)
+    if seen.obstacle:
+        raise NotFound(seen.obstacle)
     if seen.failure is None:
         return False, f"{node} is right alone, so the failure needs the nodes around it"
     if seen.failure.symptom != experiments.signature.failure.symptom:

@@ -9,6 +9,7 @@ from reducer.oracle.failure import Failure, Observation
 from reducer.workers.runner import Fallback
 
 MOST_NAMED = 8
+NOT_TESTED = "The device's own kernels are not tested on these."
 
 
 class DeviceUnused(InputError):
@@ -29,7 +30,7 @@ def fallback_notes(label: str, case: Case, fallback: Fallback | None) -> list[st
     if not (fallback and fallback.nodes):
         return []
     left = _described(case, fallback.nodes)
-    return [f"{label} leaves {left}. The device's own kernels are not tested on these."]
+    return [f"{label} leaves {left}. {NOT_TESTED}"]
 
 
 def moved_off_device(kept: Failure, seen: Observation) -> str:

@@ -12,7 +12,7 @@ from reducer.commands.fetching import fetch_releases
 from reducer.commands.result import Result
 from reducer.commands.settings import Settings
 from reducer.errors import FarSideError, InputError
-from reducer.oracle.fallback import DeviceUnused
+from reducer.oracle.fallback import NOT_TESTED, DeviceUnused
 from reducer.triage.job import BUNDLE, JobFailed, JobResult, Options, Task, write_job_result
 from reducer.workers import wire
 from reducer.workers.assembly import backend_of
@@ -110,8 +110,8 @@ def _keep(result: Result, entry: Path) -> JobResult:
                 shutil.move(result.folder / name, entry / BUNDLE / name)
             return JobResult("reduced")
         case "agrees":
-            on_a_gpu = (note for note in record.notes if note.startswith("On a GPU"))
-            return JobResult("agrees", " ".join([f"Inputs: {inputs}.", *on_a_gpu]))
+            doubts = (n for n in record.notes if n.startswith("On a GPU") or n.endswith(NOT_TESTED))
+            return JobResult("agrees", " ".join([f"Inputs: {inputs}.", *doubts]))
         case "rounding":
             return JobResult("rounding", record.rounding.evidence if record.rounding else "")
     return JobResult("unconfirmed", record.notes[-1])

@@ -1,12 +1,18 @@
 """What a device leaves to the CPU is not tested. The device is simulated."""
 
 from pathlib import Path
+from unittest import mock
 
+import onnx
 import pytest
 
 import reducer
+from reducer.explain.experiments import Experiments, NotFound
+from reducer.explain.opset import find_opset
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.fallback import moved_off_device
+from reducer.oracle.signature import Signature
 from reducer.workers.device import Device, jobs_on
 from reducer.workers.in_process import Function
 from reducer.workers.limits import RUN_FLOOR
@@ -56,9 +62,26 @@ def test_a_model_that_is_all_left_to_the_cpu_does_not_agree():
 
 @pytest.mark.slow
 def test_triage_lists_such_a_model_as_untested(tmp_path):
-    save(tmp_path / "in", {"a.onnx": parse("g (float[4] x) => (float[4] y) { y = Tanh(x) }")})
+    tanh = parse("g (float[4] x) => (float[4] y) { y = Tanh(x) }")
+    mixed = parse("g (float[4] x) => (float[4] y) { [squash] t = Tanh(x) y = Exp(t) }")
+    save(tmp_path / "in", {"a.onnx": tanh, "b.onnx": mixed})
     triage(tmp_path / "in", "--backend", BACKEND, "--repeat", "1", "-o", tmp_path / "out")
-    assert names(table_in(tmp_path / "out"), "untested") == ["a.onnx"]
+    assert names(table := table_in(tmp_path / "out"), "untested") == ["a.onnx"]
+    assert "squash (Tanh) to CPU" in table["agrees"][0]["detail"]
+
+
+def test_an_opset_that_the_device_lacks_is_no_cure(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 7, opset_import: ["": 11]>
+        g (float[3] x) => (float[1,3] y) { [grow] y = Unsqueeze<axes = [0]>(x) }"""
+    )
+    with checking(simulated()) as checker:
+        recording = checker.recorder.record(make_case(model, tmp_path))
+        experiments = Experiments(checker, recording, Signature(Failure(fallback=ALL_ON_DEVICE)))
+        assert find_opset(experiments)[0] == 13
+        on_cpu = Observation(None, fallback=Fallback({"grow": "CPU"}, True))
+        with mock.patch.object(Checker, "check", return_value=on_cpu), pytest.raises(NotFound):
+            find_opset(experiments)
 
 
 @pytest.mark.slow
