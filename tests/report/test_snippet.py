@@ -94,7 +94,7 @@ def test_values_are_written_exactly(value):
     ["ort", "ort:opt=basic,threads=2,disable=ConstantFolding,session.disable_prepacking=1"]
     + ["onnx-reference"]
     + [pytest.param(name, marks=pytest.mark.slow) for name in ("openvino:precision=f32", "tract")]
-    + [pytest.param("tvm:pipeline=zero", marks=pytest.mark.slow)],
+    + [pytest.param("tvm:pipeline=zero,disable=FuseOps", marks=pytest.mark.slow)],
 )
 def test_each_backends_call_gives_the_right_output(spec, tmp_path):
     require(spec.partition(":")[0])
@@ -102,7 +102,8 @@ def test_each_backends_call_gives_the_right_output(spec, tmp_path):
         "g (float[?,4] x, float[4] b) => (float[?,4] y, int64[2] s) { y = Add(x, b) s = Shape(x) }"
     )
     case = make_case(model, tmp_path, {"x": X, "b": X[0]})
-    holds_both_ways(case, np.array([2, 4]), np.array([2, 5]), sides(spec))
+    text = holds_both_ways(case, np.array([2, 4]), np.array([2, 5]), on := sides(spec))
+    assert on.backend.options.get("disable", "") in text
 
 
 def test_names_and_strings_stay_text(tmp_path):

@@ -112,6 +112,9 @@ def _tvm(options: Options, device: Device, case: Case, output: int) -> Call:
     if options.get("pipeline") == "zero":
         lines += ["with target:", INDENT + 'module = tvm.relax.get_pipeline("zero")(module)']
     lines.append("machine = tvm.relax.VirtualMachine(tvm.compile(module, target=target), device)")
+    if disabled := ort.disabled(dict(options)):  # both adapters spell the list alike
+        context = f"with tvm.transform.PassContext(disabled_pass={literal(disabled)}):"
+        lines[2:] = [context, *(INDENT + line for line in lines[2:])]
     which = f"[{output}]" * (len(case.output_names) > 1)
     run = [
         "tensors = [tvm.runtime.tensor(x, device) for x in feeds.values()]",
