@@ -31,15 +31,16 @@ def _since(record: Reduced, found: Bisection) -> Iterator[str]:
         yield f"No older release was found to work: the oldest seen to fail is {oldest}."
         return
     good, bad = _verdict(found, record.last_good), _verdict(found, record.first_bad)
+    doubts = [*_on_the_original(good), *_on_the_original(bad)]
+    lead = "Regression of the small case" if doubts else "Regression"
     if unjudged := found.releases.index(bad) - found.releases.index(good) - 1:
         yield (
-            f"Regression: works in {good.version}, broken in {bad.version}, with "
+            f"{lead}: works in {good.version}, broken in {bad.version}, with "
             f"{counted(unjudged, 'release')} between them that could not be judged."
         )
     else:
-        yield f"Regression: works in {good.version}, broken since {bad.version}."
-    yield from _on_the_original(good)
-    yield from _on_the_original(bad)
+        yield f"{lead}: works in {good.version}, broken since {bad.version}."
+    yield from doubts
 
 
 def _until(record: Reduced, found: Bisection) -> Iterator[str]:

@@ -141,6 +141,7 @@ def test_a_flaky_failure_gets_its_repeats(tmp_path):
         ("sbg", "--3", "the oldest seen to fail is 2. Already fixed in 3: upgrade."),
         ("gsbs", "13-", "broken in 3, with 1 release between them that could not be judged. It "),
         ("bgs", "--2", "upgrade. The newest release, 3, could not be judged."),
+        ("Gb", "12-", "Regression of the small case: works in 1, broken since 2. But the original"),
         ("bG", "--2", "The small case is fixed in 2. But the original model fails in 2 too"),
     ],
 )
