@@ -135,7 +135,7 @@ def test_python_examples_parse():
 
 
 def test_the_pass_in_contributing_passes_its_own_test(tmp_path):
-    source, test = (each.text for each in blocks("CONTRIBUTING.md") if each.language == "python")
+    source, test, *_ = (b.text for b in blocks("CONTRIBUTING.md") if b.language == "python")
     names = {}
     exec(source + re.sub(r"from \S+\.activations import .*", "", test), names)
     names["test_an_activation_becomes_a_relu"](tmp_path)

@@ -4,11 +4,13 @@ import atexit
 import contextlib
 import errno
 import gc
+import importlib
 import os
 import sys
 import tempfile
 import traceback
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 from reducer.cli import arguments
@@ -59,17 +61,22 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run_command(call: Invocation) -> int:
     options = arguments.parse(call.argv)
     call.json = options.job in ("reduce", "check", "repair", "bisect") and options.json
-    settings = None if options.job == "backends" else arguments.settings_from(options)
+    if options.job == "backends":
+        return int(_module_of(options.job).run(call, options))
+    settings = arguments.settings_from(options)
     with contextlib.ExitStack() as stack:
-        if settings and options.job != "triage":
+        if options.job != "triage":
             if to_reduce := options.job in ("reduce", "bisect"):
                 call.folder, call.confirmed = settings.folder, settings.resume
             elif settings.repairs:
                 call.folder, call.unsaved = settings.folder, "No model has been written."
             settings = stack.enter_context(head_start(settings, to_reduce=to_reduce))
-        from reducer.cli import commands  # only now: it brings in numpy, onnx and all our code
+        return int(_module_of(options.job).run(call, options, settings))
 
-        return commands.run(call, options, settings)
+
+def _module_of(job: str) -> ModuleType:
+    """Imported only now, as it brings in numpy, onnx and much of our code."""
+    return importlib.import_module(f"reducer.cli.{job}")
 
 
 def _refusal_by_system(error: Exception) -> str | None:

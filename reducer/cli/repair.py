@@ -1,13 +1,34 @@
-"""The last words of `onnx-reduce repair`, made from its record alone."""
+"""`onnx-reduce repair`: its display, and its last words."""
 
+import argparse
 from collections.abc import Iterator
 
+from reducer.cli.display import display
+from reducer.cli.invocation import Invocation
 from reducer.cli.terminal import Line, Styled
+from reducer.commands.repair import repair_model
 from reducer.commands.repair_result import RepairResult
+from reducer.commands.settings import Settings
 from reducer.report.repair import KEPT_NODES, REPORT
 from reducer.report.repair_text import choices, facts, headline, reasons
+from reducer.search.events import Event, Phase
 
 MOST_ITEMS = 8
+
+
+def run(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
+    with display(call, options) as show:
+
+        def listen(event: Event) -> None:
+            call.begun |= event in (Phase("confirm"), Phase("rank"))
+            show(event)
+
+        result = repair_model(settings, listen)
+    if options.json:
+        call.out.emit({"event": "result", "folder": str(result.folder), **result.record})
+    else:
+        call.out.say(*describe(result))
+    return 0 if result.repaired else 1
 
 
 def describe(result: RepairResult) -> Iterator[Line]:

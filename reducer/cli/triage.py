@@ -21,7 +21,7 @@ from reducer.triage.table import OTHERS, Table, spell_operators
 MODELS_SHOWN = 5
 
 
-def triage(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
+def run(call: Invocation, options: argparse.Namespace, settings: Settings) -> int:
     out, err = call.out, call.err
     campaign = Campaign(settings, options.scheduler, _Progress(err, quiet=options.quiet))
     try:
