@@ -1,10 +1,10 @@
 """Tells whether the backend is only at fault in the opset that the model was exported for."""
 
-from onnx import defs, version_converter
+from onnx import defs
 
 from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph import walk
-from reducer.graph.types import INFERENCE_ERRORS
+from reducer.graph.opsets import in_opset, opset_of
 from reducer.oracle.compare import compare
 from reducer.oracle.verdict import checker_complaint
 
@@ -22,10 +22,9 @@ def find_opset(experiments: Experiments) -> tuple[int, str]:
     expected, tolerances = checker.expected(case), checker.sides.tolerances.for_outputs(case)
     tried = []
     for opset in _redefinitions(experiments)[:MOST_OPSETS]:
-        try:
-            converted = case.with_model(version_converter.convert_version(case.model, opset))
-        except (version_converter.ConvertError, *INFERENCE_ERRORS):
+        if (model := in_opset(case.model, opset)) is None:
             continue
+        converted = case.with_model(model)
         same = checker.expected(converted)  # the converter has bugs too
         if checker_complaint(converted) or not same or same.keys() != expected.keys():
             continue
@@ -45,8 +44,7 @@ def find_opset(experiments: Experiments) -> tuple[int, str]:
 def _redefinitions(experiments: Experiments) -> list[int]:
     """The later opsets in which one of the case's operators gets other operands or attributes."""
     model = experiments.case.model
-    imported = (each.version for each in model.opset_import if each.domain in walk.STANDARD_DOMAINS)
-    now, found = max(imported, default=0), set()
+    now, found = opset_of(model), set()
     for operator in {n.op_type for n in walk.all_nodes(model) if n.domain in walk.STANDARD_DOMAINS}:
         for opset in range(now, defs.onnx_opset_version()) if defs.has(operator, now) else ():
             if _form(operator, opset) != _form(operator, opset + 1):

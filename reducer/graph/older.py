@@ -7,10 +7,10 @@ from onnx import ModelProto, helper, version_converter
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.opsets import OPTIONAL_INPUTS_IR, opset_of
 from reducer.graph.types import INFERENCE_ERRORS
 
 OLDEST_OPSET = 11
-OLDEST_IR_VERSION = 4  # before it, every initializer had to be an input too
 FUNCTIONS_IR_VERSION = 8
 
 
@@ -20,12 +20,12 @@ def older_forms(case: Case) -> Iterator[Case]:
     A form need not be valid, nor compute the same: most operators only gained types with a new
     opset, so a mere new stamp comes first, and then what onnx's converter makes of the model.
     """
-    own = next((each.version for each in case.model.opset_import if _is_standard(each.domain)), 0)
+    own = opset_of(case.model)
     seen = {case.digest}
     for opset in range(own, min(own, OLDEST_OPSET) - 1, -1):
         for model in _for_opset(case, opset):
             lowest = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
-            floor = FUNCTIONS_IR_VERSION if model.functions else OLDEST_IR_VERSION
+            floor = FUNCTIONS_IR_VERSION if model.functions else OPTIONAL_INPUTS_IR
             model.ir_version = min(model.ir_version, max(lowest, floor))
             if (form := case.with_model(model)).digest not in seen:
                 seen.add(form.digest)

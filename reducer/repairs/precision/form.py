@@ -10,6 +10,7 @@ from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.element_types import declared_element_type
 from reducer.graph.float16 import HALVES
+from reducer.graph.opsets import opset_of
 from reducer.oracle.checker import Checker
 from reducer.oracle.compare import Tolerance
 from reducer.oracle.finding import Example
@@ -17,7 +18,7 @@ from reducer.repairs.form import Grade, NoRepair, Repair
 from reducer.repairs.precision.accuracy import Accuracy, in_words, rounding_faithfully
 from reducer.repairs.precision.halves import Halves
 from reducer.repairs.precision.keeping import Keeping
-from reducer.repairs.precision.preparation import opset_of, prepared, with_opset
+from reducer.repairs.precision.preparation import prepared, with_opset
 from reducer.repairs.precision.quantized import PER_CHANNEL_OPSET, Quantized, quantized
 from reducer.repairs.precision.trials import Trials
 from reducer.search.events import Listener, Phase

@@ -2,15 +2,14 @@
 
 import contextlib
 
-from onnx import GraphProto, ModelProto, TensorProto, version_converter
+from onnx import GraphProto, ModelProto, TensorProto
 
 from reducer.files.models.structure import name_nodes
 from reducer.graph import walk
 from reducer.graph.element_types import TypeConflict, element_types
+from reducer.graph.opsets import OPTIONAL_INPUTS_IR, in_opset, opset_of
 from reducer.graph.store import is_stored
-from reducer.graph.types import INFERENCE_ERRORS, with_functions_inlined, with_types
-
-_OPTIONAL_INPUTS_IR = 4  # before it, every initializer had to be listed as an input
+from reducer.graph.types import with_functions_inlined, with_types
 
 
 def prepared(original: ModelProto) -> ModelProto:
@@ -28,20 +27,11 @@ def prepared(original: ModelProto) -> ModelProto:
 
 def with_opset(model: ModelProto, version: int) -> ModelProto:
     """The model itself if it has this opset or a later one, or cannot be brought to it."""
-    if opset_of(model) >= version:
-        return model
-    try:
-        newer = version_converter.convert_version(model, version)
-    except (*INFERENCE_ERRORS, version_converter.ConvertError):
+    if opset_of(model) >= version or (newer := in_opset(model, version)) is None:
         return model
     name_nodes(list(walk.all_nodes(newer)))
     _rename_in_bodies(newer)
     return newer
-
-
-def opset_of(model: ModelProto) -> int:
-    imports = model.opset_import
-    return next((each.version for each in imports if each.domain in walk.STANDARD_DOMAINS), 0)
 
 
 def float_tensors(model: ModelProto) -> set[str]:
@@ -91,10 +81,10 @@ def _rename_in_bodies(model: ModelProto) -> None:
 
 def _unlist_weights(model: ModelProto) -> None:
     """A weight that callers may also feed would have to stay float32, and nothing be saved."""
-    all_listed = model.ir_version < _OPTIONAL_INPUTS_IR
+    all_listed = model.ir_version < OPTIONAL_INPUTS_IR
     weights = {each.name for each in model.graph.initializer if all_listed or is_stored(each)}
     walk.remove(model.graph.input, lambda info: info.name in weights)
-    model.ir_version = max(model.ir_version, _OPTIONAL_INPUTS_IR)
+    model.ir_version = max(model.ir_version, OPTIONAL_INPUTS_IR)
 
 
 def _bypass_idle_casts(graph: GraphProto, floats: set[str], outputs: set[str]) -> None:

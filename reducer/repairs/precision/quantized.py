@@ -15,9 +15,10 @@ from onnx import ModelProto, NodeProto, TensorProto
 from reducer.files.source import open_source
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.opsets import opset_of
 from reducer.oracle.finding import Example
 from reducer.repairs.precision.accuracy import Accuracy
-from reducer.repairs.precision.preparation import drop_unused_weights, opset_of, outputs_of
+from reducer.repairs.precision.preparation import drop_unused_weights, outputs_of
 from reducer.search.chunks import listed
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Fault

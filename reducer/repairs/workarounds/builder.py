@@ -13,6 +13,7 @@ from reducer.graph.cut import empty_like
 from reducer.graph.dtypes import is_float
 from reducer.graph.loops import Evaluate
 from reducer.graph.operands import schema_of
+from reducer.graph.opsets import opset_of
 from reducer.graph.store import Array, element_type
 from reducer.repairs.workarounds.sites import Declined, Site, Tensor, inferred, require
 
@@ -69,8 +70,7 @@ class Builder:
 
     @property
     def opset(self) -> int:
-        imports = self._case.model.opset_import
-        return next((each.version for each in imports if each.domain in walk.STANDARD_DOMAINS), 0)
+        return opset_of(self._case.model)
 
     @property
     def x(self) -> Tensor:

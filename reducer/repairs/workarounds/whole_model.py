@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from onnx import ModelProto, TensorProto, version_converter
+from onnx import ModelProto, TensorProto
 
 from reducer.files.models.structure import name_nodes
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.loops import Evaluate
-from reducer.graph.types import INFERENCE_ERRORS, with_functions_inlined
+from reducer.graph.opsets import in_opset, opset_of
+from reducer.graph.types import with_functions_inlined
 from reducer.repairs.workarounds.any_operator import FOLDED_IF_SMALL
 from reducer.repairs.workarounds.change import Change, Changed, rewritten
 
@@ -37,26 +38,8 @@ def other_opsets(case: Case) -> Iterator[Change]:
 
 
 def _converted(version: int, case: Case, evaluate: Evaluate) -> Changed | None:
-    """The converter loses metadata and declares sizes of its own, so only its nodes are taken."""
-    model = case.copy_model()
-    standard = [each for each in model.opset_import if each.domain in walk.STANDARD_DOMAINS]
-    if model.functions or not standard or standard[0].version == version:
+    if opset_of(case.model) == version or (model := in_opset(case.model, version)) is None:
         return None
-    try:
-        converted = version_converter.convert_version(case.model, version).graph
-    except (*INFERENCE_ERRORS, version_converter.ConvertError):
-        return None
-    known = walk.initializer_names(model.graph)
-    model.graph.initializer.extend(each for each in converted.initializer if each.name not in known)
-    notes = {node.name: list(node.metadata_props) for node in walk.all_nodes(case.model)}
-    del model.graph.node[:]
-    model.graph.node.extend(converted.node)
-    for node in walk.all_nodes(model):
-        del node.metadata_props[:]
-        node.metadata_props.extend(notes.get(node.name, ()))
-    for each in standard:
-        each.version = version
-    model.ir_version = max(model.ir_version, 10 if version > 20 else 7 + (version > 14))
     name_nodes(list(walk.all_nodes(model)))
     return Changed(case.with_model(model))
 
