@@ -5,7 +5,7 @@ from functools import partial
 from reducer.explain.experiments import Experiments, NotFound
 from reducer.repairs.workarounds.cures import SmallCase
 
-RUNS, SLOW_RUNS = 8, 2
+RUNS, SLOW_RUNS = 4, 2
 
 
 def curing_change(experiments: Experiments) -> str | None:
