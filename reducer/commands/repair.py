@@ -16,6 +16,7 @@ from reducer.commands.session import Session, open_session
 from reducer.commands.settings import PRECISIONS, Settings
 from reducer.errors import InputError
 from reducer.graph.case import Case
+from reducer.graph.open_sizes import open_sizes
 from reducer.oracle.budget import BudgetSpent
 from reducer.oracle.finding import Example
 from reducer.repairs.form import Form, Grade, NoRepair, Repair
@@ -159,6 +160,9 @@ def _filled(
     unseen = [example.origin for example, _ in graded if example not in inputs.searched]
     if not unseen and inputs.searched[0].case.inputs:
         session.warn(NOTHING_UNSEEN)
+    largest: dict[str, int] = {}
+    for example, _ in () if repair.fixes_sizes else graded:
+        largest |= {n: max(size, largest.get(n, 0)) for n, size in open_sizes(example.case).items()}
     return replace(
         record,
         changes=[*repair.changes],
@@ -166,6 +170,7 @@ def _filled(
         after=max((grade for _, grade in graded), key=lambda grade: grade.excess).summary,
         searched_inputs=[example.origin for example, _ in graded if example in inputs.searched],
         unseen_inputs=unseen,
+        largest_sizes=largest,
         conversion=repair.conversion,
         switch=repair.switch,
         run_times=repair.run_times,

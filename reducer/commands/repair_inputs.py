@@ -8,7 +8,7 @@ from itertools import count, cycle, islice
 from reducer.commands.session import Session
 from reducer.errors import InputError
 from reducer.graph.case import Case
-from reducer.inputs.nearby import nearby
+from reducer.inputs.nearby import doubled, nearby
 from reducer.inputs.sets import Example, input_sets
 from reducer.search.events import Note
 from reducer.workers.runner import Fault
@@ -45,7 +45,7 @@ class RepairInputs:
 
     def unseen(self) -> list[Example]:
         """What is still held back, and sets that no earlier call has given."""
-        return [*self._held, *islice(self._new(), UNSEEN)]
+        return [*self._held, *islice(self._new(), UNSEEN), *islice(self._larger(), 1)]
 
     def reveal(self, examples: list[Example]) -> None:
         """From now on, the search uses these too."""
@@ -79,6 +79,16 @@ class RepairInputs:
                 example.case, inputs=nearby(example.case.inputs, self._session.store, seed)
             )
             yield Example(case, f"near {example.origin}, from seed {seed}", generated=True)
+
+    def _larger(self) -> Iterator[Example]:
+        """A sum can overflow, and a change can go wrong, only at sizes other than those tried."""
+        largest = max(self.given, key=lambda each: (not each.extreme, each.case.elements))
+        for inputs, seed in zip(doubled(largest.case), self._seeds, strict=False):
+            case = replace(largest.case, inputs=nearby(inputs, self._session.store, seed))
+            if case.digest not in self._known and self._runs(case):
+                self._known.add(case.digest)
+                origin = f"near {largest.origin}, with open sizes doubled, from seed {seed}"
+                yield Example(case, origin, generated=True)
 
     def _generated(self) -> Iterator[Example]:
         with contextlib.suppress(InputError):

@@ -1,15 +1,19 @@
 """Inputs that are like the user's, and not the same."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from reducer.graph.case import Case
 from reducer.graph.dtypes import is_float
+from reducer.graph.open_sizes import open_axes
 from reducer.graph.store import Array, Handle, Store, Value
 from reducer.inputs.demands import FEW
 
 SPREAD = 0.2
 """A real number changes by about this share of itself, and this share of integers trade places."""
+LARGEST_DOUBLED = 512
+"""Beyond this size, twice as much may not fit in memory."""
 
 
 def nearby(values: Mapping[str, Handle], store: Store, seed: int) -> dict[str, Handle]:
@@ -29,6 +33,24 @@ def nearby(values: Mapping[str, Handle], store: Store, seed: int) -> dict[str, H
         return _scaled(value, rng) if is_float(value.dtype) else _shuffled(value, rng)
 
     return {name: store.put_value(moved(value)) for name, value in given.items()}
+
+
+def doubled(case: Case) -> Iterator[dict[str, Handle]]:
+    """The inputs with their open sizes doubled. Many a model does not take all that it leaves
+    open, so next come only the first axes, and then only the others.
+
+    Each element is repeated in place, which keeps masks and positions in order.
+    """
+    for axes in (slice(None), slice(1), slice(1, None)):
+        inputs = dict(case.inputs)
+        for name, axis, _ in open_axes(case.model):
+            value = case.store.get_value(inputs[name])
+            if not isinstance(value, np.ndarray) or axis not in range(value.ndim)[axes]:
+                continue
+            if value.shape[axis] <= LARGEST_DOUBLED:
+                inputs[name] = case.store.put(np.repeat(value, 2, axis))
+        if inputs != case.inputs:
+            yield inputs
 
 
 def _scaled(array: Array, rng: np.random.Generator) -> Array:

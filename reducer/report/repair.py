@@ -30,6 +30,8 @@ class Conversion(Struct, frozen=True):
     convertible_nodes: int
     multiply_adds_kept: float | None
     """The share that is still in float32. None if the model has no products to count."""
+    average: float | None = None
+    """The default tolerance also limits an output's average relative error."""
 
 
 class Switch(Struct, frozen=True):
@@ -61,6 +63,7 @@ class RepairRecord(Struct, kw_only=True):
     tried: list[str] = []
     searched_inputs: list[str] = []
     unseen_inputs: list[str] = []
+    largest_sizes: dict[str, int] = {}
     conversion: Conversion | None = None
     switch: Switch | None = None
     run_times: RunTimes | None = None

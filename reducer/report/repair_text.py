@@ -33,10 +33,13 @@ def facts(record: RepairRecord) -> Iterator[str]:
         f"The written file passed in a fresh process, on the {counted(searched, 'set')} of inputs "
         "that the search used" + f", and on {unseen} that it never saw" * bool(unseen) + "."
     )
+    if sizes := ", ".join(f"{name} = {size}" for name, size in record.largest_sizes.items()):
+        yield f"Open sizes were tried up to {sizes}."
     if conversion := record.conversion:
         rtol, atol = conversion.rtol, conversion.atol
         floor = f"{rtol:g} of its output's median size" if atol is None else f"{atol:g}"
-        yield f"Tolerance: {rtol:g} of an element's size, plus {floor}."
+        average = f", and {conversion.average:.0%} on average" if conversion.average else ""
+        yield f"Tolerance: {rtol:g} of an element's size, plus {floor}{average}."
         yield f"Size: {in_bytes(record.bytes_before)} to {in_bytes(record.bytes_after)}."
         if (share := conversion.multiply_adds_kept) is not None:
             yield f"Multiply-adds still in float32: {100 * share:.3g}%."

@@ -10,11 +10,11 @@ import onnxruntime
 import pytest
 
 from reducer.graph import walk
+from reducer.graph.open_sizes import open_sizes
 from reducer.graph.save import whole_model
 from reducer.graph.types import retype
 from reducer.repairs.workarounds import restating, table
 from reducer.repairs.workarounds.sites import sites_of
-from reducer.repairs.workarounds.whole_model import open_sizes
 from tests.graphs import assert_valid, evaluate, make_case, parse
 
 LINES = Path(__file__).with_name("operators.txt").read_text().splitlines()

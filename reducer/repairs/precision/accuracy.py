@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
@@ -14,9 +14,17 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.float16 import has_halves, widened
 from reducer.graph.recording import RANDOM_OPERATORS
-from reducer.graph.store import Value, arrays_in
+from reducer.graph.store import Array, Value, arrays_in
 from reducer.oracle.checker import Checker, Values
-from reducer.oracle.compare import Tolerance, allowance, compare, flattened, is_inexact
+from reducer.oracle.compare import (
+    Difference,
+    Tolerance,
+    allowance,
+    compare,
+    flattened,
+    is_inexact,
+    typical_size,
+)
 from reducer.oracle.compare import widened as in_float64
 from reducer.oracle.distance import distance
 from reducer.oracle.failure import Failure, Observation, WrongOutput
@@ -32,6 +40,8 @@ from reducer.workers.workers import Trial
 class Accuracy:
     checker: Checker
     tolerance: Tolerance
+    average: float | None = None
+    """The most that an output's relative errors may be on average."""
     _expected: dict[str, Values | str] = field(default_factory=dict)
 
     @property
@@ -54,17 +64,52 @@ class Accuracy:
         self, backend: Backend, case: Case, example: Example, more: Mapping[str, Value] = {}
     ) -> Observation:
         """`case` is run on the example's inputs, and on `more`."""
-        outcome = self.run(backend, case, {**example.case.feeds(), **more})
+        return self.judge(example, self.run(backend, case, {**example.case.feeds(), **more}))
+
+    def judge(self, example: Example, outcome: Outcome) -> Observation:
         if isinstance(outcome, Fault):
             return Observation(Failure(fault=outcome), excess=math.inf)
-        expected, got = self._expected_of(example), outcome.runs[0]
+        pairs = self._pairs(example, outcome)
+        excess, name = max((self._excess(*pair), name) for name, pair in pairs.items())
+        if excess <= 1:
+            return Observation(excess=excess)
+        difference = compare(*pairs[name], self.tolerance) or Difference("values", "on average")
+        wrong = WrongOutput(name, difference.category, difference.summary, difference.margin)
+        return Observation(Failure((wrong,)), excess=excess)
+
+    def plainly(self, example: Example, outcome: Outputs) -> str:
+        """How far off the worst output is, in an outcome that passes."""
+        reals = [
+            (self._excess(*pair), name, pair)
+            for name, values in self._pairs(example, outcome).items()
+            for pair in _reals(*values)
+        ]
+        if not reals:
+            return "every output is exact"
+        excess, name, pair = max(reals, key=lambda each: each[0])
+        errors = _relative_errors(*pair)
+        return (
+            f"the output {name} is off by {_percent(errors.mean())} on average and by "
+            f"{_percent(errors.max())} at most, which takes {excess:.0%} of the tolerance"
+        )
+
+    def _pairs(self, example: Example, outcome: Outputs) -> dict[str, tuple[Value, Value]]:
+        expected = self._expected_of(example)
         assert not isinstance(expected, str)
-        excess = {name: _excess(expected[name], got[name], self.tolerance) for name in expected}
-        worst = max(excess, key=excess.__getitem__)
-        if difference := compare(expected[worst], got[worst], self.tolerance):
-            wrong = WrongOutput(worst, difference.category, difference.summary, difference.margin)
-            return Observation(Failure((wrong,)), excess=excess[worst])
-        return Observation(excess=excess[worst])
+        return {name: (value, outcome.runs[0][name]) for name, value in expected.items()}
+
+    def _excess(self, expected: Value, got: Value) -> float:
+        difference, excess = compare(expected, got, self.tolerance), 0.0
+        if difference and difference.category != "values":
+            return math.inf
+        for right, made in _reals(expected, got):
+            error = distance(right, made)
+            with np.errstate(all="ignore"):
+                allowed = allowance(in_float64(right), in_float64(made), self.tolerance)
+                excess = max(excess, np.where(error > 0, error / allowed, 0.0).max())
+            if self.average:
+                excess = max(excess, _relative_errors(right, made).mean() / self.average)
+        return math.inf if difference and excess <= 1 else float(excess)  # an integer differs
 
     def _expected_of(self, example: Example) -> Values | str:
         if (key := example.case.digest) not in self._expected:
@@ -82,7 +127,7 @@ class Accuracy:
 
 def in_words(seen: Observation) -> str:
     if not (failure := seen.failure):
-        return f"the largest error is {seen.excess:.0%} of the tolerance"
+        return f"the error takes {seen.excess:.0%} of the tolerance"
     if failure.fault:
         return f"there is a failure ({failure})"
     output = failure.wrong[0]
@@ -104,20 +149,22 @@ def rounding_faithfully(case: Case) -> Case:
     return Case(wide.case.model if wide else case.model, {}, case.store)
 
 
-def _excess(expected: Value, got: Value, tolerance: Tolerance) -> float:
-    difference = compare(expected, got, tolerance)
-    if difference and difference.category != "values":
-        return math.inf
+def _reals(expected: Value, got: Value) -> Iterator[tuple[Array, Array]]:
+    """The tensors of real numbers that have the same shape in both."""
     expected, got = flattened(expected, got)
-    if isinstance(expected, list) and isinstance(got, list):
-        pairs = zip(expected, got, strict=True)
-        return max((_excess(*pair, tolerance) for pair in pairs), default=0.0)
-    if not (isinstance(expected, np.ndarray) and is_inexact(expected)):
-        return math.inf if difference else 0.0
-    error = distance(expected, got)
-    with np.errstate(all="ignore"):
-        allowed = allowance(in_float64(expected), in_float64(got), tolerance)
-        return float(np.where(error > 0, error / allowed, 0.0).max(initial=0.0))
+    for right, made in zip(arrays_in(expected), arrays_in(got), strict=False):
+        if is_inexact(right) and right.size and right.shape == made.shape:
+            yield right, made
+
+
+def _relative_errors(expected: Array, got: Array) -> Array:
+    """An element that is smaller than the median is measured against the median."""
+    size = np.nan_to_num(np.abs(in_float64(expected)), posinf=0.0)
+    return np.asarray(distance(expected, got) / np.maximum(size, typical_size(expected, got) or 1))
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def _is_all_nan(value: Value) -> bool:

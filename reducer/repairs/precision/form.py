@@ -21,12 +21,20 @@ from reducer.repairs.precision.keeping import Keeping
 from reducer.repairs.precision.preparation import prepared, with_opset
 from reducer.repairs.precision.quantized import PER_CHANNEL_OPSET, Quantized, quantized
 from reducer.repairs.precision.trials import Trials
+from reducer.repairs.precision.untried import untried_nodes
 from reducer.search.events import Listener, Phase
 from reducer.search.user_edits import matching_nodes
-from reducer.workers.runner import Fault
+from reducer.workers.backend import Backend
+from reducer.workers.runner import Fault, Outputs
 
 DEFAULT_TOLERANCES = {"float16": 0.03, "bfloat16": 0.3, "int8": 0.3}
 """As a share of an element's size, plus that of the output's median."""
+AVERAGE_ERROR = 0.03
+"""The worst of a million elements needs a wide tolerance, which most must come nowhere near."""
+ONLY_INTEGERS = (
+    "No output holds real numbers, so an error showed only where it changed an answer, and on "
+    "other inputs some answers may change. Make the scores behind them an output too."
+)
 BFLOAT16_OPSETS = (13, 22)
 """The first brought bfloat16 to most operators, and the second to convolutions and the rest."""
 
@@ -68,11 +76,18 @@ class LowerPrecision:
         if isinstance(target, Fault):
             return NoRepair(f"ONNX Runtime's quantizer failed on the model: {target.headline}")
         if not target.convertible:
-            raise InputError(f"The model has no node in float32 that can become {self.precision}.")
+            said = f"The model has no node in float32 that can become {self.precision}."
+            raise InputError(" ".join([said, *target.left_out()]))
         asked = matching_nodes(Case(target.model, {}, self.original.store), self.keep)
         self._causes |= {name: "asked" for name in target.convertible if name in asked}
         if asked >= target.convertible.keys():
             raise InputError("--keep names every node, which leaves nothing to convert.")
+        self._causes = {name: why for name, why in self._causes.items() if why != "untried"}
+        if isinstance(target, Halves):
+            untried = {*untried_nodes(target.model, self._accuracy, usable)} - self._causes.keys()
+            self._causes |= {name: "untried" for name in target.convertible if name in untried}
+        if self._causes.keys() >= target.convertible.keys():
+            raise InputError("The inputs run no node that is left to convert. Check --inputs.")
         trials = Trials(self._accuracy, usable, self.listener)
         with self.checker.budget.limited(None):
             keeping = Keeping(self.precision, target, trials, self.listener, self._causes)
@@ -80,26 +95,25 @@ class LowerPrecision:
         before, after = opset_of(self.original.model), opset_of(target.model)
         notes = [f"The opset was raised from {before} to {after}, for {self.precision}."]
         notes = [*notes * (before != after), *(f"{each} It was passed over." for each in obstacles)]
-        return replace(found, notes=[*notes, *self._changes_of_form(target), *found.notes])
+        return replace(found, notes=[*notes, *self._remarks(target), *found.notes])
 
     def grade(self, checker: Checker, example: Example, repaired: Case) -> Grade | None:
         if self._accuracy.obstacle(example):
             return None
         fresh = replace(self._accuracy, checker=checker)  # it keeps what the original gave
-        seen = fresh.observe(fresh.simulator, rounding_faithfully(repaired), example)
-        if self.confirms and not seen.failure:
-            backend = checker.sides.backend
-            there = fresh.observe(backend, repaired, example)
-            if there.excess > seen.excess:
-                summary = f"on {backend.label}, {in_words(there)}"
-                return Grade(not there.failure, summary, there.excess)
-        return Grade(not seen.failure, in_words(seen), seen.excess)
+        backend = checker.sides.backend
+        grade = _graded(fresh, fresh.simulator, rounding_faithfully(repaired), example)
+        if self.confirms and grade.passed:
+            there = _graded(fresh, backend, repaired, example)
+            if there.excess > grade.excess:
+                return replace(there, summary=f"on {backend.label}, {there.summary}")
+        return grade
 
     @cached_property
     def _accuracy(self) -> Accuracy:
-        rules, tolerance = self.checker.sides.tolerances, DEFAULT_TOLERANCES[self.precision]
-        given = rules.are_given and next(iter(rules.for_outputs(self.original).values()))
-        return Accuracy(self.checker, given or Tolerance(tolerance))
+        if (rules := self.checker.sides.tolerances).are_given:
+            return Accuracy(self.checker, next(iter(rules.for_outputs(self.original).values())))
+        return Accuracy(self.checker, Tolerance(DEFAULT_TOLERANCES[self.precision]), AVERAGE_ERROR)
 
     @cached_property
     def _halves(self) -> Halves:
@@ -114,11 +128,22 @@ class LowerPrecision:
         model = with_opset(prepared(self.original.model), PER_CHANNEL_OPSET)
         return quantized(self._accuracy, Case(model, {}, self.original.store), examples)
 
-    def _changes_of_form(self, target: Halves | Quantized) -> list[str]:
+    def _remarks(self, target: Halves | Quantized) -> list[str]:
         original = self.original.model
         listed = original.ir_version > 3 and original.graph.input != target.model.graph.input
+        types = {declared_element_type(info.type) for info in original.graph.output}
+        only_integers = types.isdisjoint((0, TensorProto.FLOAT, TensorProto.DOUBLE))  # 0: unknown
         return [
             *["The model's local functions were inlined."] * bool(original.functions),
             *["Large weights are no longer listed as inputs, so none can be fed."] * listed,
             *target.left_out(),
+            *[ONLY_INTEGERS] * only_integers,
         ]
+
+
+def _graded(accuracy: Accuracy, backend: Backend, case: Case, example: Example) -> Grade:
+    outcome = accuracy.run(backend, case, example.case.feeds())
+    seen = accuracy.judge(example, outcome)
+    if seen.failure or not isinstance(outcome, Outputs):
+        return Grade(False, in_words(seen), seen.excess)
+    return Grade(True, accuracy.plainly(example, outcome), seen.excess)

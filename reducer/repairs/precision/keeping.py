@@ -38,6 +38,10 @@ HARMLESS = 0.01
 """An overflow is harmless only if it has next to no effect, as in a mask. One that merely stays
 within the tolerance does so by luck."""
 LITTLE_GAINED = "Most of the work stays in float32. A wider --rtol or --atol would convert more."
+UNTRIED = (
+    "None of the search's inputs runs this body, so nothing shows that it may be converted. "
+    "Add inputs that do."
+)
 
 
 @dataclass
@@ -79,6 +83,7 @@ class Keeping:
                 tuple(node.name for node in nodes),
                 len(self.target.convertible),
                 share,
+                self.trials.accuracy.average,
             ),
             stopped=self.trials.stopped,
         )
@@ -187,9 +192,13 @@ class Keeping:
             return (
                 f"{self._on_backend.backend.label} needs it, though the CPU's simulation does not."
             )
+        if "untried" in causes:
+            return UNTRIED
         return "It was named with --keep."
 
     def _without(self, group: Sequence[NodeProto]) -> str:
+        if self._why(group) == UNTRIED:
+            return ""
         on_backend = all(self.causes[node.name] == "backend" for node in group)
         test = self._on_backend if on_backend else self._quickly
         return in_words(self.trials.worst(test, self._kept - {node.name for node in group}, 1.0))

@@ -109,8 +109,12 @@ class Quantized:
     def left_out(self) -> list[str]:
         products = (n for n in walk.all_nodes(self.model) if walk.is_standard(n, *QUANTIZED))
         names = [node.name for node in products if node.name not in self.convertible]
-        said = f"The quantizer does not take {listed(names)}, which stay as they are."
-        return [said] * bool(names)
+        inner = [name for name in names if name not in self._own]
+        refused = [name for name in names if name in self._own]
+        return [
+            *[f"Nodes in a body are not quantized: {listed(inner)}."] * bool(inner),
+            *[f"The quantizer does not take {listed(refused)}."] * bool(refused),
+        ]
 
     def twin(self, node: NodeProto, taken: set[str]) -> tuple[list[NodeProto], list[TensorProto]]:
         twin = deepcopy(node)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from reducer.errors import InputError
 from reducer.graph.case import Case
+from reducer.graph.open_sizes import open_sizes
 from reducer.oracle.checker import Checker
 from reducer.oracle.distance import largest_error
 from reducer.oracle.find_failure import find_failure
@@ -15,7 +16,6 @@ from reducer.repairs.form import Grade, NoRepair, Repair
 from reducer.repairs.workarounds.costs import run_times, switch_that_cures
 from reducer.repairs.workarounds.meaning import departure, is_undefined
 from reducer.repairs.workarounds.search import Search, Step, Stuck, fits, with_model
-from reducer.repairs.workarounds.whole_model import open_sizes
 from reducer.report.repair import Change
 from reducer.search.events import Listener
 

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from reducer.errors import InputError
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.open_sizes import open_sizes
 from reducer.graph.types import conforms
 from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
@@ -171,10 +172,10 @@ class Search:
 
     def _sizes(self, found: Finding) -> dict[str, int]:
         """Those that may be fixed: the failing ones, if none of the user's inputs has others."""
-        given = [whole_model.open_sizes(each.case) for each in self.examples if not each.generated]
+        given = [open_sizes(each.case) for each in self.examples if not each.generated]
         return {
             name: size
-            for name, size in whole_model.open_sizes(found.example.case).items()
+            for name, size in open_sizes(found.example.case).items()
             if self.may_fix_sizes and all(each.get(name) == size for each in given)
         }
 
@@ -236,7 +237,7 @@ def _failure_of(found: Finding) -> Failure:
 
 
 def _is_cured_by_sizes(small: SmallCase) -> bool:
-    all_sizes = list(whole_model.fixed_sizes(whole_model.open_sizes(small.case)))[-1:]
+    all_sizes = list(whole_model.fixed_sizes(open_sizes(small.case)))[-1:]
     return any(each.cures for each in small.outcomes(iter(all_sizes)))
 
 

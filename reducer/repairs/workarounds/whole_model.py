@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from onnx import ModelProto, TensorProto
-
 from reducer.files.models.structure import name_nodes
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.loops import Evaluate
+from reducer.graph.open_sizes import open_axes
 from reducer.graph.opsets import in_opset, opset_of
 from reducer.graph.types import with_functions_inlined
 from reducer.repairs.workarounds.any_operator import FOLDED_IF_SMALL
@@ -44,16 +43,6 @@ def _converted(version: int, case: Case, evaluate: Evaluate) -> Changed | None:
     return Changed(case.with_model(model))
 
 
-def open_sizes(case: Case) -> dict[str, int]:
-    """What each open size of the inputs is in this case. One with no name is "input[axis]"."""
-    return {
-        name: tensor.dims[axis]
-        for input_name, axis, name in _open_axes(case.model)
-        if isinstance(tensor := case.inputs.get(input_name), TensorProto)
-        and axis < len(tensor.dims)
-    }
-
-
 def fixed_sizes(sizes: Mapping[str, int]) -> Iterator[Change]:
     """Each size alone, and then all of them."""
     singles = [{name: size} for name, size in sizes.items()]
@@ -65,7 +54,7 @@ def fixed_sizes(sizes: Mapping[str, int]) -> Iterator[Change]:
 def _fixed(sizes: Mapping[str, int], case: Case, evaluate: Evaluate) -> Changed | None:
     model = case.copy_model()
     inputs = {info.name: info.type.tensor_type.shape.dim for info in model.graph.input}
-    fixed = [(inputs[i][axis], name) for i, axis, name in _open_axes(model) if name in sizes]
+    fixed = [(inputs[i][axis], name) for i, axis, name in open_axes(model) if name in sizes]
     if not fixed:
         return None
     for info in (*model.graph.output, *model.graph.value_info):
@@ -74,10 +63,3 @@ def _fixed(sizes: Mapping[str, int], case: Case, evaluate: Evaluate) -> Changed 
         dim.dim_value = sizes[name]
     static = case.with_model(model)
     return Changed((_folded(static, evaluate) or Changed(static)).case)
-
-
-def _open_axes(model: ModelProto) -> Iterator[tuple[str, int, str]]:
-    for info in walk.fed_inputs(model.graph):
-        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-            if not dim.HasField("dim_value") or dim.dim_value < 0:
-                yield info.name, axis, dim.dim_param or f"{info.name}[{axis}]"

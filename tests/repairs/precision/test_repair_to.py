@@ -1,6 +1,7 @@
 """`repair --to` from end to end. Its results are judged by code that is not the product's."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,32 @@ def test_an_overflow_in_a_loop_is_found_and_keep_adds_to_it(tmp_path):
     result = repair(tmp_path, text, 400 * X, keep="Abs*")
     assert result.kept_nodes == ("Mul_square", "Sqrt_root", "Abs_w")
     assert result.record["conversion"]["multiply_adds_kept"] is None
+
+
+def test_a_body_that_no_input_runs_is_not_converted(tmp_path):
+    text = """g (float[4,8] x, bool c) => (float[4,8] y) { h = Abs(x)
+        y = If(c) <then_branch = t () => (float[4,8] a) { a = Neg(h) },
+                   else_branch = e () => (float[4,8] b) { s = Mul(h, h) b = Sqrt(s) }> }"""
+    result = repair(tmp_path, text, {"x": 400 * X, "c": np.array(True)})
+    assert result.kept_nodes == ("Mul_s", "Sqrt_b")
+    assert "None of the search's inputs" in result.record["changes"][0]["why"]
+
+
+def test_open_sizes_are_also_tried_larger(tmp_path):
+    text = """g (float[H,W] x) => (float[H,W] y) {
+        n = Size(x) count = Cast<to = 1>(n) a = Neg(x) y = Div(a, count) }"""
+    result = repair(tmp_path, text, RNG.uniform(1e3, 2e3, (160, 160)).astype("f"))
+    assert result.kept_nodes == ("Div_y",)
+    assert "tried up to H = 320, W = 320" in (result.folder / "report.md").read_text()
+
+
+def test_the_default_tolerance_is_no_leave_for_every_element_to_be_far_off(tmp_path):
+    text = """g (float[4,8] x) => (float[4,8] y) <float k = {40}> {
+        a = Add(x, k) b = Sub(a, k) y = Neg(b) }"""
+    result = repair(tmp_path, text, 1 + X / 10, "bf16")
+    assert result.kept_nodes == ("Add_a", "Sub_b")
+    average, most = map(float, re.findall(r"by ([\d.]+)%", result.record["after"]))
+    assert 0.05 < average < most <= 100 * 2**-8
 
 
 def convolution():
