@@ -30,14 +30,15 @@ def find_opset(experiments: Experiments) -> tuple[int, str]:
             continue
         if any(compare(value, same[name], tolerances[name]) for name, value in expected.items()):
             continue
+        if (seen := experiments.check(converted)).obstacle:
+            continue
         tried.append(opset)
-        seen = experiments.check(converted)
-        if not (seen.failure or seen.obstacle or seen.rounding):
+        if not (seen.failure or seen.rounding):
             return opset, f"converted to opset {opset}, the case is right"
     raise NotFound(
         f"it also fails in opset {', '.join(map(str, tried))}"
         if tried
-        else "the case could not be put in a later opset that changes its operators"
+        else "the case could not be tried in a later opset that changes its operators"
     )
 
 
