@@ -135,6 +135,7 @@ def test_it_reaches_into_bodies_and_functions(where, tmp_path):
     model.opset_import.add(domain="local", version=1)
     found = search(model, tmp_path, fusing("Sin", "Neg", "Abs"))
     assert has("Max")(found.case.model)
+    assert any("runs a body of If_y" in note for note in found.notes) == (where == "body")
 
 
 def test_an_importer_that_lacks_an_old_opset_gets_a_later_one(tmp_path):

@@ -7,6 +7,7 @@ from functools import cached_property
 from onnx import TensorProto
 
 from reducer.errors import InputError
+from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.element_types import declared_element_type
 from reducer.graph.float16 import HALVES
@@ -21,7 +22,7 @@ from reducer.repairs.precision.keeping import Keeping
 from reducer.repairs.precision.preparation import prepared, with_opset
 from reducer.repairs.precision.quantized import PER_CHANNEL_OPSET, Quantized, quantized
 from reducer.repairs.precision.trials import Trials
-from reducer.repairs.precision.untried import untried_nodes
+from reducer.repairs.untried import untried_bodies
 from reducer.search.events import Listener, Phase
 from reducer.search.user_edits import matching_nodes
 from reducer.workers.backend import Backend
@@ -83,9 +84,9 @@ class LowerPrecision:
         if asked >= target.convertible.keys():
             raise InputError("--keep names every node, which leaves nothing to convert.")
         self._causes = {name: why for name, why in self._causes.items() if why != "untried"}
-        if isinstance(target, Halves):
-            untried = {*untried_nodes(target.model, self._accuracy, usable)} - self._causes.keys()
-            self._causes |= {name: "untried" for name in target.convertible if name in untried}
+        for _, body in untried_bodies(target.model, self.checker, usable):
+            names = (node.name for node in walk.nested_nodes(body.node))
+            self._causes = {n: "untried" for n in names if n in target.convertible} | self._causes
         if self._causes.keys() >= target.convertible.keys():
             raise InputError("The inputs run no node that is left to convert. Check --inputs.")
         trials = Trials(self._accuracy, usable, self.listener)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.open_sizes import open_sizes
+from reducer.graph.types import with_functions_inlined
 from reducer.oracle.checker import Checker
 from reducer.oracle.distance import largest_error
 from reducer.oracle.find_failure import find_failure
@@ -13,10 +14,12 @@ from reducer.oracle.finding import Example, Finding
 from reducer.oracle.repeats import FEWEST_TRIALS
 from reducer.oracle.setup_faults import require_sound_setup
 from reducer.repairs.form import Grade, NoRepair, Repair
+from reducer.repairs.untried import untried_bodies
 from reducer.repairs.workarounds.costs import run_times, switch_that_cures
 from reducer.repairs.workarounds.meaning import departure, is_undefined
 from reducer.repairs.workarounds.search import Search, Step, Stuck, fits, with_model
 from reducer.report.repair import Change
+from reducer.search.chunks import listed
 from reducer.search.events import Listener
 
 _OVERFLOWS = (
@@ -52,6 +55,7 @@ class Workarounds:
     def search(self, examples: Sequence[Example]) -> Repair | NoRepair:
         first = find_failure(self.checker, examples, self.warn, self.spare, to_reduce=True)
         self.checker = first.checker.with_sides(earlier=None)
+        first = replace(first, notes=(*first.notes, *self._on_untried_bodies(examples)))
         if first.signature is None:
             if first.status == "fails":
                 return NoRepair(_OVERFLOWS)
@@ -69,6 +73,15 @@ class Workarounds:
             switch = switch_that_cures(first, search.switches)
             return NoRepair(steps.reason, steps.tried, notes, switch)
         return _repair(search, first, steps)
+
+    def _on_untried_bodies(self, examples: Sequence[Example]) -> list[str]:
+        model = with_functions_inlined(examples[0].case.model)
+        holders = sorted({node.name for node, _ in untried_bodies(model, self.checker, examples)})
+        said = (
+            f"None of the search's inputs runs a body of {listed(holders)}, so the backend may "
+            "still get that wrong. Add inputs that do."
+        )
+        return [said] if holders else []
 
     def grade(self, checker: Checker, example: Example, repaired: Case) -> Grade | None:
         sides = self.checker.sides
