@@ -120,11 +120,11 @@ class Checker:
         for run in self._plain_runs(case, plan, (), expected, []):
             yield self._by_noise(case, expected, run) if self.sides.closely else run
 
-    def wrong_among(self, case: Case, values: Values) -> Mapping[str, Difference]:
+    def judged(self, case: Case, values: Values) -> Run:
         """Judges outputs that came from elsewhere as those of a run of the case are judged."""
         expected, tolerances = self.expected(case), self.sides.tolerances.for_outputs(case)
         run = Run(0, None, values, _differences(expected, values, tolerances))
-        return self._by_noise(case, expected, run).wrong
+        return self._by_noise(case, expected, run)
 
     def reference_outcome(self, case: Case) -> Outcome | None:
         """None if there is no reference."""

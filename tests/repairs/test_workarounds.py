@@ -189,6 +189,24 @@ def test_a_model_with_another_meaning_does_not_pass(other, tmp_path):
     assert not grade.passed and "not the original's" in grade.summary
 
 
+def test_outputs_that_rounding_has_ruined_are_not_called_repaired(tmp_path):
+    """An exponent one bit short of 2 rightly gives NaN for a negative base, on any backend."""
+    model = parse("g (float[8] x, float[8] e) => (float[8] y) { p = Sqrt(e)  y = Pow(x, p) }")
+    feeds = {"x": -np.arange(1, 9, dtype=np.float32), "e": np.full(8, 4, np.float32)}
+
+    def one_bit_short(model, feeds):
+        return healthy(
+            model, {**feeds, "e": feeds["e"] * np.float32(1 - 2e-7)} if "e" in feeds else feeds
+        )
+
+    example = Example(make_case(model, tmp_path, feeds), "test")
+    with checking(one_bit_short, repeat=1) as checker:
+        form = Workarounds(checker, lambda event: None, print)
+        found = form.search([example])
+        assert isinstance(found, NoRepair) and "amplifies rounding" in found.reason
+        assert not form.grade(checker, example, example.case).passed
+
+
 @pytest.mark.slow
 def test_a_real_bug_is_repaired_with_the_switch_and_the_costs_beside_it(tmp_path):
     given = {"inputs": SAMPLE / "inputs.npz", "repeat": 1, "jobs": 1}

@@ -63,7 +63,8 @@ class SmallCase:
         seen = checker.check(changed, replace(self.signature.plan, exhaustive=False))
         if seen.obstacle or seen.failure:
             return Outcome(change, seen.failure, seen.obstacle)
-        return Outcome(change, None, departure(checker, checker.sides.backend, self.case, changed))
+        departs = departure(checker, checker.sides.backend, self.case, changed)
+        return Outcome(change, None, departs.summary if departs else "")
 
     def is_other(self, failure: Failure) -> bool:
         """Whether this is not the case's own failure, which may then be gone."""

@@ -16,7 +16,7 @@ from reducer.oracle.setup_faults import require_sound_setup
 from reducer.repairs.form import Grade, NoRepair, Repair
 from reducer.repairs.untried import untried_bodies
 from reducer.repairs.workarounds.costs import run_times, switch_that_cures
-from reducer.repairs.workarounds.meaning import departure, is_undefined
+from reducer.repairs.workarounds.meaning import Departure, departure
 from reducer.repairs.workarounds.search import Search, Step, Stuck, fits, with_model
 from reducer.report.repair import Change
 from reducer.search.chunks import listed
@@ -59,7 +59,7 @@ class Workarounds:
         if first.signature is None:
             if first.status == "fails":
                 return NoRepair(_OVERFLOWS)
-            return Repair(examples[0].case, [], "", first.notes)
+            return self._as_it_is(first)
         require_sound_setup(first.checker, first.case, first.signature.failure)
         if self.checker.sides.reference is None:
             return NoRepair(_NO_REFERENCE)
@@ -83,32 +83,34 @@ class Workarounds:
         )
         return [said] if holders else []
 
+    def _as_it_is(self, found: Finding) -> Repair | NoRepair:
+        checker, case = self.checker, found.example.case
+        departs = departure(checker, checker.sides.backend, case, case)
+        if departs and departs.by_rounding and not found.example.generated:
+            return NoRepair(f"The backend has no bug to work round, but {departs.summary}.")
+        return Repair(case, [], "", found.notes)
+
     def grade(self, checker: Checker, example: Example, repaired: Case) -> Grade | None:
+        """As `check` would judge the file, and then against the original."""
         sides = self.checker.sides
         repeat = sides.repeat or (FEWEST_TRIALS if self.was_flaky else 1)
         checker = replace(checker, sides=replace(sides, repeat=repeat, closely=True))
         if not (fits(repaired) and checker.expected(example.case)):
             return None
-        grade = self._graded(checker, example, repaired)
-        failed = grade and not grade.passed
-        return (
-            None if failed and example.generated and is_undefined(checker, example.case) else grade
-        )
-
-    def _graded(self, checker: Checker, example: Example, repaired: Case) -> Grade | None:
-        """As `check` would judge the file, and then against the original."""
         spare = with_model(self.spare if self.had_history else (), repaired)
         try:
             found = find_failure(checker, [replace(example, case=repaired)], self.warn, spare)
         except InputError as error:
             return Grade(False, str(error).rstrip("."))
-        if found.signature:
-            return Grade(False, str(found.signature.failure))
-        if found.status == "fails":  # the model's own overflow, on inputs that go too far
-            return None
+        if found.status == "fails" and not found.signature:
+            return None  # the model's own overflow, on inputs that go too far
         checker = found.checker.with_sides(closely=True)
-        if objection := departure(checker, checker.sides.backend, example.case, repaired):
-            return Grade(False, objection)
+        if found.signature:
+            departs: Departure | None = Departure(str(found.signature.failure))
+        else:
+            departs = departure(checker, sides.backend, example.case, repaired)
+        if departs:
+            return None if departs.says_nothing(checker, example) else Grade(False, departs.summary)
         return _passed(found)
 
 

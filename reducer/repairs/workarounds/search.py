@@ -18,7 +18,7 @@ from reducer.oracle.finding import Example, Finding
 from reducer.repairs.workarounds import whole_model
 from reducer.repairs.workarounds.change import Change, Changed, all_of
 from reducer.repairs.workarounds.cures import Outcome, SmallCase
-from reducer.repairs.workarounds.meaning import departure, is_undefined
+from reducer.repairs.workarounds.meaning import departure
 from reducer.report.spelling import clipped
 from reducer.search.driver import Driver
 from reducer.search.events import Attempted, Confirmed, Listener, Phase
@@ -91,7 +91,7 @@ class Search:
     def _go_on(self, model: Case, steps: list[Step]) -> list[Step] | Stuck:
         found = self._look(model)
         if isinstance(found, str):
-            return Stuck(f"The changed model cannot be trusted: {found}.")
+            return Stuck(f"It is still not right: {found}.")
         return self._cure(found, model, steps) if found else steps
 
     def _look(self, model: Case) -> Finding | str | None:
@@ -106,10 +106,10 @@ class Search:
             return found
         checker = self.checker.with_sides(closely=True)
         for example in examples:
-            original = example.case.with_model(self.original.model)
-            objection = departure(checker, checker.sides.backend, original, example.case)
-            if objection and not (example.generated and is_undefined(checker, original)):
-                return objection
+            original = replace(example, case=example.case.with_model(self.original.model))
+            departs = departure(checker, checker.sides.backend, original.case, example.case)
+            if departs and not departs.says_nothing(checker, original):
+                return departs.summary
         return None
 
     def _cure(self, found: Finding, model: Case, steps: list[Step]) -> list[Step] | Stuck:
@@ -135,7 +135,8 @@ class Search:
             setbacks.append(f"{change.summary}, in the whole model. {ending.reason}")
         lines = [f"{each.change.summary}: {clipped(str(each), LONGEST_QUOTE)}" for each in tried]
         needs_sizes = not self.may_fix_sizes and _is_cured_by_sizes(small)
-        return Stuck(f"{what}, and no change cures that.", place, (*setbacks, *lines), needs_sizes)
+        end = "no change for it makes the whole model right" if setbacks else "no change cures that"
+        return Stuck(f"{what}, and {end}.", place, (*setbacks, *lines), needs_sizes)
 
     def _reduced(self, found: Finding) -> SmallCase:
         assert found.signature is not None
@@ -187,10 +188,11 @@ class Search:
         if made is None or (made.nodes and place & model.node_names and not place & {*made.nodes}):
             return None
         assert self.checker.sides.reference is not None
-        objection = departure(self.checker, self.checker.sides.reference, model, made.case)
-        if objection:
-            self.listener(Attempted(change.summary, objection, False, self.checker.budget.checks))
-        return None if objection else made
+        departs = departure(self.checker, self.checker.sides.reference, model, made.case)
+        if departs is None or departs.by_rounding:  # the latter is for the last look to judge
+            return made
+        self.listener(Attempted(change.summary, departs.summary, False, self.checker.budget.checks))
+        return None
 
     def _needed(self, steps: list[Step]) -> list[Step]:
         """A later change can make an earlier one needless."""
