@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reducer.cli.exit_codes import OWN_FAULT
+from reducer.cli.exit_codes import BAD_INPUT, OWN_FAULT
 from reducer.cli.invocation import Invocation
 from reducer.cli.progress import note_line
 from reducer.cli.terminal import Line, Screen, Styled, columns
@@ -32,6 +32,8 @@ def run(call: Invocation, options: argparse.Namespace, settings: Settings) -> in
             err.say("Finished work is kept. To go on, repeat the command.")
         raise
     _show(table, settings.folder, out, as_json=options.json)
+    if len(table["untested"]) == table["models"]:
+        return BAD_INPUT
     return 0 if table["bugs"] else OWN_FAULT if table["failed"] else 1
 
 

@@ -106,6 +106,13 @@ def fitted(values: dict[str, Any], declared: dict[str, Any]) -> dict[str, Any]:
     return {name: retyped(values[name], numpy_type(kind)) for name, kind in declared.items()}
 
 
+def has_left_the_device(adapter: Any, compiled: Any) -> bool:
+    """Whether the backend leaves more to the CPU than it did for the reporter."""
+    now = adapter.fallback(compiled) if hasattr(adapter, "fallback") else None
+    nodes, unused = CASE["fallback"] or (float("inf"), False)  # a crash does not tell
+    return bool(now and (len(now["nodes"]) > nodes or now["device_unused"] > unused))
+
+
 def attempt(options: dict[str, str], model: str, tool: str) -> None:
     """The child process: compile once and run. What happens is logged as it happens."""
 
@@ -143,7 +150,7 @@ def attempt(options: dict[str, str], model: str, tool: str) -> None:
             return
         finally:
             faulthandler.cancel_dump_traceback_later()
-        log(stage="compare")
+        log(stage="compare", moved=has_left_the_device(adapter, compiled))
         for result in [] if tool else results:
             if not isinstance(result, dict):
                 items = result if isinstance(result, list) else [result]
@@ -300,6 +307,9 @@ def main(arguments: list[str]) -> int:
                     print(f"The model that is run is {CASE['model']}.")
                 if CASE["judged"] and not tool["file"]:
                     print(f"The expected outputs are those stored from {CASE['reference']}.")
+            if event.get("moved"):
+                lacks = [*lacks, "the device"]
+                print("Nodes that ran on the reporter's device are left to another one here.")
             lines = event.get("differences")
             if fault := event.get("fault"):
                 lines = [f"{fault['kind']} {fault.get('signal') or ''}".strip(), fault["message"]]

@@ -252,6 +252,8 @@ def _settings(
         "install": privacy.scrub(traits.install),
         "missing": "" if backend.is_scriptable else reader_must_supply(sides, traits),
         "judged": {name: astuple(tolerances[name]) for name in failure.outputs},
+        "fallback": failure.fallback
+        and [len(failure.fallback.nodes), failure.fallback.device_unused],
         "earlier_run": sides.earlier is not None,
         "fault": fault
         and {

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import reducer
+from reducer.cli.main import main
 from reducer.explain.experiments import Experiments, NotFound
 from reducer.explain.opset import find_opset
 from reducer.oracle.checker import Checker
@@ -20,6 +21,7 @@ from reducer.workers.runner import Fallback
 from tests.graphs import make_case, parse
 from tests.search.in_process import checking, diagnose, simulated
 from tests.triage.campaigns import names, save, table_in, triage
+from tests.verdicts.sides import reduce, repro
 
 BACKEND = str(Path(__file__).with_name("simulated_device.py"))
 ALL_ON_DEVICE, TANH_ON_CPU = Fallback({}, False), Fallback({"tanh": "CPU"}, False)
@@ -68,6 +70,26 @@ def test_triage_lists_such_a_model_as_untested(tmp_path):
     triage(tmp_path / "in", "--backend", BACKEND, "--repeat", "1", "-o", tmp_path / "out")
     assert names(table := table_in(tmp_path / "out"), "untested") == ["a.onnx"]
     assert "squash (Tanh) to CPU" in table["agrees"][0]["detail"]
+
+
+@pytest.mark.slow
+def test_a_triage_that_tested_nothing_says_so_by_its_exit_code(tmp_path):
+    save(tmp_path / "in", {"a.onnx": parse("g (float[4] x) => (float[4] y) { y = Tanh(x) }")})
+    assert main(["triage", str(tmp_path / "in"), "--backend", BACKEND, "-o", f"{tmp_path}/o"]) == 2
+
+
+@pytest.mark.slow
+def test_the_script_takes_a_move_to_the_cpu_for_no_fix(tmp_path):
+    adapter = tmp_path / "simulated_release.py"
+    adapter.write_text(
+        "def compile(model, options): return options\n"
+        "def run(options, feeds): return [-feeds['x'] + (not options)]\n"
+        "def fallback(options):\n"
+        "    return {'nodes': dict.fromkeys(options.get('cpu', ''), 'CPU'), 'device_unused': False}"
+    )
+    model = "g (float[1] x) => (float[1] y) { y = Neg(x) }"
+    result = reduce(model, str(adapter), tmp_path, passes=["delete"])
+    assert [repro(result, *each) for each in ([], ["fixed=1"], ["cpu=n"])] == [1, 0, 2]
 
 
 def test_an_opset_that_the_device_lacks_is_no_cure(tmp_path):
