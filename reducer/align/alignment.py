@@ -6,14 +6,15 @@ proven, and the search goes on behind it.
 """
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from reducer.align.guesses import Guess, guesses
+from reducer.align.guesses import Guess, bypasses, guesses
 from reducer.align.likeness import NEGLIGIBLE, is_numeric, relative_error
-from reducer.align.matcher import Known, Match, Matcher, only_rearranges, passes_values_on
+from reducer.align.matcher import SAME, Known, Match, Matcher, only_rearranges, passes_values_on
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import STATIC_STYLE, cut
@@ -28,6 +29,7 @@ MOST_PROVEN = 100
 MOST_TRIES = 64  # of guesses, for one difference
 MOST_RIVALS = 8
 CONVINCING = 0.9  # the share of the next tensors that a guess must mend to need no rivals
+WIDE = 4  # nodes on each side, from which a place may have a smaller one inside
 REACH = 48  # nodes in a guess, and in the run that tries it, where most tensors are known
 
 Evaluate = Callable[[Case], Mapping[str, Value] | None]
@@ -43,6 +45,8 @@ class Alignment:
     """What the model had computed for each, when it was matched."""
     parted: tuple[str, ...]
     """The tensors that stand for their partners, but have other values."""
+    bypassing: Mapping[str, str]
+    """Those of them that are read in place of a dropped node's result, each with its operand."""
     tolerance: float
     stopped: str | None = None
 
@@ -110,6 +114,8 @@ class _Aligner:
         self._taken: dict[str, str] = {}
         self._own: dict[str, Array] = {}
         self._parted: list[str] = []
+        self._bypassing: dict[str, str] = {}
+        self._looked_into: set[str] = set()
         sparseness = len(self._flow.operations) // max(1, len(self._known.values))
         self._reach = max(REACH, 4 * sparseness)
         for name in filter(self._known.values.__contains__, recording.case.inputs):
@@ -119,8 +125,10 @@ class _Aligner:
     def run(self, evaluate: Evaluate) -> None:
         self._adopt(self._matching(self._flow.operations, self._values))
         while self._settle(evaluate) and len(self._parted) < MOST_PROVEN:
-            if not (rest := self._rest()) or not (proven := self._next_difference(rest, evaluate)):
+            if not (proven := self._next_difference(evaluate) or self._faded_difference(evaluate)):
                 return
+            if proven.tensor in self._matches:
+                self._bypassing[proven.tensor] = self._matches[proven.tensor].partner
             self._forget_behind(proven.tensor)
             self._adopt({proven.tensor: proven.match})
             self._parted.append(proven.tensor)
@@ -147,14 +155,16 @@ class _Aligner:
                 self._adopt({name: Match(partner)})
                 self._parted.append(name)
         parted = tuple(self._parted)
-        found = self._matches, self._own, parted
+        found = self._matches, self._own, parted, self._bypassing
         return Alignment(self._known, self._now, *found, self._matcher.tolerance, stopped)
 
-    def _rest(self) -> list[str]:
-        """The nodes between the matched tensors and the ends that do not match yet."""
-        left = [name for name in self._ends if name not in self._matches]
+    def _left(self) -> dict[str, str | None]:
+        return {name: each for name, each in self._ends.items() if name not in self._matches}
+
+    def _rest(self, ends: Iterable[str]) -> list[str]:
+        """The nodes between the matched tensors and these."""
         constants = self._now.constants
-        behind = self._flow.cone(left, lambda name: name in self._matches or name in constants)
+        behind = self._flow.cone(ends, lambda name: name in self._matches or name in constants)
         return self._flow.in_order(behind)
 
     def _run(
@@ -213,14 +223,57 @@ class _Aligner:
         own = np.asarray(self._now.value(name))
         return match.layout.applied(self._known.values[match.partner], own.dtype)
 
-    def _next_difference(self, rest: list[str], evaluate: Evaluate) -> Guess | None:
-        """The smallest guess that holds.
+    def _next_difference(self, evaluate: Evaluate) -> Guess | None:
+        """The first on the way to the ends that do not match yet."""
+        if not (rest := self._rest(left := self._left())):
+            return None
+        best, most = self._best_guess(rest, left, evaluate)
+        for guess in bypasses(self._known, self._flow, rest, self._matches):
+            if guess.tensor not in self._parted and guess.match.partner not in self._taken:
+                with self._forgetting_behind(guess.tensor):
+                    mended = self._mended_by(guess, self._rest(self._left()), evaluate)
+                if mended > max(0.5, CONVINCING * most):
+                    return guess
+        return best
+
+    def _faded_difference(self, evaluate: Evaluate) -> Guess | None:
+        """In a copy, a large error can fade until a tensor far behind it matches again."""
+        source, tolerance = self._known.recording, self._matcher.tolerance
+        if source is None or tolerance <= SAME:
+            return None
+        for name, match in list(self._matches.items()):
+            if name in self._looked_into or match.error <= tolerance / 10:
+                continue
+            self._looked_into.add(name)
+            rest = self._rest([name])
+            theirs = source.flow.cone(
+                [match.partner], lambda each: each in self._taken or each in source.constants
+            )
+            if min(len(rest), len(theirs)) >= WIDE:
+                best, _ = self._best_guess(rest, {name: match.partner}, evaluate)
+                if best:
+                    return best
+        return None
+
+    @contextmanager
+    def _forgetting_behind(self, tensor: str) -> Iterator[None]:
+        saved = self._matches.copy(), self._taken, self._own.copy(), self._values.copy()
+        self._forget_behind(tensor)
+        try:
+            yield
+        finally:
+            self._matches, self._taken, self._own, values = saved
+            self._values.update(values)
+
+    def _best_guess(
+        self, rest: list[str], left: Mapping[str, str | None], evaluate: Evaluate
+    ) -> tuple[Guess | None, float]:
+        """The smallest guess that holds, and how much it mends.
 
         One that mends only the next few nodes may be a harmless rescaling beside the difference,
         or hold by chance, so a few others get their chance against it.
         """
         best, most, rivals, tries = None, 0.0, 0, 0
-        left = {name: partner for name, partner in self._ends.items() if name not in self._matches}
         for guess in guesses(self._matcher, self._now, rest, left, self._taken, self._reach):
             is_inside = best is not None and guess.is_inside(best)
             if best and not is_inside:
@@ -235,7 +288,7 @@ class _Aligner:
                 continue
             if mended > (most / 2 if is_inside else most):
                 best, most = guess, mended
-        return best
+        return best, most
 
     def _mended_by(self, guess: Guess, rest: list[str], evaluate: Evaluate) -> float:
         """The share of the next tensors that match once this one has its partner's value."""

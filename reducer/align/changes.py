@@ -11,6 +11,8 @@ from reducer.align.likeness import is_numeric, relative_error
 from reducer.align.matcher import Match
 from reducer.align.regions import Region, Regions
 from reducer.graph import walk
+from reducer.graph.arithmetic import is_quantized
+from reducer.graph.dataflow import Dataflow
 from reducer.graph.operands import schema_of
 from reducer.graph.store import Array, Store
 from reducer.oracle.distance import distance
@@ -50,7 +52,7 @@ def changes_in(regions: Regions, matches: Mapping[str, Match]) -> list[Change]:
                     f"{_named(gone)} became {_named(come)}{_settings(regions.after, come)}.",
                 )
             )
-    return found or list(_wiring(regions, matches))
+    return found or list(dict.fromkeys(_wiring(regions, matches)))
 
 
 def _named(nodes: list[NodeProto]) -> str:
@@ -81,7 +83,8 @@ def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[
     if added := [f"{name}={_text(new[name])}" for name in sorted(new.keys() - old.keys() - stated)]:
         yield f"new attributes take their defaults: {', '.join(added)}"
     roles = schemas if all(schemas) else [None, None]
-    yield from _weights(*map(_constants, (regions.before, regions.after), (first, second), roles))
+    operands = map(_constants, (regions.before, regions.after), (first, second), roles)
+    yield from _weights(*operands, regions.after.recording.flow)
     if [*map(_summary, walk.bodies(first))] == [*map(_summary, walk.bodies(second))] != []:
         yield "the difference may lie inside a body, whose nodes are not compared"
 
@@ -129,7 +132,7 @@ def _constants(region: Region, node: NodeProto, schema: defs.OpSchema | None) ->
     }
 
 
-def _weights(old: _Operands, new: _Operands) -> Iterator[str]:
+def _weights(old: _Operands, new: _Operands, flow: Dataflow) -> Iterator[str]:
     """An operand that has only moved, or is only rounded to a narrower type, is no change."""
 
     def is_same(then: Array, now: Array) -> bool:
@@ -138,7 +141,10 @@ def _weights(old: _Operands, new: _Operands) -> Iterator[str]:
 
     for role, (name, now) in new.items():
         if role in old and not is_same(old[role][1], now):
-            yield f"the operand {name} {_how_it_differs(old[role][1], now)}"
+            how, error = _how_it_differs(old[role][1], now), relative_error(old[role][1], now)
+            if name in flow.producer and is_quantized(flow.nodes[flow.producer[name]]):
+                how = f"is quantized, and off by {error:.1%}" if error < np.inf else how
+            yield f"the operand {name} {how}"
         elif role not in old and not any(is_same(then, now) for _, then in old.values()):
             yield f"the operand {name} is new, as {role}, and is {_text(now)}"
     for role, (name, then) in old.items():

@@ -9,9 +9,9 @@ import numpy as np
 from reducer.align.alignment import Alignment, align, charged
 from reducer.align.changes import Change, changes_in
 from reducer.align.effects import output_error
-from reducer.align.matcher import SAME, Known
+from reducer.align.matcher import LEEWAY, SAME, Known
 from reducer.align.measuring import Measured, measure_places
-from reducer.align.pair import Pair, pair_of
+from reducer.align.pair import Pair, case_of, pair_of
 from reducer.align.place import Place, finite
 from reducer.align.regions import Region, RegionFinder, Regions
 from reducer.graph.arithmetic import MULTIPLYING, is_quantized
@@ -19,12 +19,13 @@ from reducer.graph.float16 import has_halves
 from reducer.oracle.cache import Cache
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Failure, Observation
-from reducer.oracle.loss import gains_quantization
+from reducer.oracle.loss import eight_bit_loss, gains_quantization
 from reducer.oracle.overflow import Overflow, find_overflow
 
 MATCHING = {"float16": 2e-2, "quantized": 0.15}
 """The largest `relative_error` between partners, in a copy of each kind."""
 QUANTIZATION_ERROR = 0.25  # 8 bits cost a place about 1%, and 4 bits about 10%
+QUANTIZATION_LEEWAY = 3  # times the error that rounding to 8 bits was measured to cause
 FLOAT16_ERROR = 2e-3  # a place seldom has more, and is then asked for its own noise
 TOO_FAR = 0.25  # with such an error in its outputs, a copy is of no use however that came about
 PLAIN_ERROR = 3e-3  # more than an approximated Gelu or TF32 costs
@@ -113,7 +114,7 @@ def find_differences(
         found = _with_places(found, judge, outputs, is_strict=is_strict)
     if failure and not (found.shown or is_strict):
         status = "rounding"
-    elif found.shown and not copy:
+    elif found.shown:
         status = "fails"
     overflows = overflow and not overflow.hidden
     return replace(found, status="fails" if overflows else status, overflow=overflow)
@@ -172,9 +173,10 @@ class _Judge:
             quantizes = self._quantizes(place.regions.after)
             usual = QUANTIZATION_ERROR if quantizes else FLOAT16_ERROR if self.copy else 0.0
             matters = place.effect is None or place.effect >= least
-            if matters and place.error > max(usual, least_error):
+            if matters and place.error > max(usual, least_error, self._doubt(place)):
                 checker = _counting_rounding(self.checker) if quantizes else self.checker
-                shown = list(self._shown(checker, at, place))
+                is_meant = quantizes and place.error < self._quantization_error(place)
+                shown = [] if is_meant else list(self._shown(checker, at, place))
                 yield from shown
                 if (cleared := 0 if shown else cleared + 1) == MOST_CLEARED:
                     return
@@ -189,9 +191,25 @@ class _Judge:
             if self.copy or (place.effect or 0.0) >= MATERIAL * self.error:
                 yield from self._shown(replace(strict, cache=Cache()), at, place)
 
+    def _doubt(self, place: Measured) -> float:
+        """An operand that was matched so loosely may be taken for its neighbour, a bias away."""
+        matches = self.alignment.matches
+        errors = (matches[name].error for name in place.regions.partners)
+        return LEEWAY * max(errors, default=0.0) if self.copy else 0.0
+
+    def _quantization_error(self, place: Measured) -> float:
+        """The most that 8 bits explain. That is much where a few values are far above the rest."""
+        if (case := case_of(place.regions.before)) is None:
+            return 0.0
+        draws, right = self.checker.draws(case), self.checker.expected(case)
+        drawn = replace(draws, loss=eight_bit_loss(draws.recording))(case.output_names, 3)
+        return QUANTIZATION_LEEWAY * max((output_error(right, each) for each in drawn), default=0.0)
+
     def _quantizes(self, region: Region) -> bool:
-        """Its weights count, which may be dequantized outside of it."""
-        recording = region.recording
+        """Its weights count, which may be dequantized outside of it, and so do integer results."""
+        recording, matches = region.recording, self.alignment.matches
+        if any(matches[n].layout.quantization for n in {*region.inputs, region.end} & {*matches}):
+            return self.copy == "quantized"
         flow = recording.flow
         read = (name for node in region.nodes for name in flow.reads[node])
         nodes = {*region.nodes, *flow.cone(filter(recording.constants.__contains__, read))}

@@ -1,19 +1,20 @@
 """Guesses which tensor stands for which known one where their values differ, the nearest first."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from reducer.align.layout import layout_of
 from reducer.align.likeness import is_numeric, relative_error, sample
-from reducer.align.matcher import Match, Matcher
+from reducer.align.matcher import Known, Match, Matcher, only_rearranges
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.dtypes import is_float
 from reducer.graph.operands import structural_operands
 from reducer.graph.provenance import module_of
 from reducer.graph.recording import Recording
+from reducer.graph.types import type_of
 
 MOST_ON_A_SIDE = 120
 MOST_LAYOUTS = 3
@@ -26,8 +27,8 @@ Cones = dict[str, frozenset[str]]
 class Guess:
     tensor: str
     match: Match
-    nodes: frozenset[str]
-    known_nodes: frozenset[str]
+    nodes: frozenset[str] = frozenset()
+    known_nodes: frozenset[str] = frozenset()
 
     def is_inside(self, other: "Guess") -> bool:
         sides = (self.nodes, self.known_nodes), (other.nodes, other.known_nodes)
@@ -45,7 +46,8 @@ def guesses(
     """`rest` has the unmatched nodes behind `ends`, and `taken` the known tensors that match."""
     known = matcher.known
     if source := known.recording:
-        behind = source.flow.cone(ends, lambda name: name in taken or name in source.constants)
+        last = (partner or name for name, partner in ends.items())
+        behind = source.flow.cone(last, lambda name: name in taken or name in source.constants)
         theirs = _cones(source.flow, source.flow.in_order(behind), reach)
     else:
         theirs = _runs(known.values, taken)
@@ -66,6 +68,25 @@ def guesses(
     return [guess for _, guess in sorted(weighed, key=lambda each: each[0])]
 
 
+def bypasses(
+    known: Known, flow: Dataflow, rest: list[str], matches: Mapping[str, Match]
+) -> Iterator[Guess]:
+    """That a matched tensor stands for the result of a node that read its partner, and is gone.
+
+    With one reader, that is found at the reader. With several, it would be found at each.
+    """
+    if known.recording is None:
+        return
+    theirs, values = known.recording.flow, known.values
+    for name in dict.fromkeys(name for node in rest for name in flow.reads[node]):
+        if (match := matches.get(name)) and name in flow.producer and flow.consumers[name][1:]:
+            readers = theirs.consumers.get(match.partner, ())
+            for result in (each for node in readers for each in theirs.writes[node]):
+                is_shared = result in values and theirs.consumers.get(result, [])[1:]
+                if is_shared and type_of(values[result]) == type_of(values[match.partner]):
+                    yield Guess(name, replace(match, partner=result))
+
+
 def _ways(
     matcher: Matcher, recording: Recording, name: str, partner: str, *, is_end: bool
 ) -> Iterator[tuple[float, Match]]:
@@ -75,6 +96,8 @@ def _ways(
     if is_float(value.dtype) != is_float(right.dtype) and not is_end:
         return
     layouts = [] if is_end else list(islice(stored.arrangements(right, value), MOST_LAYOUTS))
+    if only_rearranges(recording.flow.nodes[recording.flow.producer[name]]):
+        layouts = layouts[:1]
     weight = _weight_by_place(matcher, recording.flow, name, partner) * (
         3 if matcher.says_little(value) else 1
     )
@@ -90,7 +113,9 @@ def _ways(
 
 def _weight_by_place(matcher: Matcher, flow: Dataflow, name: str, partner: str) -> float:
     if matcher.known.recording:
-        return 0.5 if name == partner else 1 if matcher.are_read_alike(name, partner) else 2
+        is_made_alike = matcher.made_by(partner) == flow.nodes[flow.producer[name]].op_type
+        likenesses = is_made_alike + matcher.are_read_alike(name, partner)
+        return 0.5 if name == partner else 2 / 2**likenesses
 
     def is_within(node: str) -> bool:
         return f"{module_of(flow.nodes[node])}.".startswith(f"{partner}.")

@@ -10,7 +10,7 @@ from onnx import NodeProto
 from reducer.align.layout import Layout, layout_of
 from reducer.align.likeness import Sketch, ValueIndex, is_numeric, relative_error
 from reducer.graph.arithmetic import is_exact
-from reducer.graph.dataflow import reachable
+from reducer.graph.dataflow import Dataflow, reachable
 from reducer.graph.dtypes import is_float
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array
@@ -71,10 +71,18 @@ def _computed_by(recording: Recording, tensor: str) -> str:
         if tensor not in flow.producer:
             break
         node = flow.nodes[flow.producer[tensor]]
+        if node.op_type == "Mul":  # as a dynamic quantizer scales a product of integers back
+            scaled = (flow.nodes[flow.producer[n]] for n in node.input if n in flow.producer)
+            node = next((each for each in scaled if _casts_a_product(flow, each)), node)
         if not (node.input and (passes_values_on(node) or node.op_type == "QuantizeLinear")):
-            return str(node.op_type).removeprefix("QLinear")
+            return str(node.op_type).removeprefix("QLinear").removesuffix("Integer")
         tensor = node.input[0]
     return ""
+
+
+def _casts_a_product(flow: Dataflow, node: NodeProto) -> bool:
+    sources = (flow.nodes[name].op_type for name in flow.feeders(node.name))
+    return node.op_type == "Cast" and any(each.endswith("Integer") for each in sources)
 
 
 class Matcher:
@@ -115,7 +123,7 @@ class Matcher:
 
         def unlikeliness(match: Match) -> tuple[object, ...]:
             name = match.partner
-            differs = self._made_by(name) != node.op_type, name in taken, name not in hinted
+            differs = self.made_by(name) != node.op_type, name in taken, name not in hinted
             read_otherwise = not self.are_read_alike(tensor, name)
             return match.layout.rearranges, *differs, read_otherwise, self._position[name]
 
@@ -147,7 +155,7 @@ class Matcher:
         source = self.known.recording
         return source is not None and readers(source, known) == readers(self._recording, tensor)
 
-    def _made_by(self, name: str) -> str:
+    def made_by(self, name: str) -> str:
         flow = self.known.recording and self.known.recording.flow
         return flow.nodes[flow.producer[name]].op_type if flow and name in flow.producer else ""
 

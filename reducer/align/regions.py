@@ -72,6 +72,10 @@ class RegionFinder:
         self._taken = {match.partner for match in alignment.matches.values()}
 
     def ending_at(self, tensor: str) -> Regions:
+        if operand := self._alignment.bypassing.get(tensor):
+            end = self._alignment.matches[tensor].partner
+            gone = Region(self._before, (self._before.flow.producer[end],), end)
+            return Regions(gone, Region(self._alignment.recording, (), tensor), {tensor: operand})
         after = region_behind(self._alignment, tensor)
         end, fed = self._alignment.matches[tensor].partner, self._fed(after)
         nodes = () if end in fed else self._behind_before(end, fed)

@@ -58,6 +58,11 @@ def loss_of(recording: Recording, transformed: Case) -> Loss:
     return Loss(half, quantized, steps)
 
 
+def eight_bit_loss(recording: Recording) -> Loss:
+    """That of a quantizer which leaves no tensor alone."""
+    return Loss(None, True, dict(_quantization_steps(recording, ModelProto())))
+
+
 def coarsened(twin: Case, steps: Mapping[str, float], seed: int) -> Case:
     """Each of these tensors is rounded to a step that changes from run to run.
 

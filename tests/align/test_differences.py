@@ -10,9 +10,10 @@ from tests.align.models import differences, unoptimized
 from tests.graphs import assert_valid, chain, parse, random_graph
 
 RNG = np.random.default_rng(0)
+PLAIN, TURNED = "(float[4,6] x) => (float[4,6] y)", "(float[4,6] x) => (float[6,4] y)"
 
 
-def model(body, weights=None, signature="(float[4,6] x) => (float[4,6] y)", opset=18):
+def model(body, weights=None, signature=PLAIN, opset=18):
     made = parse(f"g {signature} {{ {body.replace('; ', chr(10))} }}", opset)
     held = (weights or {}).items()
     made.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), n) for n, x in held)
@@ -195,15 +196,19 @@ def test_the_first_node_to_overflow_is_named(tmp_path):
     assert "Mul_b" in found.places[0].before and found.places[0].share == 1
 
 
-def quantized(coarse):
+SECOND_PRODUCT = "b = QLinearMatMul(a, sa, z, v, sw, z, sy, z)"
+
+
+def quantized(coarse, second=SECOND_PRODUCT, signature=PLAIN):
     """Two products on integers, with nothing in floats between them."""
     scales = {"sx": 0.03, "sw": 0.03, "sa": coarse, "sy": 0.25}
     weights = {name: np.float32(each) for name, each in scales.items()} | {"z": np.int8(0)}
     weights |= {n: np.rint(each / 0.03).astype(np.int8) for n, each in (("w", W), ("v", V))}
     return model(
         "q = QuantizeLinear(x, sx, z); a = QLinearMatMul(q, sx, z, w, sw, z, sa, z); "
-        "b = QLinearMatMul(a, sa, z, v, sw, z, sy, z); y = DequantizeLinear(b, sy, z)",
+        f"{second}; y = DequantizeLinear(b, sy, z)",
         weights,
+        signature,
     )
 
 
@@ -254,3 +259,73 @@ def test_a_copy_whose_sequence_is_far_off_does_not_pass_for_rounding(tmp_path):
     before = model("a = Sin(x); y = SequenceConstruct(a)", None, signature)
     body = "h = Cast<to = 10>(x); a = Cast<to = 1>(h); y = SequenceConstruct(a)"
     assert differences(before, model(body, None, signature), tmp_path).status == "fails"
+
+
+@pytest.mark.slow
+def test_a_dropped_node_with_several_readers_is_one_place(tmp_path):
+    body = "a = Sin(x); f = MatMul(a, w); {}c = Tanh({b}); d = MatMul(c, v); y = Add({b}, d)"
+    before = model(body.format("b = Add(a, f); ", b="b"), WEIGHTS)
+    found = differences(before, scrambled(model(body.format("", b="a"), WEIGHTS)), tmp_path)
+    assert [(e.before, e.after, e.changes) for e in differing(found)] == [
+        (("Add_b",), (), ("Add_b (Add) is gone.",))
+    ]
+    assert_shown(found)
+
+
+@pytest.mark.slow
+def test_an_error_that_fades_in_a_copy_is_found_where_it_begins(tmp_path):
+    body = "t = Max(x, x); a = {}(t); b = MatMul(a, w); c = Sin(b); d = Mul(c, little); "
+    body += "e = Exp(t); y = Add(d, e)"
+    weights = {"w": W, "little": np.float32(0.012)}
+    before = model(body.format("Tanh"), weights)
+    after = in_float16(body.format("Cos").replace("x, x", "x, h"), weights)
+    feeds = {"x": np.linspace(0, 1, 24, dtype=np.float32).reshape(4, 6)}
+    found = differences(before, after, tmp_path, feeds)
+    assert [each.before for each in differing(found)] == [("Tanh_a",)]
+
+
+@pytest.mark.slow
+def test_a_wrong_weight_fails_a_float16_copy_although_the_outputs_barely_show_it(tmp_path):
+    body = "a = Mul(x, little); y = Add(a, one)"
+    weights = {"little": np.float32(0.05), "one": np.float32(1)}
+    after = in_float16(body, weights | {"little": np.float32(0.0509)})
+    found = differences(model(body, weights), after, tmp_path)
+    assert (found.status, found.seen.failure) == ("fails", None)
+    assert [each.before for each in differing(found)] == [("Mul_a",)]
+
+
+@pytest.mark.slow
+def test_a_node_that_only_moves_quantized_values_is_no_difference(tmp_path):
+    before = model("a = MatMul(x, w); p = Transpose(a); y = MatMul(v, p)", {"w": W, "v": V}, TURNED)
+    after = quantized(
+        0.1,
+        "p = Transpose(a); b = QLinearMatMul(v, sw, z, p, sa, z, sy, z); "
+        "u = QLinearMatMul(a, sa, z, v, sw, z, sy, z)",
+        TURNED,
+    )
+    assert differences(before, after, tmp_path).status == "rounding"
+
+
+@pytest.mark.slow
+def test_weights_that_eight_bits_fit_badly_are_no_difference(tmp_path):
+    weight = W.copy()
+    weight[0, 0] = 250
+    step, body = np.float32(250 / 127), "a = MatMul(x, w); y = Sin(a)"
+    weights = {"q": np.rint(weight / step).astype(np.int8), "step": step}
+    after = model(f"w = DequantizeLinear(q, step); {body}", weights)
+    feeds = {"x": normal(4, 6) * np.float32([0, 1, 1, 1, 1, 1])}
+    found = differences(model(body, {"w": weight}), after, tmp_path, feeds)
+    assert found.adds_up and found.places[0].error > 0.25
+    assert "the operand w is quantized, and off by" in found.places[0].changes[0]
+
+
+@pytest.mark.slow
+def test_a_tensor_that_noise_brings_nearer_to_its_neighbour_is_no_difference(tmp_path):
+    """The quantizer's error leans the way of the bias, so `a` looks like `b`."""
+    body = "a = Sum({}); b = Add(a, small); c = Mul(b, b); y = Cos(c)"
+    weights = {"small": np.float32(0.02), "step": np.float32(0.25), "z": np.int8(0)}
+    rounding = "q = QuantizeLinear(x, step, z); r = DequantizeLinear(q, step, z); "
+    feeds = {"x": np.resize(np.float32([0.55, 0.64, 1.05, 1.14]), (4, 6))}
+    before = model(body.format("x, x"), weights)
+    after = model(rounding + body.format("r, x").replace("Sum", "Add"), weights)
+    assert not differing(differences(before, after, tmp_path, feeds))
