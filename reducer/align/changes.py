@@ -1,6 +1,6 @@
 """Says what differs between two regions: nodes, attributes, weights or wiring."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -39,7 +39,7 @@ def changes_in(regions: Regions, matches: Mapping[str, Match]) -> list[Change]:
         gone, come = old[a:a_end], new[b:b_end]
         if what == "equal":
             for first, second in zip(gone, come, strict=True):
-                texts = _between(regions, first, second)
+                texts = *_between(regions, first, second), *_inside(regions, first, second)
                 found += [Change(second.name, f"In {_named([second])}, {each}.") for each in texts]
         elif not come:
             found.append(Change(None, f"{_named(gone)} {'are' if gone[1:] else 'is'} gone."))
@@ -85,8 +85,21 @@ def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[
     roles = schemas if all(schemas) else [None, None]
     operands = map(_constants, (regions.before, regions.after), (first, second), roles)
     yield from _weights(*operands, regions.after.recording.flow)
-    if [*map(_summary, walk.bodies(first))] == [*map(_summary, walk.bodies(second))] != []:
-        yield "the difference may lie inside a body, whose nodes are not compared"
+
+
+def _inside(regions: Regions, first: NodeProto, second: NodeProto) -> list[str]:
+    """For bodies of the same operators. Others differ as attributes."""
+    old, new = (
+        [node for node in walk.nested_nodes([each]) if not walk.is_constant(node)][1:]
+        for each in (first, second)
+    )
+    if not old or [node.op_type for node in old] != [node.op_type for node in new]:
+        return []
+    return [
+        f"{text}, in its body's {_named([now])}"
+        for then, now in zip(old, new, strict=True)
+        for text in _between(regions, then, now)
+    ] or ["its body has the same nodes and weights, but they may be wired otherwise"]
 
 
 def _attributes(region: Region, node: NodeProto, schema: defs.OpSchema | None) -> dict[str, Array]:
@@ -122,14 +135,23 @@ def _summary(body: GraphProto) -> str:
 def _constants(region: Region, node: NodeProto, schema: defs.OpSchema | None) -> _Operands:
     recording, formal = region.recording, [each.name for each in schema.inputs] if schema else []
     data = {*region.inputs, *(t for name in region.nodes for t in recording.flow.writes[name])}
+    values = {n: recording.value(n) for n in node.input if n not in data and recording.has(n)}
+    if node.name not in recording.flow.nodes:
+        values |= _held_in_bodies(region, node.input)
     return {
-        formal[at] if formal[at:] else f"operand {at + 1}": (
-            name,
-            np.asarray(recording.value(name)),
-        )
+        formal[at] if formal[at:] else f"operand {at + 1}": (name, np.asarray(values[name]))
         for at, name in enumerate(node.input)
-        if name not in data and recording.has(name) and is_numeric(recording.value(name))
+        if is_numeric(values.get(name))
     }
+
+
+def _held_in_bodies(region: Region, names: Collection[str]) -> dict[str, Array]:
+    recording, held = region.recording, {}
+    for node in walk.nested_nodes(map(recording.flow.nodes.__getitem__, region.nodes)):
+        held |= {tensor.name: tensor for body in walk.bodies(node) for tensor in body.initializer}
+        if walk.is_constant(node) and node.attribute[0].name == "value":
+            held[node.output[0]] = node.attribute[0].t
+    return {name: recording.case.store.get(held[name]) for name in names if name in held}
 
 
 def _weights(old: _Operands, new: _Operands, flow: Dataflow) -> Iterator[str]:

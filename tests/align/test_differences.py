@@ -163,6 +163,28 @@ def test_a_change_of_shape_is_located(tmp_path):
     assert_shown(found)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("axis = 1", "axis = 0", "attribute axis is 0, and was 1, in its body's Softmax_q"),
+        ("{1.5}", "{2.0}", "operand k is 2.0, and was 1.5, in its body's Mul_p"),
+        ("{0.5}", "{0.75}", "operand h is 0.75, and was 0.5, in its body's Add_r"),
+    ],
+)
+def test_what_differs_inside_a_body_is_said(tmp_path, old, new, said):
+    text = """g (float[3,4] x) => (float[3,4] y) <int64 n = {3}, bool t = {1}, float k = {1.5}> {
+        y = Loop(n, t, x) <body = b (int64 i, bool c, float[3,4] s) => (bool d, float[3,4] r) {
+            d = Identity(c)
+            h = Constant<value = float {0.5}>()
+            p = Mul(s, k)
+            q = Softmax<axis = 1>(p)
+            r = Add(q, h) }> }"""
+    found = differences(parse(text), parse(text.replace(old, new)), tmp_path)
+    (change,) = found.places[0].changes
+    assert said in change
+
+
 def in_float16(body, weights):
     inner = body.replace("(x,", "(h,").replace("y =", "z =")
     halves = {name: each.astype(np.float16) for name, each in weights.items()}
@@ -322,7 +344,7 @@ def test_weights_that_eight_bits_fit_badly_are_no_difference(tmp_path):
 @pytest.mark.slow
 def test_a_tensor_that_noise_brings_nearer_to_its_neighbour_is_no_difference(tmp_path):
     """The quantizer's error leans the way of the bias, so `a` looks like `b`."""
-    body = "a = Sum({}); b = Add(a, small); c = Mul(b, b); y = Cos(c)"
+    body = "a = Sum({}); b = Add(a, small); c = Mul(b, b); y = Neg(c)"
     weights = {"small": np.float32(0.02), "step": np.float32(0.25), "z": np.int8(0)}
     rounding = "q = QuantizeLinear(x, step, z); r = DequantizeLinear(q, step, z); "
     feeds = {"x": np.resize(np.float32([0.55, 0.64, 1.05, 1.14]), (4, 6))}

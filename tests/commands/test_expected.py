@@ -101,7 +101,8 @@ def test_activations_that_match_pass_and_those_that_tell_nothing_are_refused():
         check_export("torchscript.onnx", {"other": np.ones((9, 9), np.float32)})
 
 
-def test_tuples_and_dicts_of_activations_are_unpacked(tmp_path):
+def test_tuples_and_dicts_of_activations_are_unpacked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     reader = Reader(tmp_path)
     given = {"y": -X, "x": X, "rnn": (X, (2 * X, None)), "output": {"last": 3 * X}, "one": (X,)}
     (found,) = read_expected(reader.open(NEGATION), given, reader.store)
