@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, defs, helper
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, defs, helper
 
 from reducer.align.likeness import is_numeric, relative_error
 from reducer.align.matcher import Match
@@ -83,8 +83,8 @@ def _between(regions: Regions, first: NodeProto, second: NodeProto) -> Iterator[
     if added := [f"{name}={_text(new[name])}" for name in sorted(new.keys() - old.keys() - stated)]:
         yield f"new attributes take their defaults: {', '.join(added)}"
     roles = schemas if all(schemas) else [None, None]
-    operands = map(_constants, (regions.before, regions.after), (first, second), roles)
-    yield from _weights(*operands, regions.after.recording.flow)
+    held, holds = map(_constants, (regions.before, regions.after), (first, second), roles)
+    yield from _weights(held, holds, regions.after.recording.flow)
 
 
 def _inside(regions: Regions, first: NodeProto, second: NodeProto) -> list[str]:
@@ -146,7 +146,7 @@ def _constants(region: Region, node: NodeProto, schema: defs.OpSchema | None) ->
 
 
 def _held_in_bodies(region: Region, names: Collection[str]) -> dict[str, Array]:
-    recording, held = region.recording, {}
+    recording, held = region.recording, dict[str, TensorProto]()
     for node in walk.nested_nodes(map(recording.flow.nodes.__getitem__, region.nodes)):
         held |= {tensor.name: tensor for body in walk.bodies(node) for tensor in body.initializer}
         if walk.is_constant(node) and node.attribute[0].name == "value":
