@@ -98,7 +98,10 @@ def coarsened(twin: Case, steps: Mapping[str, float], seed: int) -> Case:
 
 
 def _gains(before: ModelProto, after: ModelProto, code: int) -> bool:
-    """A converter adds casts, or changes the ports. A simplifier only moves or folds them."""
+    """A converter adds casts, or changes the ports. A simplifier only moves or folds them.
+
+    Where the inputs are tokens, there is nothing to cast, and only the weights tell.
+    """
 
     def uses(model: ModelProto) -> int:
         ports = (*walk.fed_inputs(model.graph), *model.graph.output)
@@ -107,7 +110,10 @@ def _gains(before: ModelProto, after: ModelProto, code: int) -> bool:
             code in types_brought_in(node) for node in casts
         )
 
-    return uses(after) > uses(before)
+    def holds(model: ModelProto) -> bool:
+        return any(tensor.data_type == code for tensor in walk.all_tensors(model))
+
+    return uses(after) > uses(before) or (holds(after) and not (uses(before) or holds(before)))
 
 
 def gains_quantization(before: ModelProto, after: ModelProto) -> bool:

@@ -62,6 +62,20 @@ def test_the_loss_that_is_meant_is_no_failure(tmp_path, tool, said, seed):
         assert found.status == "rounding" or (found.status, tool) == ("agrees", to_float16)
 
 
+def test_float16_weights_alone_tell_of_the_loss_where_the_inputs_are_tokens(tmp_path):
+    def convert(model):
+        table = model.graph.initializer[0]
+        table.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(table).astype("f2"), "w"))
+        model.graph.node[0].output[0] = "half"
+        model.graph.node.insert(1, helper.make_node("Cast", ["half"], ["a"], to=TensorProto.FLOAT))
+        return model
+
+    model = parse("g (int64[4] x) => (float[4,32] y) {a = Gather(w, x) y = MatMul(a, v)}")
+    model.graph.initializer.extend(layers().graph.initializer)
+    with examined(tmp_path, [convert], model) as (found, _):
+        assert found.status != "fails" and found.checker.loss(found.case).half
+
+
 @pytest.mark.parametrize("tool", [to_float16(1.02), to_int8(1.25)])
 def test_a_wrong_scale_shows_through_it(tmp_path, tool):
     with examined(tmp_path, [tool], layers()) as (_, blame):
