@@ -69,9 +69,8 @@ def run(compiled: Compiled, feeds: dict[str, Any]) -> list[Any]:
     if not all(isinstance(value, np.ndarray | np.generic) for value in feeds.values()):
         raise NotImplementedError("inputs that are sequences or optionals")
     tensors = {}
-    for index, port in enumerate(compiled.model.inputs):
-        # A port has a set of names, and some releases drop unused inputs.
-        array = np.asarray(feeds[next(name for name in port.get_names() if name in feeds)])
+    for index, name in enumerate(_input_names(compiled.model.inputs, list(feeds))):
+        array = np.asarray(feeds[name])
         if compiled.narrows:
             _refuse_wide_values(array)
         tensors[index] = _tensor(array)
@@ -183,6 +182,15 @@ def _check(device: str, config: Options) -> None:
         writable = ", ".join(name for name, access in known.items() if access == "RW")
         reason = str(_classify(error)).splitlines()[0]
         raise ValueError(f"{device} refuses these options: {reason} It has {writable}") from error
+
+
+def _input_names(ports: list[Any], fed: list[str]) -> list[str]:
+    """Some releases drop unused inputs, and a Dropout gives its input the name of its result."""
+    names = [next((name for name in port.get_names() if name in fed), "") for port in ports]
+    spare = [name for name in fed if name not in names]
+    if "" in names and names.count("") != len(spare):
+        raise NotImplementedError("inputs that OpenVINO renames, beside others that it drops")
+    return [name or spare.pop(0) for name in names]
 
 
 def _refuse_wide_values(array: Any) -> None:

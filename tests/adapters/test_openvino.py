@@ -55,3 +55,12 @@ def test_an_error_leads_with_its_operator_and_cause(openvino, save):
     with pytest.raises(RuntimeError, match=r"^Add.*inconsistent\.\n") as error:
         openvino.outputs(model, {"a": np.ones(3, np.float32), "b": np.ones(2, np.float32)})
     assert not isinstance(error.value, NotImplementedError)
+
+
+def test_inputs_that_openvino_renames_are_fed(openvino, save):
+    model = save(
+        """(float[1] a, float[1] b, float[1] c) => (float[1] y) {
+            s = Dropout(a) t = Dropout(c) u = Sub(s, t) y = Mul(u, b)}"""
+    )
+    feeds = {"a": np.float32([5]), "b": np.float32([10]), "c": np.float32([3])}
+    assert openvino.outputs(model, feeds)[0] == 20
