@@ -12,6 +12,7 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.cut import add_initializer
 from reducer.graph.dataflow import reachable
+from reducer.graph.dtypes import is_float
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Value, element_type
 from reducer.oracle.checker import Checker, Values
@@ -56,7 +57,11 @@ def effects_of(
 def _error(right: Value, other: Value) -> float:
     right, other = flattened(right, other)
     if is_numeric(right) and is_numeric(other):
-        return relative_error(np.asarray(right), np.asarray(other))
+        right, other = np.asarray(right), np.asarray(other)
+        error = relative_error(right, other)
+        if is_float(right.dtype) or error == np.inf:
+            return error
+        return min(error, float(np.mean(right != other)))  # one label is as wrong as another
     return np.inf if compare(right, other, Tolerance()) else 0.0
 
 

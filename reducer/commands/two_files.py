@@ -121,6 +121,11 @@ def _notes(
         yield f"The models draw random numbers, as at {drew[0]}. Both were given the same ones."
     if found.shown and not found.seen.failure:
         yield "On these inputs, the outputs stay within the tolerance. On others they may not."
+    if found.status == "fails" and (copy := kind_of_copy(Pair(pair.after, pair.before))):
+        yield (
+            f"{second.interface.names[1]} looks like a {copy} copy of {name}. If so, name it "
+            "second, and its rounding is allowed for."
+        )
     if found.adds_up:
         yield "No place has more error than its precision explains. Together they have too much."
     if (overflow := found.overflow) and overflow.hidden:

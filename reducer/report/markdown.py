@@ -19,7 +19,7 @@ from reducer.report.wording import type_text, value_text
 
 # With these, the text stays under the 65,536 characters of an issue.
 MOST_ROWS, LONGEST_MESSAGE, LONGEST_DUMP, LONGEST_PARAGRAPH = 10, 4000, 5000, 1000
-_ORDINARY = re.compile(r"(?!www\.|GH-)[^\W_]+(?:[-.,'/+][^\W_]+)*%?|[+=]", re.IGNORECASE)
+_ORDINARY = re.compile(r"(?!www\.|GH-)[^\W_]+(?:[-.,'/+][^\W_]+)*%?|[+=→]", re.IGNORECASE)
 _WORD = re.compile(
     r"\(?(?:pip|npm) install(?: \S*[^\s.,)](?= ))* \S+|(?:\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|\S)+"
 )

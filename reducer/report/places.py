@@ -22,7 +22,7 @@ def percent(fraction: float | None) -> str:
 
 def operators(place: Place) -> str:
     """Such as "Pad + MaxPool → MaxPool"."""
-    before, after = _joined(place.operators_before), _joined(place.operators_after)
+    before, after = _joined(place.operators_before), _joined(place.operators_after) or "nothing"
     return f"{before} → {after}" if before and before != after else after
 
 

@@ -6,6 +6,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from benchmarks.scramble import scrambled
+from reducer.align.effects import output_error
+from reducer.report.places import operators
 from tests.align.models import differences, unoptimized
 from tests.graphs import assert_valid, chain, parse, random_graph
 
@@ -291,6 +293,7 @@ def test_a_dropped_node_with_several_readers_is_one_place(tmp_path):
     assert [(e.before, e.after, e.changes) for e in differing(found)] == [
         (("Add_b",), (), ("Add_b (Add) is gone.",))
     ]
+    assert operators(found.places[0]) == "Add → nothing"
     assert_shown(found)
 
 
@@ -351,3 +354,8 @@ def test_a_tensor_that_noise_brings_nearer_to_its_neighbour_is_no_difference(tmp
     before = model(body.format("x, x"), weights)
     after = model(rounding + body.format("r, x").replace("Sum", "Add"), weights)
     assert not differing(differences(before, after, tmp_path, feeds))
+
+
+def test_one_flipped_label_among_many_is_a_small_error():
+    labels = np.arange(100) % 3
+    assert output_error({"y": labels}, {"y": np.append(labels[:-1], 999)}) == 0.01

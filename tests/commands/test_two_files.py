@@ -12,7 +12,7 @@ import pytest
 import reducer
 from reducer.cli import arguments, summary
 from tests.align.models import unoptimized
-from tests.align.test_differences import LAYERS, WEIGHTS, in_float16, model
+from tests.align.test_differences import LAYERS, WEIGHTS, in_float16, model, quantized
 from tests.graphs import parse, random_feeds
 
 BEFORE = model(LAYERS, WEIGHTS)
@@ -80,6 +80,13 @@ def test_a_fault_of_the_backend_is_not_laid_on_the_rewrite():
     found = check(BEFORE, BEFORE, backend=wrong_tanh, inputs=FEEDS)
     assert found.first_wrong_node == "Tanh_c"
     assert "the fault is that of wrong_tanh()" in found.notes[0]
+
+
+@pytest.mark.slow
+def test_a_copy_that_is_named_first_gets_a_hint():
+    original = model("a = MatMul(x, w); y = MatMul(a, v)", WEIGHTS)
+    found = check(quantized(0.1), original, inputs=FEEDS)
+    assert "looks like a quantized copy" in " ".join(found.notes)
 
 
 @pytest.mark.slow
