@@ -1,5 +1,6 @@
 """Compares two models on one set of inputs, and finds the places that make them differ."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -178,6 +179,9 @@ class _Judge:
                 is_meant = quantizes and place.error < self._quantization_error(place)
                 shown = [] if is_meant else list(self._shown(checker, at, place))
                 yield from shown
+                if shown and self.copy:  # or a large difference would hide a small one
+                    rest = math.hypot(*(each.effect or 0.0 for each in places[at + 1 :]))
+                    least = min(least, MATERIAL * rest)
                 if (cleared := 0 if shown else cleared + 1) == MOST_CLEARED:
                     return
 

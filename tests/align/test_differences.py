@@ -359,3 +359,14 @@ def test_a_tensor_that_noise_brings_nearer_to_its_neighbour_is_no_difference(tmp
 def test_one_flipped_label_among_many_is_a_small_error():
     labels = np.arange(100) % 3
     assert output_error({"y": labels}, {"y": np.append(labels[:-1], 999)}) == 0.01
+
+
+@pytest.mark.slow
+def test_a_large_difference_in_a_copy_does_not_hide_a_small_one(tmp_path):
+    body = "a = Mul(x, little); b = Add(a, x); c = {}(b); y = Add(c, one)"
+    weights = {"little": np.float32(0.1), "one": np.float32(1)}
+    after = in_float16(
+        body.format("Cos").replace("x)", "h)"), weights | {"little": np.float32(0.1017)}
+    )
+    found = differences(model(body.format("Sin"), weights), after, tmp_path)
+    assert [each.before for each in differing(found)] == [("Sin_c",), ("Mul_a",)]
