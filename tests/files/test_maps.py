@@ -77,7 +77,7 @@ def test_a_fault_is_reduced_and_its_script_shows_it(tmp_path, key, when):
     assert result.record["verified"]
     assert run_script(result.folder).returncode == 1
     assert run_script(result.folder, "when=Nothing").returncode == 0
-    assert reducer.check(result.folder, backend="ort").status == "agrees"
+    assert reducer.check(result.folder, backend="ort", repeat=1).status == "agrees"
 
 
 @pytest.mark.slow
