@@ -17,8 +17,8 @@ from reducer.commands.settings import PRECISIONS, Settings
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.open_sizes import open_sizes
+from reducer.inputs.sets import Example
 from reducer.oracle.budget import BudgetSpent
-from reducer.oracle.finding import Example
 from reducer.repairs.form import Form, Grade, NoRepair, Repair
 from reducer.repairs.precision.form import LowerPrecision
 from reducer.repairs.workarounds.form import Workarounds

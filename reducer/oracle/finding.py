@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reducer.graph.case import Case
-from reducer.inputs.sets import Example as Example
+from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import Amplifier
 from reducer.oracle.checker import Checker, Values
 from reducer.oracle.failure import Observation, Tally

@@ -11,9 +11,9 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from reducer.graph import walk
 from reducer.graph.loops import constant_node
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
 from reducer.oracle.faithful import plain_onnxruntime
-from reducer.oracle.finding import Example
 from reducer.workers.runner import Outputs
 from reducer.workers.workers import Trial
 

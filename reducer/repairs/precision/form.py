@@ -12,9 +12,9 @@ from reducer.graph.case import Case
 from reducer.graph.element_types import declared_element_type
 from reducer.graph.float16 import HALVES
 from reducer.graph.opsets import opset_of
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
 from reducer.oracle.compare import Tolerance
-from reducer.oracle.finding import Example
 from reducer.repairs.form import Grade, NoRepair, Repair
 from reducer.repairs.precision.accuracy import Accuracy, in_words, rounding_faithfully
 from reducer.repairs.precision.halves import Halves

@@ -16,7 +16,7 @@ from reducer.files.source import open_source
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.opsets import opset_of
-from reducer.oracle.finding import Example
+from reducer.inputs.sets import Example
 from reducer.repairs.precision.accuracy import Accuracy
 from reducer.repairs.precision.preparation import drop_unused_weights, outputs_of
 from reducer.search.chunks import listed

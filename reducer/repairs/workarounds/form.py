@@ -7,10 +7,11 @@ from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.open_sizes import open_sizes
 from reducer.graph.types import with_functions_inlined
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
 from reducer.oracle.distance import largest_error
 from reducer.oracle.find_failure import find_failure
-from reducer.oracle.finding import Example, Finding
+from reducer.oracle.finding import Finding
 from reducer.oracle.repeats import FEWEST_TRIALS
 from reducer.oracle.setup_faults import require_sound_setup
 from reducer.repairs.form import Grade, NoRepair, Repair

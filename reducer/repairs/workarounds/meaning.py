@@ -7,11 +7,11 @@ import numpy as np
 from reducer.graph.case import Case
 from reducer.graph.dtypes import is_float
 from reducer.graph.store import Value
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
 from reducer.oracle.compare import flattened
 from reducer.oracle.defined import without_free_choices
 from reducer.oracle.distance import distance
-from reducer.oracle.finding import Example
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Fault

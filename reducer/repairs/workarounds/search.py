@@ -11,10 +11,11 @@ from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.open_sizes import open_sizes
 from reducer.graph.types import conforms
+from reducer.inputs.sets import Example
 from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
 from reducer.oracle.find_failure import find_failure
-from reducer.oracle.finding import Example, Finding
+from reducer.oracle.finding import Finding
 from reducer.repairs.workarounds import whole_model
 from reducer.repairs.workarounds.change import Change, Changed, all_of
 from reducer.repairs.workarounds.cures import Outcome, SmallCase
