@@ -205,12 +205,15 @@ def cached_environments() -> list[Path]:
 
 def cached_bytes() -> int:
     """Environments share their files through hard links, which count once."""
-    paths = (path for part in CACHE_PARTS for path in (cache_folder() / part).rglob("*"))
-    sizes = {}
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):  # another run may be fetching
-            status = path.lstat()
-            sizes[status.st_ino] = status.st_size
+    sizes, folders = {}, [str(cache_folder() / part) for part in CACHE_PARTS]
+    while folders:
+        # Another run may be fetching.
+        with contextlib.suppress(FileNotFoundError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif entry.inode() not in sizes:
+                    sizes[entry.inode()] = entry.stat(follow_symlinks=False).st_size
     return sum(sizes.values())
 
 
