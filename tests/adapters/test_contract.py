@@ -200,7 +200,8 @@ def test_a_plain_model_has_no_caveats_and_survives_every_switch(adapter, save):
     options = {}
     if adapter.has("switches"):
         names = adapter.switches(model, {})
-        assert all(name in adapter.workaround({}, names) for name in names)
+        words = (word for name in names for word in name.removeprefix("config.").split("="))
+        assert all(word in adapter.workaround({}, names) for word in words)
         options = adapter.switch_off({}, names)
     assert_same(adapter.outputs(model, {"x": X}, **options), [np.maximum(X, 0)])
     if adapter.has("inspect"):
