@@ -145,12 +145,12 @@ def typical_size(expected: Any, got: Any) -> float:
     return median(sizes(expected, got) if is_sparse else some)
 
 
-def sample(array: Any) -> Any:
+def sample(array: Any, count: int = BLOCK) -> Any:
     """Elements from all over an array. The step is a prime, so that it keeps to no column."""
     flat = array.reshape(-1)
-    if flat.size <= BLOCK:
+    if flat.size <= count:
         return flat
-    return flat[np.arange(BLOCK, dtype=np.int64) * 2654435761 % flat.size]
+    return flat[np.arange(count, dtype=np.int64) * 2654435761 % flat.size]
 
 
 def median(values: Any) -> float:

@@ -5,6 +5,8 @@ import numpy as np
 from reducer.graph.store import Array, Value
 from reducer.oracle.compare import flattened, gap, median, sample, widened
 
+MEDIAN_SAMPLE = 1000
+
 
 def distance(first: Array, second: Value) -> Array:
     """Elementwise; infinite where one side is NaN or infinite and the other is not the same."""
@@ -54,6 +56,6 @@ def relative_distance(center: Value, moved: Value) -> float:
 
 def typical(sizes: Array) -> float:
     """About the median of those that are not 0; 1 if all are."""
-    some = sample(sizes)
+    some = sample(sizes, MEDIAN_SAMPLE)
     nonzero = some[some > 0] if some.any() else sizes[sizes > 0]
     return median(nonzero) or 1.0
