@@ -6,11 +6,13 @@ it needs, and takes both inputs and expected outputs from the recorded values wh
 
 import argparse
 import base64
+import contextlib
 import io
 import json
 import os
 import runpy
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +39,10 @@ def run(spec: str, model: str, recorded: Lookup) -> Values:
         return _onnxruntime(model, recorded, optimize=option != "opt=none")
     if name == "openvino":
         return _openvino(model, recorded)
-    return _adapter(name, dict([option.split("=")] if option else []), model, recorded)
+    options = dict([option.split("=")] if option else [])
+    if name == "ort-transformers":
+        return _transformers(options, model, recorded)
+    return _adapter(name, options, model, recorded)
 
 
 def _onnxruntime(model: str, recorded: Lookup, *, optimize: bool) -> Values:
@@ -60,6 +65,15 @@ def _openvino(model: str, recorded: Lookup) -> Values:
     compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     results = compiled([recorded(port.any_name) for port in compiled.inputs])
     return {port.any_name: results[port] for port in compiled.outputs}
+
+
+def _transformers(options: dict[str, str], model: str, recorded: Lookup) -> Values:
+    import onnx
+
+    tool = runpy.run_path(os.path.join(ADAPTERS, "transforms", "ort_transformers.py"))
+    given = onnx.load(model)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return _onnxruntime(tool["transform"](given, options), recorded, optimize=False)
 
 
 def _adapter(name: str, options: dict[str, str], model: str, recorded: Lookup) -> Values:

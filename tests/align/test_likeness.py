@@ -48,7 +48,7 @@ def test_each_arrangement_can_be_undone(shape):
 
 
 def test_the_torchscript_exporter_names_the_module_and_the_line():
-    trace = "/env/torch/nn/modules/conv.py(543): forward\n/work/net.py(12): forward\n"
+    trace = "/env/torch/nn/modules/conv.py(543): forward\n/project/net.py(12): forward\n"
     node = NodeProto(name="/layer1/layer1.0/conv1/Conv", doc_string=trace)
     assert (module_of(node), source_line_of(node)) == ("layer1.0.conv1", "net.py:12")
     assert module_of(NodeProto(name="/Add")) == module_of(NodeProto(name="Add_3")) == ""
