@@ -25,7 +25,8 @@ def test_bad_options_are_refused_with_the_remedy(openvino, options, remedy):
 
 
 @pytest.mark.parametrize("options", [{}, {"device": "cpu", "config.INFERENCE_NUM_THREADS": "1"}])
-def test_computes_in_float32_even_on_a_cpu_with_bfloat16(openvino, save, options):
+def test_computes_in_float32_on_request_even_on_a_cpu_with_bfloat16(openvino, save, options):
+    options = {**options, "precision": "f32"}
     a, b = np.random.default_rng(0).random((2, 32, 32), np.float32)
     model = save("(float[32,32] a, float[32,32] b) => (float[32,32] y) {y = MatMul(a, b)}")
     openvino.version(options)

@@ -153,7 +153,7 @@ def test_a_backend_with_all_its_bits_is_not_said_to_lack_any():
 
 def test_float64_that_is_computed_in_float32_is_said_to_be():
     model = "g (double[4,4] x) => (double[4,4] y) { y = MatMul(x, x) }"
-    found = check(model, installed("openvino"), {"x": RNG.normal(size=(4, 4))})
+    found = check(model, installed("openvino") + ":precision=f32", {"x": RNG.normal(size=(4, 4))})
     assert found.agrees
     assert "computes float64 in float32" in said(found)
 
