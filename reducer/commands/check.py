@@ -1,6 +1,7 @@
 """A whole `check`: compare the two sides, and write nothing."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from reducer.align.place import Place, finite
 from reducer.commands.expected import UNEXPECTED, Unexpected, hold_to_expected
@@ -80,15 +81,16 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
         if expectation.unexpected:
             return _not_as_expected(session, expectation.unexpected, expectation.notes)
         outputs = _compare_outputs(session, finding)
-        recording = checker.recorder.record(finding.case)
+        record = partial(checker.recorder.record, finding.case)
         kind, failure, node, notes = None, None, None, [*finding.notes]
         if signature:
             kind, failure = signature.failure.kind, str(_as_in(outputs, signature.failure))
         elif finding.status == "fails" and (overflow := finding.overflow):
             kind, failure, node = KIND, explanation(overflow), overflow.node
-        reason = by_design(checker, recording, signature) if signature else None
+        reason = by_design(checker, record(), signature) if signature else None
         if signature and signature.failure.wrong:
             listener(Phase("locate"))
+            recording = record()
             location = first_wrong(checker, recording, signature)
             node = location.node if location else None
             if reason and signature.cure:
@@ -109,7 +111,7 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
             setup.reference.label if setup.reference else None,
             finding.example.origin,
             (*notes, *expectation.notes, *remarks_on(session, finding)),
-            layer_errors(checker, recording) if settings.layers else (),
+            layer_errors(checker, record()) if settings.layers else (),
             reason,
             transforms=tuple(tool.label for tool in setup.backend.named_transforms),
             blame=find_blame(checker, finding.case, signature)

@@ -11,7 +11,7 @@ from reducer.graph.case import Case
 from reducer.graph.dtypes import is_string
 from reducer.graph.store import Value, arrays_in
 from reducer.oracle.by_design import overflow_once_converted
-from reducer.oracle.compare import flattened, typical_size, widened
+from reducer.oracle.compare import flattened, is_inexact, typical_size, widened
 from reducer.oracle.cure import precision_settings
 from reducer.oracle.distance import largest_error
 from reducer.oracle.finding import Finding
@@ -49,7 +49,7 @@ def _on_values(session: Session, finding: Finding) -> Iterator[str]:
     errors = {name: largest_error(*pair) for name, pair in pairs.items()}
     worst = max(errors, key=lambda name: errors[name] or 0.0, default=None)
     if worst and (error := errors[worst]):
-        size = typical_size(*map(widened, pairs[worst]))
+        size = typical_size(*pairs[worst])
         said = (
             f"The largest error is {error:.2g}, in {worst}, whose values are typically {size:.2g}."
         )
@@ -58,7 +58,8 @@ def _on_values(session: Session, finding: Finding) -> Iterator[str]:
         yield f"The outputs are equal. Only the sign of some zeros differs, in {signed[0]}."
     elif errors and None not in errors.values():
         yield "The outputs are equal in every element."
-    is_off = finding.status == "rounding" or any(map(_has_nan, expected.values()))
+    shared_nan = _shared_nan(session, finding)
+    is_off = finding.status == "rounding" or shared_nan
     may_underflow = is_off and not (finding.overflow or finding.example.extreme)
     if may_underflow and (underflow := find_overflow(checker, case, names, under=True)):
         where = "On a GPU the model would underflow" if underflow.hidden else "The model underflows"
@@ -72,7 +73,7 @@ def _on_values(session: Session, finding: Finding) -> Iterator[str]:
         )
     elif any(errors.values()) and not session.sides.in_bulk:
         yield from map(str, filter(None, [find_faint(checker, case, tuple(names))]))
-    yield from filter(None, [_shared_nan(session, finding)])
+    yield from filter(None, [shared_nan])
 
 
 def _on_transforms(session: Session, finding: Finding) -> Iterator[str]:
@@ -90,6 +91,8 @@ def _on_transforms(session: Session, finding: Finding) -> Iterator[str]:
 
 def _on_precision(session: Session, finding: Finding) -> Iterator[str]:
     checker, case = session.checker, finding.case
+    if case.is_large and checker.precision.is_usual(case):  # that takes no recording
+        return
     if not (lower := checker.precision.of_backend(checker.recorder.record(case))):
         return
     yield (
@@ -116,11 +119,11 @@ def _what_was_tried(finding: Finding) -> Iterator[str]:
 
 
 def _shared_nan(session: Session, finding: Finding) -> str | None:
-    recording = session.checker.recorder.record(finding.case)
     outputs = session.checker.expected(finding.case)
     with_nan = [name for name, value in outputs.items() if _has_nan(value)]
-    if not with_nan or session.checker.traits.judges:
+    if not with_nan:
         return None
+    recording = session.checker.recorder.record(finding.case)
     flow, said = recording.flow, f"Both sides give NaN in {with_nan[0]}, so they agree."
 
     def is_clean(name: str) -> bool:
@@ -136,7 +139,7 @@ def _shared_nan(session: Session, finding: Finding) -> str | None:
 
 
 def _has_nan(value: Value) -> bool:
-    return any(not is_string(a.dtype) and np.isnan(widened(a)).any() for a in arrays_in(value))
+    return any(is_inexact(a) and np.isnan(a).any() for a in arrays_in(value))
 
 
 def _range(value: Value) -> str:

@@ -4,8 +4,11 @@ from dataclasses import dataclass, replace
 
 from reducer.graph.case import Case
 from reducer.oracle.checker import Checker
+from reducer.oracle.distance import relative_distance
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.signature import Signature
+
+FAINTEST = 1e-5  # the nudges of a few dozen nodes add up to this, and a large model has many more
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ def find_faint(checker: Checker, case: Case, outputs: tuple[str, ...]) -> Faint 
     rules = checker.sides.tolerances
     if rules.are_given:
         return None
+    if case.is_large and _is_within(checker, case, outputs, FAINTEST):
+        return None
     checker = checker.with_sides(tolerances=replace(rules, share=0.0), closely=True)
     failure = checker.check(case).failure
     wrong = tuple(each for each in (failure.wrong if failure else ()) if each.name in outputs)
@@ -40,3 +45,8 @@ def find_faint(checker: Checker, case: Case, outputs: tuple[str, ...]) -> Faint 
     node = location.node if location else None
     operator = recording.flow.nodes[node].op_type if node else None
     return Faint(wrong[0].name, wrong[0].summary, node, operator)
+
+
+def _is_within(checker: Checker, case: Case, outputs: tuple[str, ...], share: float) -> bool:
+    expected, got = checker.expected(case), next(checker.runs(case)).values
+    return all(relative_distance(expected[n], got[n]) <= share for n in outputs if n in got)

@@ -5,7 +5,7 @@ import numpy as np
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.oracle.checker import Checker
-from reducer.oracle.compare import flattened, is_inexact, widened
+from reducer.oracle.compare import blocks, flattened, is_inexact, same_bits, widened
 from reducer.oracle.probe import sight
 from reducer.oracle.signature import Signature
 
@@ -19,9 +19,15 @@ def differs_in_zero_sign(expected: Value, got: Value) -> bool:
         return False
     if not is_inexact(expected) or (expected.dtype, expected.shape) != (got.dtype, got.shape):
         return False
-    a, b = widened(expected).real, widened(got).real
-    other_sign = (a == 0) & (np.signbit(a) != np.signbit(b))
-    return bool(other_sign.any() and np.array_equal(a, b, equal_nan=True))
+    if same_bits(expected, got):
+        return False
+    other_sign = False
+    for _, first, second in blocks(expected, got):
+        a, b = widened(first).real, widened(second).real
+        if not np.array_equal(a, b, equal_nan=True):
+            return False
+        other_sign |= bool(((a == 0) & (np.signbit(a) != np.signbit(b))).any())
+    return other_sign
 
 
 def find_zero_sign(

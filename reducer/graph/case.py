@@ -26,6 +26,7 @@ from reducer.graph.store import (
 )
 
 SMALL_INTEGER = 9
+LARGE_BYTES = 16 * 1024 * 1024
 _BLOCK = 1 << 20  # elements rated at a time, to bound the temporaries
 
 
@@ -125,6 +126,11 @@ class Case:
         fed = tensors_in(tuple(self.inputs.values()))
         sizes = (stored_bytes(tensor) if is_stored(tensor) else tensor.ByteSize() for tensor in fed)
         return int(self.model.ByteSize()) + self.stored_bytes + sum(sizes)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether to compile and run it takes longer than all that we do around that."""
+        return self.bytes > LARGE_BYTES
 
     def smaller_than(self, other: "Case") -> bool:
         """Compares lazily, so that weights are read only where nodes and elements tie."""

@@ -8,6 +8,7 @@ from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto,
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.dataflow import Dataflow
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.graph.store import Handle
@@ -73,6 +74,16 @@ def cut(
     model.graph.value_info.extend(declared[name] for name in sorted(inner) if name in declared)
     drop_unused_functions(model)
     return source.with_model(model, inputs)
+
+
+def behind(case: Case, tensors: Collection[str], flow: Dataflow) -> Case:
+    """Without the nodes and outputs that these tensors are not computed from."""
+    if len(needed := flow.cone(tensors)) == len(flow.nodes):
+        return case
+    model = case.copy_model()
+    walk.remove(model.graph.node, lambda node: node.name not in needed)
+    walk.remove(model.graph.output, lambda info: flow.producer.get(info.name) not in needed)
+    return case.with_model(model)
 
 
 def expose(recording: Recording, tensors: Iterable[str]) -> Case:

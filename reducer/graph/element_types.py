@@ -29,6 +29,17 @@ def element_types(model: ModelProto) -> dict[str, int]:
     return types
 
 
+def types_present(model: ModelProto) -> set[int]:
+    """Those of its inputs and weights, and those that its nodes bring in."""
+    graph = model.graph
+    nodes = (*graph.node, *(node for each in model.functions for node in each.node))
+    return {
+        *(declared_element_type(info.type) for info in graph.input),
+        *(tensor.data_type for tensor in graph.initializer),
+        *(code for node in nodes for code in types_brought_in(node)),
+    }
+
+
 def types_brought_in(node: NodeProto) -> Iterator[int]:
     """The element types that a node's attributes name or hold, those of its bodies included."""
     for attribute in node.attribute[:]:

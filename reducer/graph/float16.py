@@ -12,9 +12,8 @@ from reducer.graph.case import Case
 from reducer.graph.element_types import (
     TYPE_ATTRIBUTES,
     TypeConflict,
-    declared_element_type,
     element_types,
-    types_brought_in,
+    types_present,
 )
 from reducer.graph.store import Value
 from reducer.graph.types import innermost, with_functions_inlined
@@ -34,8 +33,10 @@ class Widened:
     halves: Mapping[str, int]
     """The type of each that had 16 bits."""
 
-    def restored(self, values: Mapping[str, Value]) -> dict[str, Value]:
+    def restored(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
         """Outputs of `case`, in the types that they had."""
+        if not self.halves:
+            return values
         return {
             name: _as_type(value, self.halves[name]) if name in self.halves else value
             for name, value in values.items()
@@ -43,13 +44,7 @@ class Widened:
 
 
 def has_halves(case: Case) -> bool:
-    graph = case.model.graph
-    nodes = (*graph.node, *(node for each in case.model.functions for node in each.node))
-    return not (
-        HALVES.isdisjoint(declared_element_type(info.type) for info in graph.input)
-        and HALVES.isdisjoint(tensor.data_type for tensor in graph.initializer)
-        and HALVES.isdisjoint(code for node in nodes for code in types_brought_in(node))
-    )
+    return not HALVES.isdisjoint(types_present(case.model))
 
 
 def without_functions(case: Case) -> Case:

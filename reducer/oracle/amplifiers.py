@@ -15,6 +15,7 @@ from reducer.graph.store import arrays_in
 from reducer.oracle.distance import relative_distance
 from reducer.oracle.draws import BATCH_BYTES, DRAWS, Draws
 from reducer.oracle.nudge import FLOAT32_NUDGE
+from reducer.oracle.tolerance import FLOAT32
 
 STEP_UP = 30.0  # how much a node must magnify relative movement to be called an amplifier
 VISIBLE = 1e-4
@@ -47,16 +48,21 @@ def find_amplifiers(draws: Draws, outputs: Sequence[str]) -> list[Amplifier]:
         array.nbytes for name in tensors for array in arrays_in(recording.computed.get(name))
     )
     moved = dict.fromkeys(tensors, 0.0)
-    for draw in draws(tensors, min(DRAWS, 1 + BATCH_BYTES // (1 + each))):
-        for name in tensors:
-            moved[name] = max(moved[name], relative_distance(recording.value(name), draw[name]))
+    most, drawn = min(DRAWS, 1 + BATCH_BYTES // (1 + each)), 0
+    for count in (1, most) if draws.are_dear else (most,):
+        for draw in draws(tensors, count - drawn, drawn):
+            for name in tensors:
+                moved[name] = max(moved[name], relative_distance(recording.value(name), draw[name]))
+        if all(moved.get(name, 0.0) > FLOAT32 for name in outputs):
+            break  # this draw has shown the way
+        drawn = count
     found = {}
     for node in nodes:
         before = max((moved.get(name, 0.0) for name in flow.reads[node]), default=0.0)
         after = max((moved[name] for name in flow.writes[node]), default=0.0)
         # Where nothing moves before a node, only its own rounding moves its result.
-        steps = before or _may_step(recording, node)
-        if steps and after > max(STEP_UP * max(before, FLOAT32_NUDGE), VISIBLE):
+        may_amplify = before or _may_step(recording, node)
+        if may_amplify and after > max(STEP_UP * max(before, FLOAT32_NUDGE), VISIBLE):
             found[node] = Amplifier(node, flow.nodes[node].op_type, before, after)
     trail = [found[node] for node in _most_moved_way(flow, outputs, moved) if node in found]
     trail.sort(key=lambda one: -min(one.moved_out, 1.0) / max(one.moved_in, FLOAT32_NUDGE))
@@ -67,7 +73,7 @@ def without_noise(recording: Recording, amplifiers: Sequence[Amplifier]) -> Iter
     """The case cut before its amplifiers, then after them: either cut may break a faulty fusion."""
     flow = recording.flow
     # Any node that steps may flip once an earlier one has.
-    nodes = {each.node for each in amplifiers} | {n for n in flow.nodes if _steps(recording, n)}
+    nodes = {each.node for each in amplifiers} | {n for n in flow.nodes if steps(recording, n)}
     for side in (flow.reads, flow.writes):
         tensors = {name for node in nodes for name in side[node] if name in flow.producer}
         if tensors := {name for name in tensors - recording.constants if name in flow.consumers}:
@@ -84,14 +90,16 @@ def _most_moved_way(
         tensors = list(flow.reads[node])
 
 
-def _steps(recording: Recording, name: str) -> bool:
+def steps(recording: Recording, name: str) -> bool:
+    """Whether the node's result can jump when the last bits of its operands change."""
+
     def is_float(tensor: str) -> bool:
         value = recording.computed.get(tensor)
         return isinstance(value, np.ndarray) and "float" in value.dtype.name
 
     node = recording.flow.nodes[name]
-    reads_floats = any(map(is_float, walk.reads(node)))
-    return requantizes(node) or (node.op_type in DISCONTINUOUS and reads_floats)
+    on_floats = node.op_type in DISCONTINUOUS and any(map(is_float, walk.reads(node)))
+    return on_floats or requantizes(node)
 
 
 def _may_step(recording: Recording, name: str) -> bool:

@@ -9,7 +9,7 @@ from reducer.graph.case import Case
 from reducer.graph.store import Value
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.oracle.compare import Difference, Tolerance, compare
+from reducer.oracle.compare import Difference, Tolerance, compare, same_bits
 from reducer.oracle.draws import Draws
 from reducer.oracle.failure import Observation
 from reducer.oracle.history import with_earlier_inputs
@@ -35,7 +35,8 @@ class PendingCheck:
     """The future of a check. Its runs may already be under way."""
 
     finish: Callable[[], Observation]
-    runs: list[Future] = field(default_factory=list)
+    trials: list[Future] = field(default_factory=list)
+    reference: Future | None = None
 
     def result(self) -> Observation:
         try:
@@ -44,7 +45,7 @@ class PendingCheck:
             self.cancel()
 
     def cancel(self) -> None:
-        for run in self.runs:
+        for run in filter(None, (*self.trials, self.reference)):
             run.cancel()
 
 
@@ -101,7 +102,8 @@ class Checker:
         """
         if known := self._known(case, plan, off, filtered):
             return PendingCheck(lambda: known)
-        trials = [self._trial(case, plan, turn, off) for turn in range(min(plan.trials, HEAPS))]
+        first = range(min(plan.trials, self._at_a_time(plan)))
+        trials = [self._trial(case, plan, turn, off) for turn in first]
         reference = None if expected else self._reference(case)
 
         def finish() -> Observation:
@@ -109,22 +111,23 @@ class Checker:
             self.cache.remember(self._key(case, plan, off, filtered), seen)
             return seen
 
-        return PendingCheck(finish, [*trials, *filter(None, [reference])])
+        return PendingCheck(finish, trials, reference)
 
     def runs(self, case: Case, plan: Plan = ONCE) -> Iterator[Run]:
         """Each run that the plan makes, with its values. Trials are made on demand.
 
         The plain tolerance judges them, unless the sides are to be compared closely.
         """
-        expected = self.expected(case)
-        for run in self._plain_runs(case, plan, (), expected, []):
-            yield self._by_noise(case, expected, run) if self.sides.closely else run
+        trials = list[Future]()
+        try:
+            yield from self._runs(case, plan, (), self.expected(case), trials, self.sides.closely)
+        finally:
+            for trial in trials:
+                trial.cancel()
 
     def judged(self, case: Case, values: Values) -> Run:
         """Judges outputs that came from elsewhere as those of a run of the case are judged."""
-        expected, tolerances = self.expected(case), self.sides.tolerances.for_outputs(case)
-        run = Run(0, None, values, _differences(expected, values, tolerances))
-        return self._by_noise(case, expected, run)
+        return self._judged(case, self.expected(case), values, filtered=True)
 
     def reference_outcome(self, case: Case) -> Outcome | None:
         """None if there is no reference."""
@@ -190,6 +193,9 @@ class Checker:
             "reference", 3 + self.workers.jobs, (reference, case.digest), submit
         )
 
+    def _at_a_time(self, plan: Plan) -> int:
+        return self.workers.jobs if plan.processes == "fresh" else HEAPS
+
     def _trial(self, case: Case, plan: Plan, turn: int, off: Sequence[str]) -> Future:
         sides, backend = self.sides, self.sides.backend
         if off:
@@ -205,7 +211,8 @@ class Checker:
         submit = partial(self.workers.submit, backend, case, sides.limits, trial)
         if turn or trial.fresh or off:
             return submit()
-        key = case.digest, plan.runs, sides.earlier  # a second look starts from the first
+        earlier = sides.earlier and sides.earlier.case.digest
+        key = case.digest, plan.runs, earlier  # a second look starts from the first
         future = self.cache.recent("first trial", 2 + self.workers.jobs, key, submit)
         future.allow(sides.limits)  # it may have begun before the reference's time was known
         return future
@@ -222,39 +229,59 @@ class Checker:
         expected: Values | None,
         trials: list[Future],
     ) -> Observation:
-        if obstacle := self._obstacle(case, is_known=bool(expected)):
-            return Observation(obstacle=obstacle)
-        expected, runs = expected or self.expected(case), list[Run]()
-        for run in self._plain_runs(case, plan, off, expected, trials):
-            runs.append(self._by_noise(case, expected, run) if filtered else run)
+        if not expected and isinstance(outcome := self.reference_outcome(case), Fault):
+            return Observation(obstacle=f"the reference cannot run it ({outcome})")
+        runs = list[Run]()
+        for run in self._runs(case, plan, off, expected or self.expected(case), trials, filtered):
+            runs.append(run)
             seen = summarize(case, runs)
             if seen.failure and seen.failure.flaky and not plan.exhaustive:
                 break
+        earlier = seen.failure and self._earlier(case)
+        if earlier and isinstance(outcome := self.reference_outcome(earlier), Fault):
+            obstacle = f"the reference cannot run it on the earlier inputs ({outcome})"
+            return Observation(obstacle=obstacle)
         return seen
 
-    def _obstacle(self, case: Case, *, is_known: bool) -> str:
-        if not is_known and isinstance(outcome := self.reference_outcome(case), Fault):
-            return f"the reference cannot run it ({outcome})"
-        earlier = self._earlier(case)
-        if earlier and isinstance(outcome := self.reference_outcome(earlier), Fault):
-            return f"the reference cannot run it on the earlier inputs ({outcome})"
-        return ""
-
-    def _plain_runs(
-        self, case: Case, plan: Plan, off: Sequence[str], expected: Values, trials: list[Future]
+    def _runs(
+        self,
+        case: Case,
+        plan: Plan,
+        off: Sequence[str],
+        expected: Values,
+        trials: list[Future],
+        filtered: bool,
     ) -> Iterator[Run]:
-        """`trials` has the first few, if they were submitted before."""
-        tolerances = self.sides.tolerances.for_outputs(case)
+        """`trials` has those that were submitted before, and is given the others."""
+        ahead = self.workers.jobs if plan.processes == "fresh" else 1
         for turn in range(plan.trials):
-            future = trials[turn] if trials[turn:] else self._trial(case, plan, turn, off)
-            if not future.done:
+            while len(trials) < min(turn + ahead, plan.trials):
+                trials.append(self._trial(case, plan, len(trials), off))
+            if not trials[turn].done:
                 self.budget.charge(case.nodes)
-            if isinstance(outcome := future.result(), Fault):
+            if isinstance(outcome := trials[turn].result(), Fault):
                 yield Run(turn, outcome, {}, {})
                 continue
             for values in outcome.runs or [{}]:
-                wrong = _differences(expected, values, tolerances)
-                yield Run(turn, None, values, wrong, fallback=outcome.fallback)
+                run = self._judged(case, expected, values, filtered=filtered)
+                yield replace(run, trial=turn, fallback=outcome.fallback)
+
+    def _judged(self, case: Case, expected: Values, values: Values, *, filtered: bool) -> Run:
+        """Most runs of a case give the same bits as its first, and so get the same verdict."""
+        sides = self.sides
+
+        def judge() -> Run:
+            if filtered:
+                plain = self._judged(case, expected, values, filtered=False)
+                return self._by_noise(case, expected, plain)
+            tolerances = sides.tolerances.for_outputs(case)
+            return Run(0, None, values, _differences(expected, values, tolerances))
+
+        how = (sides.tolerances, sides.closely, sides.accept_rounding) if filtered else None
+        key = case.digest, id(expected), sides.tolerances.rtol, sides.tolerances.atol, how
+        # `expected` is kept too, so that no other object gets its id.
+        first, _ = self.cache.recent("judged", 4, key, lambda: (judge(), expected))
+        return first if _same_values(first.values, values) else judge()
 
     def _by_noise(self, case: Case, expected: Values, run: Run) -> Run:
         """The run with each element that is in doubt held to its own noise."""
@@ -272,11 +299,11 @@ class Checker:
         measured = self.cache.recent(
             "noise", 3, key, lambda: Measurement(self.draws(case), names, rules)
         )
-        left = measured.differences(expected, run.values, rules, gross)
+        left = measured.differences(expected, run.values, {n: run.wrong[n] for n in gross})
         wrong, own = {n: each for n, each in run.wrong.items() if n not in gross or n in left}, {}
         for name, difference in left.items():
             if name in doubtful or measured.noise[name].unstable:
-                tolerance = measured.noise[name].tolerance(expected[name], run.values[name], rules)
+                tolerance = measured.noise[name].tolerance(expected[name], run.values[name])
                 wrong[name], own[name] = difference, abridged(tolerance, difference)
         return replace(
             run,
@@ -286,6 +313,12 @@ class Checker:
             noisy=bool(own) or any(measured.noise[name].unstable for name in gross),
             subtle=bool(wrong) and wrong.keys().isdisjoint(run.wrong),
         )
+
+
+def _same_values(first: Values, second: Values) -> bool:
+    return first is second or (
+        first.keys() == second.keys() and all(same_bits(first[n], second[n]) for n in first)
+    )
 
 
 def _differences(

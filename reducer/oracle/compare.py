@@ -5,13 +5,15 @@ A leaf: result folders carry a copy, so `repro.py` judges exactly as the search 
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 HUGE = 1e4  # from here on, a value that both sides share exactly is taken for a mask
-FEW = 4096  # elements that are cheap to copy
+FEW = 4096  # elements of a sample, which are too few for a median
 BLOCK = 2**16  # elements that stay in the processor's cache, and are enough for a median
 MAINTAINERS_TOLERANCE = 1e-3  # numpy.allclose(rtol=1e-3, atol=1e-3) is what people try first
 ANYTHING = 1e308  # an allowance this large lets an element be NaN or infinite too
@@ -45,7 +47,7 @@ class Difference:
 
 def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference | None:
     """None if the two agree. NaN equals NaN; integers, booleans and strings must be exact."""
-    if _same_bits(expected, got):
+    if same_bits(expected, got):
         return None
     if not _same_type(expected, got):
         return Difference("type", f"expected {_type_name(expected)}, got {_type_name(got)}")
@@ -63,25 +65,38 @@ def compare(expected: Any, got: Any, tolerance: Tolerance) -> Difference | None:
     wrong = wrong_elements(expected, got, tolerance)
     if not wrong.any():
         return None
-    summary = f"{int(wrong.sum())} of {wrong.size} elements differ"
+    summary = f"{np.count_nonzero(wrong)} of {wrong.size} elements differ"
     if expected.dtype.kind in "OUS":
         return Difference("values", summary, wrong)
-    a, b = widened(expected[wrong]), widened(got[wrong])
-    if not (np.isfinite(a) & np.isfinite(b)).all():
-        return Difference("nonfinite", f"{summary}, some in NaN or infinity", wrong)
-    with np.errstate(over="ignore"):
-        error = gap(expected[wrong], got[wrong])
-        margin = error / (MAINTAINERS_TOLERANCE * (1 + np.maximum(np.abs(a), np.abs(b))))
-    return Difference(
-        "values", f"{summary}, by up to {error.max():.4g}", wrong, float(margin.max())
-    )
+    worst = margin = 0.0
+    for _, first, second, chosen in blocks(expected, got, wrong):
+        first, second = first.compress(chosen), second.compress(chosen)
+        size = np.maximum(np.abs(widened(first)), np.abs(widened(second)))
+        if not np.isfinite(size).all():
+            return Difference("nonfinite", f"{summary}, some in NaN or infinity", wrong)
+        with np.errstate(over="ignore"):
+            error = gap(first, second)
+            shares = error / (MAINTAINERS_TOLERANCE * (1 + size))
+        worst, margin = error.max(initial=worst), shares.max(initial=margin)
+    return Difference("values", f"{summary}, by up to {worst:.4g}", wrong, float(margin))
 
 
-def _same_bits(expected: Any, got: Any) -> bool:
-    """A short cut for most comparisons."""
-    arrays = type(expected) is type(got) is np.ndarray and expected.dtype.kind in "biuf"
-    alike = arrays and expected.dtype == got.dtype and expected.shape == got.shape
-    return bool(alike and expected.size < FEW and expected.tobytes() == got.tobytes())
+def same_bits(first: Any, second: Any) -> bool:
+    """A short cut for most comparisons. It knows only tensors of NumPy's own number types."""
+    arrays = type(first) is type(second) is np.ndarray and first.dtype.kind in "biuf"
+    if not (arrays and first.dtype == second.dtype and first.shape == second.shape):
+        return False
+    return all(a.tobytes() == b.tobytes() for _, a, b in blocks(first, second))
+
+
+def blocks(*arrays: Any) -> Iterator[tuple[Any, ...]]:
+    """Each flat index at which a block begins, and that block of each array.
+
+    Outputs can be gigabytes, and arithmetic on a whole one is several times slower.
+    """
+    flat = [each.reshape(-1) for each in arrays]
+    for start in range(0, flat[0].size, BLOCK):
+        yield start, *(each[start : start + BLOCK] for each in flat)
 
 
 def wrong_elements(expected: Any, got: Any, tolerance: Tolerance) -> Any:
@@ -89,48 +104,51 @@ def wrong_elements(expected: Any, got: Any, tolerance: Tolerance) -> Any:
         if tolerance.elements is None or expected.dtype.kind in "OUS":
             return np.asarray(expected != got)
         return np.asarray(gap(expected, got) > allowance(expected, got, tolerance))
-    wrong, at = np.zeros(expected.shape, bool), apart(expected, got, tolerance.rtol)
-    if at.size:  # only then does the absolute part matter, which takes a median
-        a, b = widened(expected.reshape(-1)[at]), widened(got.reshape(-1)[at])
-        allowed = allowance(expected, got, tolerance, at)
+    wrong, atol = np.zeros(expected.shape, bool), None
+    for at, first, second in apart(expected, got, tolerance.rtol):
+        if atol is None:  # only now does it matter, and it may take a median
+            atol = np.reshape(_absolute_part(expected, got, tolerance), -1)
+        a, b = widened(first), widened(second)
         with np.errstate(all="ignore"):
-            close = (np.abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b)
+            finite, allowed = np.isfinite(a), atol[at] if atol.size > 1 else atol
+            allowed = allowed + tolerance.rtol * np.where(finite, np.abs(a), 0.0)
+            close = (np.abs(a - b) <= allowed) & finite & np.isfinite(b)
         if tolerance.elements is not None:
             close |= allowed >= ANYTHING
         wrong.reshape(-1)[at] = ~(close | (np.isnan(a) & np.isnan(b)))
     return wrong
 
 
-def apart(expected: Any, got: Any, rtol: float) -> Any:
-    """The flat indices of all floats that differ by more than `rtol` of their size, and a few more.
+def apart(expected: Any, got: Any, rtol: float) -> Iterator[tuple[Any, Any, Any]]:
+    """The floats that differ by more than `rtol` of their size, and a few more, block by block.
 
-    Outputs can be gigabytes, so this one quick pass is all that most elements get.
+    It gives their flat indices and both values. This quick pass is all that most elements get.
     """
-    first, second, found = expected.reshape(-1), got.reshape(-1), [np.empty(0, np.intp)]
-    with np.errstate(all="ignore"):
-        for start in range(0, first.size, BLOCK):
-            a, b = first[start : start + BLOCK], second[start : start + BLOCK]
-            if a.dtype != np.float32:
-                a, b = widened(a), widened(b)
+    for start, first, second in blocks(expected, got):
+        a, b = (first, second) if first.dtype == np.float32 else (widened(first), widened(second))
+        with np.errstate(all="ignore"):
             close = (np.abs(a - b) < 0.99 * rtol * np.abs(a)) | (a == b)
-            found.append(start + np.flatnonzero(~close))
-    return np.concatenate(found)
+        if (at := np.flatnonzero(~close)).size:
+            yield start + at, first[at], second[at]
 
 
-def allowance(expected: Any, got: Any, tolerance: Tolerance, at: Any = None) -> Any:
-    """How far each element may differ; or only those `at` these flat indices."""
+def allowance(expected: Any, got: Any, tolerance: Tolerance) -> Any:
+    """How far each element may differ."""
+    size = np.nan_to_num(np.abs(widened(expected)), posinf=0.0)
+    return tolerance.rtol * size + _absolute_part(expected, got, tolerance)
+
+
+def _absolute_part(expected: Any, got: Any, tolerance: Tolerance) -> Any:
     atol: Any = tolerance.atol
     if isinstance(tolerance.elements, np.ndarray):
-        atol = tolerance.elements
-    elif atol is None:
+        return tolerance.elements
+    if atol is None:
         atol = tolerance.rtol * typical_size(expected, got)
     if isinstance(tolerance.elements, (list, tuple)) and tolerance.elements:
         atol = np.full(expected.shape, atol)
         for index, own in tolerance.elements:
             atol.flat[index : index + 1] = own
-    if at is not None:
-        expected, atol = expected.reshape(-1)[at], atol.reshape(-1)[at] if np.ndim(atol) else atol
-    return tolerance.rtol * np.nan_to_num(np.abs(widened(expected)), posinf=0.0) + atol
+    return atol
 
 
 def typical_size(expected: Any, got: Any) -> float:
@@ -150,7 +168,12 @@ def sample(array: Any, count: int = BLOCK) -> Any:
     flat = array.reshape(-1)
     if flat.size <= count:
         return flat
-    return flat[np.arange(count, dtype=np.int64) * 2654435761 % flat.size]
+    return flat[_spread(flat.size, count)]
+
+
+@functools.lru_cache(8)
+def _spread(size: int, count: int) -> Any:
+    return np.sort(np.arange(count, dtype=np.int64) * 2654435761 % size)
 
 
 def median(values: Any) -> float:
@@ -158,8 +181,8 @@ def median(values: Any) -> float:
     if not values.size:
         return 0.0
     low, high = (values.size - 1) // 2, values.size // 2
-    ordered = np.partition(values, (low, high))
-    return float(ordered[low]) / 2 + float(ordered[high]) / 2
+    ordered = np.partition(values, high)  # it is many times slower for two places
+    return float(ordered[: low + 1].max()) / 2 + float(ordered[high]) / 2
 
 
 def side_by_side(expected: Any, got: Any, tolerance: Tolerance, rows: int = 6) -> list[list[str]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from reducer.graph.store import Array, Value
-from reducer.oracle.compare import flattened, gap, median, sample, widened
+from reducer.oracle.compare import blocks, flattened, gap, median, same_bits, sample, widened
 
 MEDIAN_SAMPLE = 1000
 
@@ -32,7 +32,7 @@ def largest_error(expected: Value, got: Value) -> float | None:
         return None
     if expected.shape != got.shape or "O" in (expected.dtype.kind, got.dtype.kind):
         return None
-    return float(distance(expected, got).max(initial=0.0))
+    return max((float(distance(a, b).max()) for _, a, b in blocks(expected, got)), default=0.0)
 
 
 def relative_distance(center: Value, moved: Value) -> float:
@@ -41,21 +41,29 @@ def relative_distance(center: Value, moved: Value) -> float:
         return 0.0
     if not isinstance(moved, np.ndarray) or moved.shape != center.shape:
         return float("inf")
-    if np.array_equal(center, moved):  # as every shape and index is
+    if same_bits(center, moved):  # as every shape and index is
         return 0.0
+    usual = typical(_sizes(sample(center, MEDIAN_SAMPLE)), 0.0) or typical(_sizes(center))
+    return max(_largest_share(a, b, usual) for _, a, b in blocks(center, moved))
+
+
+def _largest_share(center: Array, moved: Array, usual: float) -> float:
     if center.dtype == moved.dtype == np.float32:
         with np.errstate(all="ignore"):
-            size = np.abs(center)
-            size += typical(size)
+            size = np.abs(center) + np.float32(usual)
             worst = float((np.abs(center - moved) / size).max())
         if np.isfinite(worst) and np.isfinite(size.max()):
             return worst
-    size = np.nan_to_num(np.abs(widened(center)), nan=0.0, posinf=0.0)
-    return float((distance(center, moved) / (size + typical(size))).max())
+    return float((distance(center, moved) / (_sizes(center) + usual)).max())
 
 
-def typical(sizes: Array) -> float:
-    """About the median of those that are not 0; 1 if all are."""
+def _sizes(values: Array) -> Array:
+    sizes = np.abs(widened(values))
+    return np.where(np.isfinite(sizes), sizes, 0.0)
+
+
+def typical(sizes: Array, if_all_zero: float = 1.0) -> float:
+    """About the median of those that are not 0."""
     some = sample(sizes, MEDIAN_SAMPLE)
     nonzero = some[some > 0] if some.any() else sizes[sizes > 0]
-    return median(nonzero) or 1.0
+    return median(nonzero) or if_all_zero

@@ -1,6 +1,6 @@
 """Runs a case's nudged twin on the recorder. Each run is a draw of how it might have rounded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -36,7 +36,7 @@ class Draws:
 
     def __call__(
         self, outputs: Sequence[str], count: int, seed: int = 0
-    ) -> Iterator[dict[str, Value]]:
+    ) -> Iterator[Mapping[str, Value]]:
         """Fewer than `count`, or none, where the twin cannot be run."""
         recording = self.recording
         if self.recorder is None or recording.made_up or not all(map(recording.has, outputs)):

@@ -3,23 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reducer.graph.case import Case
+from reducer.graph.case import LARGE_BYTES, Case
 from reducer.graph.cut import cut
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import find_amplifiers, without_noise
 from reducer.oracle.checker import Checker
-from reducer.oracle.cure import precision_settings
 from reducer.oracle.defined import Defined, without_free_choices, without_hazards
 from reducer.oracle.faithful import Faithful
 from reducer.oracle.finding import Finding
 from reducer.oracle.flakiness import flaky_signature, provoke, unmeasured_signature
 from reducer.oracle.overflow import find_overflow
-from reducer.oracle.probe import locate
-from reducer.oracle.signature import Signature, same_failure
-
-LARGE_BYTES = 2**24  # of weights and computed tensors
+from reducer.oracle.parts import failing_part
+from reducer.oracle.signature import Signature
 
 
 def examine(checker: Checker, example: Example, *, to_reduce: bool = False) -> Finding:
@@ -70,13 +67,19 @@ def try_harder(found: Finding) -> Finding:
     return found.failing(case, flaky_signature(checker, case, seen.failure))
 
 
-def run_after(found: Finding, other: Example) -> Finding:
-    """A compiled model may keep something of an earlier run: a buffer, a shape, a result."""
+def after(found: Finding, other: Example) -> Finding:
+    """With sides that run each compiled model on the other inputs first."""
     # Frozen random numbers are inputs too, whose shapes must suit the others.
     has_more_inputs = found.case.inputs.keys() - other.case.inputs.keys()
     record = found.checker.recorder.record
-    earlier = record(other.case) if has_more_inputs else Recording(other.case, {})
-    seen = found.with_sides(earlier=earlier).check(found.case)
+    return found.with_sides(
+        earlier=record(other.case) if has_more_inputs else Recording(other.case, {})
+    )
+
+
+def run_after(found: Finding, other: Example) -> Finding:
+    """A compiled model may keep something of an earlier run: a buffer, a shape, a result."""
+    seen = after(found, other).check(found.case)
     # Inputs of our own making may be the cause by themselves, and were not asked about.
     alone = seen.failure and seen.failure.fault and found.checker.check(other.case).failure
     if seen.obstacle or (alone and alone.fault):
@@ -86,7 +89,7 @@ def run_after(found: Finding, other: Example) -> Finding:
             "The failure needs an earlier run: the compiled model is right on these inputs, unless "
             f"it was given others first ({other.origin})."
         )
-        found = found.with_sides(earlier=record(other.case))
+        found = found.with_sides(earlier=found.checker.recorder.record(other.case))
         found = found.failing(found.case, Signature(seen.failure), note)
     return replace(found, earlier=other)
 
@@ -120,25 +123,16 @@ def _with_overflow(found: Finding) -> Finding:
 
 
 def _shown_by_a_part(found: Finding) -> Signature | None:
-    """Spares a large model its draws: a part that fails beyond its own noise shows as much.
-
-    The search would make the same probes, and finds them in the cache.
-    """
+    """Spares a large model its draws: a part that fails beyond its own noise shows as much."""
     checker, case = found.checker, found.case
     failure = found.restricted(checker.check(case, filtered=False)).failure
     if not (failure and failure.wrong) or checker.sides.accept_rounding:
         return None
-    recording, signature = checker.recorder.record(case), Signature(failure)
-    # Whether a setting for precision cures the model cannot be told without its noise.
-    if case.bytes + recording.bytes < LARGE_BYTES or precision_settings(checker, case):
+    recording = checker.recorder.record(case)
+    if case.bytes + recording.bytes <= LARGE_BYTES:
         return None
-    location = locate(checker, recording, signature)
-    part = cut(recording, location.region) if location else None
-    if part is None or part.nodes > case.nodes // 3:
-        return None
-    seen = checker.with_sides(closely=False).check(part).failure
-    same = seen and same_failure(signature, recording.flow, part, seen, exact=True)
-    return signature if same else None
+    nodes = failing_part(checker, recording, Signature(failure))
+    return Signature(failure, suspects=nodes) if nodes else None
 
 
 def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:
@@ -147,6 +141,7 @@ def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:
     amplifiers = find_amplifiers(draws, outputs)
     plainly = found.with_sides(closely=False)  # what that lets pass, the noise hides anyway
     for quiet in without_noise(draws.recording, amplifiers):
+        found.checker.recorder.carry_over(draws.recording, quiet)
         if (failure := plainly.check(quiet).failure) and not failure.fault:
             note = "The model amplifies rounding; this failure shows with that cut off."
             return found.failing(quiet, Signature(failure), note)

@@ -9,7 +9,7 @@ from reducer.graph.case import Case
 from reducer.inputs.sets import Example
 from reducer.oracle.by_design import with_design_cure
 from reducer.oracle.checker import Checker
-from reducer.oracle.examine import examine, judge_whole, run_after, try_harder
+from reducer.oracle.examine import after, examine, judge_whole, run_after, try_harder
 from reducer.oracle.faithful import ONNX_REFERENCE, plain_onnxruntime
 from reducer.oracle.fallback import require_device_used
 from reducer.oracle.finding import Finding
@@ -73,8 +73,7 @@ def find_failure(
     )
     others = [each for each in sound if each is not chosen]
     chosen = replace(chosen, others=tuple(each.example for each in others))
-    found = try_harder(chosen)
-    return _settled(found if found.signature else _in_either_order(found, others, spare))
+    return _settled(_look_further(chosen, others, spare))
 
 
 def find_next_failure(earlier: Finding, rest: Case) -> Finding:
@@ -92,7 +91,8 @@ def _settled(found: Finding) -> Finding:
         return found.with_sides(closely=False)
     found = found.with_sides(closely=signature.failure.subtle)
     expected = found.checker.expected(found.case)
-    signature = with_design_cure(found.checker, found.case, signature)
+    if not signature.suspects:  # else no setting cures these nodes
+        signature = with_design_cure(found.checker, found.case, signature)
     return replace(found, signature=signature, expected=expected)
 
 
@@ -103,7 +103,7 @@ def calibrated(checker: Checker, case: Case, seconds: float, warn: Warn) -> Chec
     usual = plain_onnxruntime(sides.reference, sides.backend), ONNX_REFERENCE
     recorders = [sides.recorder] if sides.recorder else [*usual, sides.reference, own]
     trying = (checker.with_sides(recorder=each) for each in dict.fromkeys(recorders) if each)
-    chosen = next((each for each in trying if not each.recorder.record(case).made_up), None)
+    chosen = next((each for each in trying if _can_record(each, case)), None)
     if complaint := checker_complaint(case):
         warn(f"onnx.checker rejects the model, and may reject the result: {complaint}")
     return checker.with_sides(
@@ -113,26 +113,40 @@ def calibrated(checker: Checker, case: Case, seconds: float, warn: Warn) -> Chec
     )
 
 
-def _in_either_order(
+def _can_record(checker: Checker, case: Case) -> bool:
+    """A large model may never need its recording. ONNX Runtime can record what it can run."""
+    sides = checker.sides
+    has_run = sides.recorder == sides.reference == plain_onnxruntime(sides.reference)
+    return (case.is_large and has_run) or not checker.recorder.record(case).made_up
+
+
+def _look_further(found: Finding, others: Sequence[Finding], spare: Iterable[Example]) -> Finding:
+    """For a failure that comes and goes, or that needs an earlier run."""
+    earlier = _to_run_first(found, others, spare)
+    pending = [after(found, each).checker.submit(found.case) for each in earlier[:1]]
+    try:
+        if (found := try_harder(found)).signature:
+            return found
+        tried = (run_after(found, each) for each in earlier)
+        found = next((each for each in tried if each.earlier), found)
+    finally:
+        for each in pending:
+            each.cancel()
+    swapped = (run_after(each, found.example) for each in others if each.example is found.earlier)
+    return found if found.signature else next((each for each in swapped if each.signature), found)
+
+
+def _to_run_first(
     found: Finding, others: Sequence[Finding], spare: Iterable[Example]
-) -> Finding:
-    checker, case = found.checker, found.example.case
+) -> list[Example]:
+    """Other inputs, if possible of other shapes. The reference may yet refuse those of `spare`."""
+    checker, shapes = found.checker, _shapes(found.example.case)
     compiles_once = checker.sides.backend.spec and not checker.traits.compiles_in_run
     if not compiles_once or found.all_random or not found.case.inputs:
-        return found
-
-    def by_shapes(examples: Iterable[Example]) -> list[Example]:
-        return sorted(examples, key=lambda each: _shapes(each.case) == _shapes(case))
-
-    def runs(example: Example) -> bool:
-        return isinstance(checker.reference_outcome(example.case), Outputs)
-
-    other = next(iter(by_shapes(each.example for each in others)), None)
-    if (other := other or next(filter(runs, by_shapes(islice(spare, 2))), None)) is None:
-        return found
-    after = run_after(found, other)
-    before = (run_after(each, found.example) for each in others if each.example is other)
-    return after if after.signature else next((each for each in before if each.signature), after)
+        return []
+    examples = [each.example for each in others] or islice(spare, 2)
+    ordered = sorted(examples, key=lambda each: _shapes(each.case) == shapes)
+    return ordered[:1] if others else ordered
 
 
 def _shapes(case: Case) -> list[object]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reducer.graph.case import Case
+from reducer.graph.dataflow import Dataflow
 from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import Amplifier
 from reducer.oracle.checker import Checker, Values
@@ -57,7 +58,7 @@ class Finding:
         example = self.example
         if not example.only_outputs:
             return seen
-        flow = self.checker.recorder.record(example.case).flow
+        flow = Dataflow(example.case.model.graph)
         behind = {name for node in flow.cone(example.only_outputs) for name in flow.writes[node]}
         judged = {*example.only_outputs, *(behind - set(example.case.output_names))}
         failure = seen.failure

@@ -1,10 +1,11 @@
 """Provokes results that change between runs, and measures how often they show."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
+from operator import add
 
 from reducer.graph.case import Case
 from reducer.oracle.checker import Checker
-from reducer.oracle.failure import Failure, Observation
+from reducer.oracle.failure import Failure, Observation, Tally
 from reducer.oracle.repeats import (
     FEWEST_TRIALS,
     RUNS_PER_TRIAL,
@@ -15,7 +16,7 @@ from reducer.oracle.repeats import (
 from reducer.oracle.signature import Signature
 
 RATE_TO_CATCH = 0.3  # the rarest failure for which a light model is not called healthy
-LIGHT_NODES, LIGHT_BYTES = 2000, 16 * 1024 * 1024
+LIGHT_NODES = 2000
 FIRST_SAMPLE, FULL_SAMPLE = 6, 24
 
 
@@ -25,9 +26,18 @@ def provoke(checker: Checker, case: Case) -> Observation:
         # Among many models, starting processes for each healthy one would be most of the work.
         return checker.check(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
     traits = checker.traits
-    light = case.nodes <= LIGHT_NODES and case.bytes <= LIGHT_BYTES and not traits.slow_compile
+    light = case.nodes <= LIGHT_NODES and not (case.is_large or traits.slow_compile)
     trials = checker.sides.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
-    return checker.check(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
+    if light or checker.sides.repeat or not traits.single_threaded:
+        return checker.check(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
+    # Without threads nothing is left to chance within a process. Only a second run can differ, as
+    # it meets what the first has left behind.
+    first = checker.check(case, Plan(1, 2, "fresh"))
+    if first.failure:
+        return first
+    rest = checker.check(case, Plan(trials - 1, 1, "fresh"))
+    tally = Tally(*map(add, astuple(first.tally), astuple(rest.tally)))
+    return replace(rest, tally=tally)
 
 
 def measure(checker: Checker, case: Case, *, fresh: bool) -> Observation:

@@ -1,15 +1,18 @@
 """Writes the nodes that move a tensor's values at random."""
 
 import random
-from functools import cache
+from functools import cache, cached_property
 
-from onnx import AttributeProto, NodeProto, TensorProto, helper
+import numpy as np
+from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
 
 _NO_RANDOM_KERNELS = 22  # from this opset on, ONNX Runtime's only source of chance is Dropout
-_SIGN_AND_WHERE = 9
+_SIGN_AND_WHERE, _SLICE_BY_OPERANDS = 9, 10
+LARGE_ELEMENTS = 100_000
+_PERIOD = 8191  # a prime, so that no row or channel gets the same numbers as another
 
 
 class Jitter:
@@ -17,6 +20,10 @@ class Jitter:
 
     def __init__(self, opset: int, taken: set[str], seed: int) -> None:
         self.nodes: list[NodeProto] = []
+        self.weights: list[TensorProto] = []
+        """What the nodes need as initializers."""
+        self.large: set[str] = set()
+        """The float32 tensors that are known to have `LARGE_ELEMENTS`."""
         self._opset, self._taken, self._seeds = opset, taken, random.Random(seed)
 
     def scale(self, source: str, size: float) -> str:
@@ -53,13 +60,31 @@ class Jitter:
         return str(self.nodes[-1].output[0])
 
     def add(self, operator: str, *operands: str) -> str:
-        self.nodes.append(NodeProto(op_type=operator, input=operands, output=[self.name()]))
-        return str(self.nodes[-1].output[0])
+        self.nodes.append(NodeProto(op_type=operator, input=operands, output=[name := self.name()]))
+        if not self.large.isdisjoint(operands):
+            self.large.add(name)
+        return name
 
     def name(self) -> str:
         return walk.fresh_name(f"nudge{len(self._taken)}", self._taken)
 
     def _draw(self, like: str, low: float, high: float) -> str:
+        """A large tensor gets one row of numbers over and over: to draw costs 5 times as much."""
+        if like not in self.large or self._opset < _SLICE_BY_OPERANDS:
+            return self._draw_each(like, low, high)
+        row, period, start = self._for_rows
+        beyond = self.add("Add", self.add("Size", like), period)
+        rows = self.add("Tile", self._draw_each(row, low, high), self.add("Div", beyond, period))
+        flat = self.add("Slice", rows, start, self.add("Sub", beyond, period))
+        return self.add("Reshape", flat, self.add("Shape", like))
+
+    @cached_property
+    def _for_rows(self) -> list[str]:
+        arrays = np.zeros(_PERIOD, np.float32), np.array([_PERIOD], np.int64), np.zeros(1, np.int64)
+        self.weights += [numpy_helper.from_array(each, self.name()) for each in arrays]
+        return [each.name for each in self.weights]
+
+    def _draw_each(self, like: str, low: float, high: float) -> str:
         seed = self._seeds.randrange(1, 2**23)
         if self._opset >= _NO_RANDOM_KERNELS:
             return self._toss(like, low, high, seed)

@@ -8,6 +8,7 @@ import numpy as np
 from reducer.graph.store import Array, Value
 from reducer.oracle.compare import (
     ANYTHING,
+    BLOCK,
     Difference,
     Tolerance,
     apart,
@@ -35,8 +36,8 @@ MANY, COMMON = 1000, 0.99  # no error is worth a mention that one element in a h
 class Noise:
     """The movement of one output over the draws so far."""
 
-    def __init__(self, center: Value, plain: Tolerance) -> None:
-        self._center, self._plain = center, plain
+    def __init__(self, center: Value, plain: Tolerance, rules: Tolerances) -> None:
+        self._center, self._plain, self._rules = center, plain, rules
         self._draws = self._reshaped = 0
         self._largest: Array | None = None
         self._second: Array | None = None
@@ -54,30 +55,36 @@ class Noise:
         if isinstance(center, np.ndarray) and center.dtype.kind not in "OUS":
             moved = distance(center, draw)
             if self._largest is None or self._second is None:
-                self._largest, self._second = moved, np.zeros_like(moved)
+                self._largest, self._second = moved, np.zeros(moved.shape, moved.dtype)
             else:
                 self._second = np.maximum(self._second, np.minimum(self._largest, moved))
                 self._largest = np.maximum(self._largest, moved)
 
-    def difference(self, expected: Value, got: Value, rules: Tolerances) -> Difference | None:
-        """What remains once rounding is allowed for."""
-        if self._explains(expected, got, rules):
-            return None
-        difference = compare(expected, got, self.tolerance(expected, got, rules))
+    def difference(
+        self, expected: Value, got: Value, gross: Difference | None
+    ) -> Difference | None:
+        """What remains once rounding is allowed for. `gross` is what the plain tolerance sees."""
+        if (explained := self._explains_many(expected, got)) is not None:
+            if explained:
+                return None
+            if gross and not self.unstable and self._draws < MOST_DRAWS:
+                return gross
+        difference = compare(expected, got, self.tolerance(expected, got))
         if difference is None or difference.category == "type":
             return difference
         # A value on an edge can change a size, after which no element can be compared.
         if self._reshaped and (difference.category == "shape" or self._reshaped == self._draws):
             return None
-        return None if self._are_rare_steps(expected, got, difference, rules) else difference
+        return None if self._are_rare_steps(expected, got, difference) else difference
 
-    def tolerance(self, expected: Value, got: Value, rules: Tolerances) -> Tolerance:
+    def tolerance(self, expected: Value, got: Value) -> Tolerance:
         """The plain one, where no movement could be measured."""
         expected, got = flattened(expected, got)
         if self._largest is None or not self._fits(expected, got):
             return self._plain
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
-        return self._allowing(self._largest, expected, got, rules)
+        scale = _scale(self._largest, expected, got)
+        return self._allowing(self._largest, expected, *scale, self._rules)
 
     def _fits(self, expected: Value, got: Value) -> bool:
         return (
@@ -87,32 +94,26 @@ class Noise:
             and expected.dtype == got.dtype
         )
 
-    def _explains(self, expected: Value, got: Value, rules: Tolerances) -> bool:
-        """Short cuts for a large output, which spare it draws and passes over all its elements."""
-        moved = self._largest
+    def _explains_many(self, expected: Value, got: Value) -> bool | None:
+        """Judges a large output of floats without a tolerance for each element. None for others."""
+        moved, rules = self._largest, self._rules
         if moved is None or moved.size < MANY or rules.are_given or not self._fits(expected, got):
-            return False
+            return None
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
         if not is_inexact(expected):
-            return False
-        if not (rules.share or self.unstable):
-            # Among so many elements, some happen to lie still in every one of the first draws.
-            size = np.abs(widened(sample(expected)))
-            common = np.quantile(sample(moved) / (size + typical(size)), COMMON)
-            if relative_distance(expected, got) <= common:
-                return True
-        at = apart(expected, got, rules.share)
-        tolerance = self._allowing(moved, expected, got, rules, at)
-        return compare(expected.reshape(-1)[at], got.reshape(-1)[at], tolerance) is None
+            return None
+        if not (rules.share or self.unstable) and _is_common(moved, expected, got):
+            return True
+        scale = _scale(moved, expected, got)
+        return not any(
+            compare(a, b, self._allowing(moved.reshape(-1)[at], a, *scale, rules))
+            for at, a, b in apart(expected, got, rules.share)
+        )
 
     def _allowing(
-        self, moved: Array, expected: Array, got: Array, rules: Tolerances, at: Array | None = None
+        self, moved: Array, expected: Array, size: float, usual: float, rules: Tolerances
     ) -> Tolerance:
-        """For each element, or for those `at` some flat indices."""
-        size, some = typical_size(expected, got), sample(moved)
-        usual = median(some[np.isfinite(some)])
-        if at is not None:
-            moved, expected = moved.reshape(-1)[at], expected.reshape(-1)[at]
+        """For these elements of an output. `size` and `usual` are the `_scale` of all of it."""
         moved = widened(moved)
         with np.errstate(over="ignore"):
             # Once a step has spread over most of an output, another step would move the same
@@ -135,22 +136,42 @@ class Noise:
                 share, 0.0, np.asarray(allowed + share * terms + rules.floor(expected, size))
             )
 
-    def _are_rare_steps(
-        self, expected: Value, got: Value, difference: Difference, rules: Tolerances
-    ) -> bool:
+    def _are_rare_steps(self, expected: Value, got: Value, difference: Difference) -> bool:
         """If some elements stepped in one draw alone, a few others will in the next."""
         expected, got = flattened(expected, got)
-        if self._draws < MOST_DRAWS or self.tolerance(expected, got, rules).elements is None:
+        if self._draws < MOST_DRAWS or self._largest is None or not self._fits(expected, got):
             return False
-        assert self._largest is not None and self._second is not None
+        assert self._second is not None
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
-        without = self._allowing(self._second, expected, got, replace(rules, share=FLOAT32))
+        scale, rules = _scale(self._second, expected, got), replace(self._rules, share=FLOAT32)
+        without = self._allowing(self._second, expected, *scale, rules)
         with np.errstate(invalid="ignore"):
             foreseen = without.elements + without.rtol * np.abs(widened(expected))
             steps = self._largest[(self._largest > foreseen) & np.isfinite(self._largest)]
         errors = distance(expected, got)[difference.wrong]
         few = errors.size <= 4 * (1 + steps.size / self._draws)
         return bool(steps.size and few and errors.max() <= SLACK * steps.max())
+
+
+def _scale(moved: Array, expected: Array, got: Array) -> tuple[float, float]:
+    """An output's typical value, and its typical movement."""
+    some = sample(moved)
+    return typical_size(expected, got), median(some[np.isfinite(some)])
+
+
+def _is_common(moved: Array, expected: Array, got: Array) -> bool:
+    """Whether the errors are no larger than movements are, wherever in the output those fall.
+
+    Among many elements, some happen to lie still in every one of the first draws.
+    """
+    size = np.abs(widened(sample(expected)))
+    size += typical(size)
+    movements, worst = sample(moved) / size, relative_distance(expected, got)
+    common = np.quantile(movements, COMMON)
+    if worst <= common or moved.size <= BLOCK:
+        return bool(worst <= common)
+    errors = distance(sample(expected), sample(got)) / size
+    return bool(worst <= movements.max() and np.quantile(errors, COMMON) <= common)
 
 
 class Measurement:
@@ -160,15 +181,14 @@ class Measurement:
         recording = draws.recording
         plain = rules.for_outputs(recording.case)
         centers = {name: recording.value(name) if recording.has(name) else None for name in names}
-        self.noise = {name: Noise(centers[name], plain[name]) for name in names}
+        self.noise = {name: Noise(centers[name], plain[name], rules) for name in names}
         self._draws, self._drawn = draws, 0
 
     def differences(
         self,
         expected: Mapping[str, Value],
         got: Mapping[str, Value],
-        rules: Tolerances,
-        gross: Sequence[str],
+        gross: Mapping[str, Difference],
     ) -> dict[str, Difference]:
         """Those that rounding does not explain. `gross` has the ones past the plain tolerance."""
 
@@ -177,18 +197,16 @@ class Measurement:
             many = wrong is not None and wrong.sum() >= max(4, wrong.size / 100)
             return (name in gross or many) and not self.noise[name].unstable
 
-        left: dict[str, Difference] = {}
+        left: Mapping[str, object] = self.noise
         # Each batch is a compile, which for a small case costs more than the draws that it saves.
         first = (1, FIRST_DRAWS, 6) if self._draws.are_dear else [FIRST_DRAWS] * (not gross)
         for count in (*first, DRAWS, MOST_DRAWS):
             self._draw_up_to(count)
-            found = {
-                n: each.difference(expected[n], got[n], rules) for n, each in self.noise.items()
-            }
-            left = {name: difference for name, difference in found.items() if difference}
-            if not left or (count >= DRAWS and all(map(is_clear, left, left.values()))):
+            found = {n: self.noise[n].difference(expected[n], got[n], gross.get(n)) for n in left}
+            left = remains = {name: difference for name, difference in found.items() if difference}
+            if not left or (count >= DRAWS and all(map(is_clear, left, remains.values()))):
                 break
-        return left
+        return remains
 
     def _draw_up_to(self, count: int) -> None:
         if count > self._drawn:
@@ -206,6 +224,7 @@ def abridged(tolerance: Tolerance, difference: Difference) -> Tolerance:
     if tolerance.elements is None or difference.wrong is None:
         return tolerance
     allowed = np.minimum(tolerance.elements, ANYTHING).reshape(-1)
-    kept = np.argsort(~difference.wrong.reshape(-1), kind="stable")[:KEPT_ELEMENTS]
+    first = (np.flatnonzero(each)[:KEPT_ELEMENTS] for each in (difference.wrong, ~difference.wrong))
+    kept = np.concatenate(list(first))[:KEPT_ELEMENTS]
     pairs = [(int(at), float(allowed[at])) for at in sorted(kept)]
     return Tolerance(tolerance.rtol, float(allowed.max()), pairs)

@@ -8,14 +8,15 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto
 
 from reducer.graph import arithmetic, walk
+from reducer.graph.cut import add_initializer, behind
 from reducer.graph.element_types import FLOATS, TypeConflict, element_types
 from reducer.graph.float16 import HALVES, Widened, widened, without_functions
 from reducer.graph.int8 import with_unsigned_products
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, element_type
-from reducer.oracle.compare import BLOCK, sample
-from reducer.oracle.jitter import Jitter
+from reducer.oracle.compare import blocks, sample
+from reducer.oracle.jitter import LARGE_ELEMENTS, Jitter
 from reducer.oracle.precision import FLOAT32_BITS, Bits
 
 ULP = 2.0**-FLOAT32_BITS
@@ -35,13 +36,19 @@ def nudged(recording: Recording, outputs: Sequence[str], lower: Mapping[int, Bit
     floats are nudged in place of being rounded, as a backend may keep them in float32. `lower`
     has the types in which a side keeps fewer bits than is usual.
     """
-    case = with_unsigned_products(without_functions(recording.case))
+    case = with_unsigned_products(
+        without_functions(behind(recording.case, outputs, recording.flow))
+    )
     try:
         types = element_types(case.model)
     except TypeConflict:
         types = {}
-    computed = recording.computed.items()
-    types |= {name: element_type(each) for name, each in computed if isinstance(each, np.ndarray)}
+    large = set()
+    for name, value in recording.computed.items():
+        if isinstance(value, np.ndarray):
+            types[name] = element_type(value)
+            if value.size >= LARGE_ELEMENTS and types[name] != TensorProto.DOUBLE:
+                large.add(name)
     wide = widened(case)
     model = (wide.case if wide else case).copy_model()
     types = {name: code for name, code in types.items() if wide or code not in HALVES}
@@ -49,7 +56,10 @@ def nudged(recording: Recording, outputs: Sequence[str], lower: Mapping[int, Bit
     if not opset:  # a model of ai.onnx.ml alone
         model.opset_import.add(domain="", version=(opset := 13))
     jitter = Jitter(opset, walk.tensor_names(model), 0)
+    jitter.large = large
     _Nudger(recording, types, lower, jitter).rewrite(model.graph)
+    for tensor in jitter.weights:
+        add_initializer(model, tensor)
     del model.graph.output[:]
     del model.graph.value_info[:]
     for name in outputs:
@@ -72,8 +82,7 @@ def _shift_for(nudge: float) -> float:
 
 def _any_block(array: Array, holds: Callable[[Array], object]) -> bool:
     """Of the absolute values, a piece at a time, as the tensors of a model can be gigabytes."""
-    flat = array.reshape(-1)
-    return any(holds(np.abs(flat[at : at + BLOCK])) for at in range(0, flat.size, BLOCK))
+    return any(holds(np.abs(block)) for _, block in blocks(array))
 
 
 class _Nudger:
@@ -88,6 +97,7 @@ class _Nudger:
         self._bits = {code: lower.get(code) or Bits.usual(code) for code in FLOATS}
         self._nudged: dict[str, float] = {}
         self._is_extreme, self._has_denormals = cache(self._extreme), cache(self._denormals)
+        self._range = cache(self._range_of)
 
     def rewrite(self, graph: GraphProto) -> None:
         outer, self._jitter.nodes = self._jitter.nodes, []
@@ -107,6 +117,8 @@ class _Nudger:
             for at, name in enumerate(node.output):
                 if self._is_rounded(node, name, operands) and name not in structural:
                     node.output[at] = self._jitter.name()
+                    if name in self._jitter.large:
+                        self._jitter.large.add(node.output[at])
                     self._result(node, node.output[at], name, operands)
         rebuilt = GraphProto(node=self._jitter.nodes)
         del graph.node[:]
@@ -275,7 +287,15 @@ class _Nudger:
         value = self._recorded(name)
         if value is None or value.dtype != np.float32 or not value.size:
             return False
+        if self._range(name)[1] <= _FLOAT32.max / 2:
+            return False
         return _any_block(value, lambda sizes: np.isfinite(sizes[sizes > _FLOAT32.max / 2]).any())
+
+    def _range_of(self, name: str) -> tuple[float, float]:
+        """The least and the largest size, or NaN. One pass rules most tensors out for both."""
+        parts = (np.abs(block) for _, block in blocks(self._recorded(name)))
+        ends = np.array([(np.inf, 0.0), *((each.min(), each.max()) for each in parts)])
+        return float(ends[:, 0].min()), float(ends[:, 1].max())
 
     def _denormals(self, name: str, or_zeros: bool = False) -> bool:
         """Weights are not read: they are most of a model, and are multiplied by ordinary values."""
@@ -283,6 +303,8 @@ class _Nudger:
         if value is None or value.dtype not in (np.float16, np.float32):
             return False
         limit = max(float(np.finfo(value.dtype).tiny), _FLUSHED)
+        if self._range(name)[0] >= limit:
+            return False
         return _any_block(value, lambda sizes: ((sizes < limit) & (or_zeros or sizes > 0)).any())
 
     def _flush(self, source: str, name: str) -> str:

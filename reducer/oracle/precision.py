@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from reducer.graph.case import Case
-from reducer.graph.element_types import FLOATS
+from reducer.graph.element_types import FLOATS, types_present
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Store, element_type
 from reducer.oracle.cache import Cache
@@ -56,6 +56,11 @@ class Precision:
     def of_backend(self, recording: Recording) -> dict[int, Bits]:
         """For each float type of the case in which it keeps fewer bits than is usual."""
         return self._lower(recording, self.sides.backend)
+
+    def is_usual(self, case: Case) -> bool:
+        """Whether the backend keeps all bits of each float type that the case could compute in."""
+        codes = {TensorProto.FLOAT, *types_present(case.model)}.intersection(FLOATS)
+        return all(self._bits(self.sides.backend, c, case.store) == Bits.usual(c) for c in codes)
 
     def of_both_sides(self, recording: Recording) -> dict[int, Bits]:
         sides = self.sides

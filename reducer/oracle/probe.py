@@ -1,21 +1,22 @@
 """Runs made to look, not to shrink. Looking can hide a bug, so what they find is a hint."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import filterfalse, takewhile
+from itertools import chain, filterfalse, islice, takewhile
 
 from reducer.graph.case import Case
-from reducer.graph.cut import expose
+from reducer.graph.cut import expose, sever
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
+from reducer.oracle.amplifiers import steps
 from reducer.oracle.checker import Checker
 from reducer.oracle.compare import Difference
 from reducer.oracle.failure import Observation, WrongOutput
 from reducer.oracle.signature import Signature
 
 STRIDE = 19  # most fused patterns fit between two tensors this far apart
-MOST_EXPOSED = 400
+MOST_EXPOSED, MOST_REGIONS = 400, 12
 SMALL = 40  # up to this many nodes, exposing everything is tried first
 BLIND = frozenset({"Shape", "Size"})  # right whatever values they are given
 
@@ -81,6 +82,26 @@ def first_wrong(checker: Checker, recording: Recording, signature: Signature) ->
             return location
         location = earlier
     return None
+
+
+def wrong_when_severed(
+    checker: Checker, recording: Recording, signature: Signature
+) -> Iterator[tuple[str, ...]]:
+    """Regions that end in a wrong tensor although they begin with right ones, the worst first.
+
+    Where a model amplifies rounding, the first wrong tensor says nothing of a bug after it.
+    """
+    flow, outputs = recording.flow, signature.failure.outputs
+    behind = _behind(recording, outputs)
+    stepping = {name for node in flow.nodes if steps(recording, node) for name in flow.reads[node]}
+    for sample in _samples(recording, outputs):
+        severed = stepping.intersection(behind).union(sample)
+        seen = probe(checker, recording, signature, sever(recording, severed)).failure
+        wrong = [each for each in (seen.wrong if seen else ()) if each.name in flow.producer]
+        for each in sorted(wrong, key=lambda each: -each.margin)[:MOST_REGIONS]:
+            cone = flow.cone([each.name], stop_at=severed.__contains__)
+            nearest = chain.from_iterable(flow.generations([flow.producer[each.name]]))
+            yield tuple(islice(filter(cone.__contains__, nearest), 2 * STRIDE))
 
 
 def sight(checker: Checker, recording: Recording, signature: Signature, tensor: str) -> Sighting:

@@ -28,9 +28,9 @@ _Seen = Sequence[tuple[NodeProto, Recording]]
 def freeze_draws(case: Case, recorder: Recorder) -> tuple[Case | None, list[str]]:
     """The case with its random numbers as inputs, or None if it has nothing else; and who drew."""
     drew: dict[str, None] = {}
-    if not any(map(_may_draw, walk.all_nodes(case.model))):
-        return case, []
     for left in reversed(range(_ROUNDS)):
+        if not any(map(_may_draw, walk.all_nodes(case.model))):
+            break
         # With seeds, two runs of ours freeze the same draws.
         recording = recorder.record(_with_seeds(case, True))
         owners, seen = set(), dict[str, list[tuple[NodeProto, Recording]]]()
@@ -56,6 +56,8 @@ def freeze_draws(case: Case, recorder: Recorder) -> tuple[Case | None, list[str]
         if (frozen := cut(recording, rest, CutStyle(unknown_sizes=True))) is None:
             return None, list(drew)
         case = _with_seeds(frozen, False)
+        if not any(map(_may_draw, walk.all_nodes(case.model))):
+            recorder.carry_over(recording, case)
     return case, list(drew)
 
 

@@ -1,6 +1,6 @@
 """Records the value of every tensor, which is what lets any set of nodes stand alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,15 +9,19 @@ from onnx import TypeProto, helper
 
 from reducer.graph import walk
 from reducer.graph.case import Case
+from reducer.graph.cut import STATIC_STYLE, cut
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.graph.types import infer_types
-from reducer.oracle.cache import Cache
+from reducer.oracle.cache import Cache, Item
+from reducer.oracle.faithful import Faithful
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Outputs
+from reducer.workers.spilled import Spilled
 from reducer.workers.workers import RunCase
 
 FEW_BYTES = 1 << 20  # the values of a larger case are not kept on the chance of a second use
+STRETCHES, SHORTEST_STRETCH = 8, 32  # in which a large case is recorded; the latter in nodes
 _MADE_UP_ELEMENTS = 1 << 26  # a declared shape beyond this is not worth allocating on a guess
 
 
@@ -41,15 +45,43 @@ class Recorder:
 
         def evaluated() -> Mapping[str, Value] | None:
             key = self.backend, _computation(case)  # a probe only adds outputs
-            return self.cache.recent("computed", 2, key, partial(self.evaluate, case))
+            return self._recent("computed", case, key, partial(self.evaluate, case))
 
         def record() -> Recording:
             values = self.evaluate(case) if case.bytes <= FEW_BYTES else evaluated()
             return Recording(case, _made_up(case) if values is None else values, values is None)
 
-        return self.cache.recent("recording", 2, (self.backend, case), record)
+        return self._recent("recording", case, (self.backend, case), record)
+
+    def carry_over(self, recording: Recording, case: Case) -> None:
+        """For a case whose nodes are all in the recording, and compute what they did there."""
+        same = partial(Recording, case, recording.computed, recording.made_up)
+        self._recent("recording", case, (self.backend, case), same)
+
+    def _recent(self, kind: str, case: Case, key: Hashable, make: Callable[[], Item]) -> Item:
+        """The parts that are cut from a large model must not push its values out."""
+        return self.cache.recent(*((f"large {kind}", 3) if case.is_large else (kind, 2)), key, make)
 
     def _evaluate(self, backend: Backend, case: Case) -> Mapping[str, Value] | None:
+        values = self._in_stretches(backend, case) if case.is_large else None
+        return values or self._at_once(backend, case)
+
+    def _in_stretches(self, backend: Backend, case: Case) -> Mapping[str, Value] | None:
+        """A run holds all its outputs in memory, which for a whole model can be gigabytes."""
+        if backend.name != "ort" or backend.emulation == Faithful(overflows=False):
+            return None  # the latter's tensors hold more than their types could pass on
+        values: dict[str, Value] = {}
+        so_far = Recording(case, Spilled(values))
+        nodes = so_far.flow.operations
+        length = max(SHORTEST_STRETCH, -(-len(nodes) // STRETCHES))
+        for start in range(0, len(nodes), length):
+            part = cut(so_far, nodes[start : start + length], STATIC_STYLE, outputs=())
+            if part is None or (more := self._at_once(backend, part)) is None:
+                return None
+            values.update(more)
+        return so_far.computed
+
+    def _at_once(self, backend: Backend, case: Case) -> Mapping[str, Value] | None:
         model, present = case.copy_model(), set(case.output_names)
         # ONNX Runtime takes outputs by name alone; compilers want them typed.
         types = {} if backend.name in ("ort", "onnx-reference") else infer_types(model)

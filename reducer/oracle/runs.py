@@ -7,7 +7,7 @@ import numpy as np
 
 from reducer.graph.case import Case
 from reducer.graph.store import Value
-from reducer.oracle.compare import Difference, Tolerance, compare, flattened
+from reducer.oracle.compare import Difference, Tolerance, compare, flattened, same_bits
 from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
 from reducer.workers.runner import Fallback, Fault
 
@@ -72,11 +72,13 @@ def _differs(first: Run, other: Run, name: str) -> bool:
     Only the wrong elements are compared, and each on its own scale too: stray memory is often
     tiny beside its neighbours, while the last bits, which threads may change, are not a failure.
     """
-    if other is first:
+    if other.values is first.values:
         return False
     if other.fault:
         return True
     a, b = flattened(first.values[name], other.values[name])
+    if same_bits(a, b):
+        return False
     wrong = first.wrong[name].wrong
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape:
         a, b = (a, b) if wrong is None else (a[wrong], b[wrong])

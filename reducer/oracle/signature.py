@@ -17,7 +17,8 @@ class Signature:
     """As the best case shows it."""
     plan: Plan = ONCE
     suspects: tuple[str, ...] = ()
-    """If given, one of these nodes must stay behind the wrong output."""
+    """If given, one of these nodes must stay behind the wrong output. Before a search has
+    located the failure, they are a part that fails alone."""
     settled: bool = False
     """No node can simply be deleted any more, so each has a part in the failure."""
     cure: tuple[str, ...] = ()

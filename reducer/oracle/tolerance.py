@@ -4,6 +4,7 @@ It is cheap, and it is the first word: `noise.py` has the last.
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 from onnx import TensorProto
@@ -61,11 +62,11 @@ class Tolerances:
         if self.are_given or not (isinstance(expected, np.ndarray) and is_inexact(expected)):
             return False
         assert isinstance(got, np.ndarray)
-        if not (at := apart(expected, got, self.share)).size:
-            return False
-        a, b = expected.reshape(-1)[at], got.reshape(-1)[at]
-        floor = self.floor(a, typical_size(expected, got))
-        return compare(a, b, Tolerance(self.share, 0.0, floor)) is not None
+        size = cache(partial(typical_size, expected, got))
+        return any(
+            compare(a, b, Tolerance(self.share, 0.0, self.floor(a, size())))
+            for _, a, b in apart(expected, got, self.share)
+        )
 
 
 @run_cache(2)

@@ -30,7 +30,7 @@ class Emulated(Protocol):
     @property
     def case(self) -> Case: ...
 
-    def restored(self, values: Mapping[str, Value]) -> dict[str, Value]:
+    def restored(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
         """The outputs of `case`, as those of the case that it was made from."""
 
 

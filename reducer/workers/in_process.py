@@ -55,7 +55,7 @@ class Function(Hookless):
         return self
 
     def run(self, job: Job) -> Outcome:
-        runs, started = [], time.perf_counter()
+        runs, started = list[Mapping[str, Value]](), time.perf_counter()
         for _ in range(job.runs):
             model = onnx.load(job.model)
             try:

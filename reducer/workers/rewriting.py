@@ -2,7 +2,7 @@
 
 import shutil
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,7 +60,7 @@ class Rewriting:
             return outcome
         now, before = _float_types(made.model), _float_types(self._case.model)
         changed = {name: dtype for name, dtype in before.items() if now.get(name) != dtype}
-        runs: list[dict[str, Value]] = [
+        runs: list[Mapping[str, Value]] = [
             {name: retyped(run[name], changed.get(name)) for name in self._case.output_names}
             for run in outcome.runs
         ]

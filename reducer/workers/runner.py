@@ -24,6 +24,7 @@ class Traits:
     slow_compile: bool = False
     slow_first_run: bool = False
     order_sensitive: bool = False
+    single_threaded: bool = False
     calibrates: bool = False
     """A transform whose output depends on the inputs too."""
     transforms: tuple["Traits", ...] = ()
@@ -66,7 +67,7 @@ class Fallback:
 
 @dataclass(frozen=True)
 class Outputs:
-    runs: list[dict[str, Value]] = field(repr=False)
+    runs: list[Mapping[str, Value]] = field(repr=False)
     """One entry for each run of the one compiled model. A judge gives none."""
     seconds: float = 0.0
     """The longest run, without compiling."""

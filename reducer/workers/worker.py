@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from reducer.errors import InputError
+from reducer.graph.store import Value
 from reducer.workers import wire
 from reducer.workers.channel import Channel, Died, Dropped
 from reducer.workers.faults import death_message
@@ -23,6 +24,7 @@ from reducer.workers.remote.link import Route
 from reducer.workers.remote.processes import RemoteChannel
 from reducer.workers.runner import Fallback, Fault, Job, Outcome, Outputs, Traits
 from reducer.workers.spec import Spec, suggestion
+from reducer.workers.spilled import Spilled
 from reducer.workers.transform_adapter import TARGET
 from reducer.workers.trivial import RELU_OF_X, X, trivial_model
 
@@ -166,7 +168,7 @@ class Worker:
         return Path(named) if named else None
 
     def _answers(self, posted: Posted) -> Outcome:
-        job, runs, times = posted.job, [], []
+        job, runs, times = posted.job, list[Mapping[str, Value]](), []
         stage: Literal["compile", "run"] = "compile"
         try:
             with self._recovering():
@@ -175,7 +177,8 @@ class Worker:
                 stage = "run"
                 for spill in posted.spills[1:]:
                     seconds, packed = self._reply(job.run_limit)
-                    runs.append(dict(zip(job.outputs, wire.unpack(packed, spill), strict=True)))
+                    values = zip(job.outputs, wire.unpack(packed, spill), strict=True)
+                    runs.append(Spilled(dict(values)))
                     times.append(seconds)
                 if self._channel and (target := self._target(job)):
                     self._channel.retrieve(target)

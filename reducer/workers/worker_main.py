@@ -23,7 +23,7 @@ if sys.platform != "win32":
     import resource
 
 FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE", "CALIBRATES",
-         "SLOW_FIRST_RUN")  # fmt: skip
+         "SLOW_FIRST_RUN", "SINGLE_THREADED")  # fmt: skip
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
          "command_line", "lower_precision", "kernels", "device", "session_code")  # fmt: skip
 

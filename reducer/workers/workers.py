@@ -69,11 +69,12 @@ class Workers:
         self, backend: Backend, case: Case, limits: Limits, trial: Trial | None = None
     ) -> "Future":
         future = Future(self, backend, case, limits, trial or Trial())
-        if self.jobs > 1 and backend.spec and not (future.trial.fresh or backend.transforms):
-            worker = self._vacant(backend, future.trial.heap)
+        if self.jobs > 1 and backend.spec and not backend.transforms:
+            trial = future.trial
+            worker = self._new(backend) if trial.fresh else self._vacant(backend, trial.heap)
             if isinstance(worker, Worker):  # if all are busy, it runs when it is awaited
-                future.begin(worker)
                 self._running[worker] = future
+                future.begin(worker)
         return future
 
     def transformed(self, backend: Backend, case: Case, limits: Limits) -> Case | Fault:
@@ -113,7 +114,7 @@ class Workers:
 
     def close(self) -> None:
         """End every process. Later runs get new ones."""
-        runners = [*itertools.chain(*self._warm.values()), *self._fresh.values()]
+        runners = [*itertools.chain(*self._warm.values()), *self._fresh.values(), *self._running]
         self._warm, self._fresh, self._running = {}, {}, {}
         for runner in runners:
             runner.close()
@@ -121,14 +122,18 @@ class Workers:
     def _run(self, backend: Backend, trial: Trial, job: Job) -> Outcome:
         if not (trial.fresh and backend.spec):
             return self._next(backend, trial.heap).run(job)
+        with contextlib.closing(self._new(backend)) as runner:
+            return runner.run(job)
+
+    def _new(self, backend: Backend) -> Runner:
+        """A process for one trial. The next one starts while this one works."""
 
         def start() -> Runner:
             return backend.runtime.start(self.host, next(self._fills), fresh=True)
 
-        runner = self._fresh.pop(backend.runtime) if backend.runtime in self._fresh else start()
-        with contextlib.closing(runner):
-            self._fresh[backend.runtime] = start()  # the next one starts while this one works
-            return runner.run(job)
+        runner = self._fresh.get(backend.runtime) or start()
+        self._fresh[backend.runtime] = start()
+        return runner
 
     def _vacant(self, backend: Tool, heap: int) -> Runner | None:
         runners = self.start(backend, heap)
@@ -183,6 +188,9 @@ class Future:
         self.cancelled = True
         if self._rewriting:
             self._rewriting.cancel()
+        elif self._begun and self.trial.fresh:
+            self._workers._running.pop(self._begun[0], None)
+            self.end(0)
 
     def allow(self, limits: Limits) -> None:
         """If it overruns the limits that it began with, it is run again within these."""
@@ -202,7 +210,10 @@ class Future:
         if self._begun:
             (worker, posted), self._begun = self._begun, None
             with self._file:
-                worker.abandon(posted, max(0.0, posted.since + patience - time.monotonic()))
+                if self.trial.fresh:
+                    worker.close()
+                else:
+                    worker.abandon(posted, max(0.0, posted.since + patience - time.monotonic()))
 
     def _collected(self) -> Outcome | None:
         if self._begun is None:
@@ -210,7 +221,11 @@ class Future:
         worker, posted = self._begun
         if self._workers._running.get(worker) is self:
             del self._workers._running[worker]
-        self.wait()
+        try:
+            self.wait()
+        finally:
+            if self.trial.fresh:
+                worker.close()
         self._begun = None
         # Neither a loaded machine nor a late start of the clock may decide what is a hang.
         if posted.outcome and posted.may_have_overrun:

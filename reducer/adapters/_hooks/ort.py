@@ -57,7 +57,10 @@ def version(options: Options) -> str:
 
 def declarations(options: Options) -> dict[str, Any]:
     if not ort.on_device(options):
-        return {}
+        # A library of custom operators may start threads of its own.
+        return {
+            "SINGLE_THREADED": options.get("threads", "1") == "1" and "custom_ops" not in options
+        }
     package, names = ort.import_ort(), ort.providers(options)
     builds = wheels_beside(package, f"onnxruntime_*-{package.__version__}")
     build = next(
