@@ -24,6 +24,7 @@ from reducer.errors import FarSideError, InputError
 from reducer.report.spelling import counted
 
 FRAMES_SHOWN = 6
+BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def program() -> int:
@@ -76,6 +77,12 @@ def run_command(call: Invocation) -> int:
 
 def _module_of(job: str) -> ModuleType:
     """Imported only now, as it brings in numpy, onnx and much of our code."""
+    if BLAS_THREADS not in os.environ:  # they would spin on the cores that the backends need
+        os.environ[BLAS_THREADS] = "1"
+        try:
+            importlib.import_module("numpy")
+        finally:
+            del os.environ[BLAS_THREADS]  # it is not for the user's programs
     return importlib.import_module(f"reducer.cli.{job}")
 
 

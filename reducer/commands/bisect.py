@@ -12,7 +12,6 @@ from msgspec import structs
 from packaging.version import Version
 
 from reducer.commands.expected import UNEXPECTED
-from reducer.commands.overflowing import KIND as OVERFLOW
 from reducer.commands.reduce import reduce_model
 from reducer.commands.release_subject import Subject
 from reducer.commands.release_trial import Judgement, ReleaseTrial
@@ -22,6 +21,7 @@ from reducer.commands.settings import Settings
 from reducer.errors import InputError
 from reducer.oracle.finding import Finding
 from reducer.oracle.flakiness import changing_part
+from reducer.oracle.overflow import KIND as OVERFLOW
 from reducer.oracle.repeats import MOST_TRIALS, ONCE, RUNS_PER_TRIAL, TWICE, Plan
 from reducer.oracle.signature import Signature
 from reducer.report import releases

@@ -5,7 +5,6 @@ from functools import partial
 
 from reducer.align.place import Place, finite
 from reducer.commands.expected import UNEXPECTED, Unexpected, hold_to_expected
-from reducer.commands.overflowing import KIND, explanation
 from reducer.commands.remarks import remarks_on
 from reducer.commands.session import Session, open_session
 from reducer.commands.settings import Settings
@@ -18,6 +17,7 @@ from reducer.oracle.checker import Values
 from reducer.oracle.distance import largest_error
 from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.finding import Finding
+from reducer.oracle.overflow import KIND
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
 from reducer.oracle.runs import Run
@@ -86,7 +86,7 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
         if signature:
             kind, failure = signature.failure.kind, str(_as_in(outputs, signature.failure))
         elif finding.status == "fails" and (overflow := finding.overflow):
-            kind, failure, node = KIND, explanation(overflow), overflow.node
+            kind, failure, node = KIND, overflow.explanation, overflow.node
         reason = by_design(checker, record(), signature) if signature else None
         if signature and signature.failure.wrong:
             listener(Phase("locate"))
@@ -146,7 +146,7 @@ def _of_two_files(session: Session, second: Second) -> Comparison:
     overflow = found.overflow
     kind, said, node = None, None, None
     if overflow and not overflow.hidden:
-        kind, said, node = KIND, explanation(overflow), overflow.node
+        kind, said, node = KIND, overflow.explanation, overflow.node
     elif failure and found.status == "fails":
         kind, said = failure.kind, str(failure)
         node = next((each.node for each in found.places if each.differs), None)

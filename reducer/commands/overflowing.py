@@ -11,18 +11,9 @@ from reducer.explain.cause import Cause
 from reducer.files.source import Source
 from reducer.graph.float16 import LARGEST
 from reducer.graph.save import save_model
-from reducer.oracle.overflow import Overflow
+from reducer.oracle.overflow import KIND, Overflow
 from reducer.report import describe, result
 from reducer.report.reproducer import DATA_SET, write_inputs
-
-KIND = "overflow"
-
-
-def explanation(overflow: Overflow) -> str:
-    return (
-        f"{overflow}. The model is at fault, not the backend: keep that node and those that read "
-        "its result in float32, or scale its values down."
-    )
 
 
 def write_overflow(reduction: Reduction, overflow: Overflow) -> Result:
@@ -50,8 +41,6 @@ def stage_overflow(
         verified=True,
         minimal=True,
         overflow=result.Overflow(overflow.node, overflow.operator, overflow.value, LARGEST),
-        cause=describe.cause(
-            Cause(explanation(overflow), overflow.node, wrong_alone=True), privacy
-        ),
+        cause=describe.cause(Cause(overflow.explanation, overflow.node, wrong_alone=True), privacy),
         nodes=describe.nodes(case, source.original_nodes),
     )

@@ -17,6 +17,7 @@ from reducer.commands.resume import Journal
 from reducer.graph.case import Case
 from reducer.graph.save import SINGLE_FILE_BYTES
 from reducer.oracle.budget import BudgetSpent
+from reducer.oracle.faithful import ONNX_REFERENCE
 from reducer.oracle.flakiness import flaky_signature, measure, varies
 from reducer.search.driver import Driver
 from reducer.search.events import Confirmed, Event, Note, Phase, Tried
@@ -76,6 +77,7 @@ class SearchLoop:
             session.listener(Confirmed(state.case, state.signature.failure))
             for heap in range(1, HEAPS):  # these confirm a success, and should be ready for it
                 session.checker.workers.start(session.sides.backend, heap)
+            session.checker.workers.start(ONNX_REFERENCE)  # it gives the third opinion
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
                 self.save()
             session.listener(Phase("reduce"))

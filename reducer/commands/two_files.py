@@ -8,7 +8,6 @@ from functools import partial
 from reducer.align.differences import Differences, find_differences, kind_of_copy, observe
 from reducer.align.pair import Pair
 from reducer.commands.interface import Interface
-from reducer.commands.overflowing import explanation
 from reducer.commands.session import Session, model_path
 from reducer.errors import InputError
 from reducer.files.source import Source, open_source
@@ -130,7 +129,7 @@ def _notes(
         yield "No place has more error than its precision explains. Together they have too much."
     if (overflow := found.overflow) and overflow.hidden:
         yield (
-            f"On a GPU {name} would overflow: {explanation(overflow)} This backend hides that, as "
+            f"On a GPU {name} would overflow: {overflow.explanation} This backend hides that, as "
             "it computes float16 in a wider type."
         )
     if found.status == "fails" and not found.copy and reference and backend != reference:

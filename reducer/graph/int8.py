@@ -11,6 +11,7 @@ from onnx import NodeProto, TensorProto, helper
 from reducer.graph import walk
 from reducer.graph.case import Case
 from reducer.graph.element_types import TypeConflict, element_types
+from reducer.run_cache import run_cache
 
 # The positions of the integer factors, each with that of its zero point.
 _FACTORS = {
@@ -28,6 +29,7 @@ _DOMAINS = (*walk.STANDARD_DOMAINS, "com.microsoft")
 _OFFSET = 128
 
 
+@run_cache(2)
 def with_unsigned_products(case: Case) -> Case:
     """The case itself, if it has no such product."""
     if not any(node.op_type in _FACTORS for node in walk.nested_nodes(case.model.graph.node)):

@@ -170,7 +170,9 @@ class Checker:
 
     def draws(self, case: Case) -> Draws:
         recording = self.recorder.record(case)
-        return Draws(self.run, self.sides.recorder, self.precision, recording, self.loss(case))
+        make = partial(Draws, self.run, self.sides.recorder, self.precision, recording)
+        key = recording, self.sides.backend, self.sides.reference
+        return self.cache.recent("draws", 2, key, lambda: make(self.loss(case)))
 
     def _known(
         self, case: Case, plan: Plan, off: Sequence[str], filtered: bool
@@ -201,6 +203,8 @@ class Checker:
         if off:
             switch_off = partial(switched_off, self.workers, backend, off)
             backend = self.cache.recent("switched", 64, (backend, *off), switch_off)
+        if plan.processes == "fresh":  # the next one starts while this one works
+            self.workers.start_fresh(backend, min(2, plan.trials - turn))
         trial = Trial(
             plan.runs,
             turn % HEAPS,

@@ -27,7 +27,11 @@ class Draws:
     precision: Precision
     recording: Recording
     loss: Loss
-    _twins: dict[tuple[str, ...], Widened] = field(default_factory=dict)
+    _twins: dict[frozenset[str], Widened] = field(default_factory=dict, init=False)
+    """By the nodes that they have."""
+
+    _first: list[Mapping[str, Value]] = field(default_factory=list, init=False)
+    """The last lone draw of seed 0."""
 
     @cached_property
     def are_dear(self) -> bool:
@@ -38,16 +42,28 @@ class Draws:
         self, outputs: Sequence[str], count: int, seed: int = 0
     ) -> Iterator[Mapping[str, Value]]:
         """Fewer than `count`, or none, where the twin cannot be run."""
+        case, flow = self.recording.case, self.recording.flow
+        if (count, seed) != (1, 0) or not {*outputs} <= {*case.output_names}:
+            yield from self._drawn(outputs, count, seed)
+            return
+        # A lone draw is dear. Other outputs on the way cost little, and may be asked for next.
+        if not (self._first and self._first[0].keys() >= {*outputs}):
+            nodes = flow.cone(outputs)
+            more = (name for name in case.output_names if flow.producer.get(name) in nodes)
+            self._first[:] = self._drawn(list(dict.fromkeys((*outputs, *more))), 1, 0)
+        yield from self._first
+
+    def _drawn(
+        self, outputs: Sequence[str], count: int, seed: int
+    ) -> Iterator[Mapping[str, Value]]:
         recording = self.recording
         if self.recorder is None or recording.made_up or not all(map(recording.has, outputs)):
             return
         recorder = replace(self.recorder, emulation=None)  # a twin rounds in its own way
-        lower = self.loss.lowered(self.precision.of_both_sides(recording))
         each_draw = sum(a.nbytes for name in outputs for a in arrays_in(recording.value(name)))
         # Only ONNX Runtime is known to draw other numbers in each run of one compiled model.
         most = 1 + BATCH_BYTES // (1 + each_draw) if recorder.name == "ort" else 1
-        if (twin := self._twins.get(key := tuple(outputs))) is None:
-            twin = self._twins[key] = nudged(recording, outputs, lower)
+        twin = self._twin(outputs)
         while count:
             case, batch = reseeded(twin.case, seed), min(count, most)
             outcome = self.run(recorder, coarsened(case, self.loss.steps, seed), Trial(runs=batch))
@@ -59,3 +75,13 @@ class Draws:
             elif batch > 1:  # a flip that changes a size spoils a run, and must not cost the rest
                 most, batch = 1, 0
             seed, count = seed + batch, count - batch
+
+    def _twin(self, outputs: Sequence[str]) -> Widened:
+        if (nodes := frozenset(self.recording.flow.cone(outputs))) not in self._twins:
+            lower = self.loss.lowered(self.precision.of_both_sides(self.recording))
+            self._twins[nodes] = nudged(self.recording, outputs, lower)
+        twin = self._twins[nodes]
+        model = twin.case.copy_model()
+        for name in outputs:
+            model.graph.output.add(name=name)
+        return replace(twin, case=twin.case.with_model(model))

@@ -9,7 +9,7 @@ from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import find_amplifiers, without_noise
-from reducer.oracle.checker import Checker
+from reducer.oracle.checker import Checker, PendingCheck
 from reducer.oracle.defined import Defined, without_free_choices, without_hazards
 from reducer.oracle.faithful import Faithful
 from reducer.oracle.finding import Finding
@@ -54,12 +54,17 @@ def judge_whole(found: Finding) -> Finding:
     return _look_behind_rounding(found, seen.rounding) if seen.rounding else found
 
 
-def try_harder(found: Finding) -> Finding:
+def submit_repeats(found: Finding) -> PendingCheck | None:
+    if found.checker.traits.asks or found.checker.sides.repeat == 1 or found.all_random:
+        return None
+    return provoke(found.checker, found.case)
+
+
+def try_harder(found: Finding, repeats: PendingCheck | None) -> Finding:
     """Looks for a failure that comes and goes. A search measures its rate once it is located."""
-    checker, case = found.checker, found.case
-    if checker.traits.asks or checker.sides.repeat == 1 or found.all_random:
+    if repeats is None:
         return found
-    seen = found.restricted(provoke(checker, case))
+    checker, case, seen = found.checker, found.case, found.restricted(repeats.result())
     if seen.failure is None:
         return replace(found, tally=seen.tally)
     if found.to_reduce and seen.failure.wrong:

@@ -9,7 +9,14 @@ from reducer.graph.case import Case
 from reducer.inputs.sets import Example
 from reducer.oracle.by_design import with_design_cure
 from reducer.oracle.checker import Checker
-from reducer.oracle.examine import after, examine, judge_whole, run_after, try_harder
+from reducer.oracle.examine import (
+    after,
+    examine,
+    judge_whole,
+    run_after,
+    submit_repeats,
+    try_harder,
+)
 from reducer.oracle.faithful import ONNX_REFERENCE, plain_onnxruntime
 from reducer.oracle.fallback import require_device_used
 from reducer.oracle.finding import Finding
@@ -82,7 +89,7 @@ def find_next_failure(earlier: Finding, rest: Case) -> Finding:
     found = judge_whole(
         Finding(checker, earlier.example, rest, notes=earlier.notes, to_reduce=True)
     )
-    return _settled(found if found.signature else try_harder(found))
+    return _settled(found if found.signature else try_harder(found, submit_repeats(found)))
 
 
 def _settled(found: Finding) -> Finding:
@@ -122,10 +129,11 @@ def _can_record(checker: Checker, case: Case) -> bool:
 
 def _look_further(found: Finding, others: Sequence[Finding], spare: Iterable[Example]) -> Finding:
     """For a failure that comes and goes, or that needs an earlier run."""
+    repeats = submit_repeats(found)
     earlier = _to_run_first(found, others, spare)
     pending = [after(found, each).checker.submit(found.case) for each in earlier[:1]]
     try:
-        if (found := try_harder(found)).signature:
+        if (found := try_harder(found, repeats)).signature:
             return found
         tried = (run_after(found, each) for each in earlier)
         found = next((each for each in tried if each.earlier), found)

@@ -4,7 +4,7 @@ from dataclasses import astuple, replace
 from operator import add
 
 from reducer.graph.case import Case
-from reducer.oracle.checker import Checker
+from reducer.oracle.checker import Checker, PendingCheck
 from reducer.oracle.failure import Failure, Observation, Tally
 from reducer.oracle.repeats import (
     FEWEST_TRIALS,
@@ -20,24 +20,28 @@ LIGHT_NODES = 2000
 FIRST_SAMPLE, FULL_SAMPLE = 6, 24
 
 
-def provoke(checker: Checker, case: Case) -> Observation:
+def provoke(checker: Checker, case: Case) -> PendingCheck:
     """Try harder on a case that agreed at first: fresh processes, filled heaps, several runs."""
     if checker.sides.in_bulk and not checker.sides.repeat:
         # Among many models, starting processes for each healthy one would be most of the work.
-        return checker.check(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
+        return checker.submit(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
     traits = checker.traits
     light = case.nodes <= LIGHT_NODES and not (case.is_large or traits.slow_compile)
     trials = checker.sides.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
     if light or checker.sides.repeat or not traits.single_threaded:
-        return checker.check(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
+        return checker.submit(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
     # Without threads nothing is left to chance within a process. Only a second run can differ, as
     # it meets what the first has left behind.
-    first = checker.check(case, Plan(1, 2, "fresh"))
-    if first.failure:
-        return first
-    rest = checker.check(case, Plan(trials - 1, 1, "fresh"))
-    tally = Tally(*map(add, astuple(first.tally), astuple(rest.tally)))
-    return replace(rest, tally=tally)
+    checker.workers.start_fresh(checker.sides.backend, trials)
+    twice = checker.submit(case, Plan(1, 2, "fresh"))
+
+    def finish() -> Observation:
+        if (first := twice.result()).failure:
+            return first
+        rest = checker.check(case, Plan(trials - 1, 1, "fresh"))
+        return replace(rest, tally=Tally(*map(add, astuple(first.tally), astuple(rest.tally))))
+
+    return replace(twice, finish=finish)
 
 
 def measure(checker: Checker, case: Case, *, fresh: bool) -> Observation:

@@ -102,7 +102,7 @@ class Noise:
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
         if not is_inexact(expected):
             return None
-        if not (rules.share or self.unstable) and _is_common(moved, expected, got):
+        if not rules.share and _is_common(moved, expected, got, self._plain.rtol):
             return True
         scale = _scale(moved, expected, got)
         return not any(
@@ -159,19 +159,21 @@ def _scale(moved: Array, expected: Array, got: Array) -> tuple[float, float]:
     return typical_size(expected, got), median(some[np.isfinite(some)])
 
 
-def _is_common(moved: Array, expected: Array, got: Array) -> bool:
+def _is_common(moved: Array, expected: Array, got: Array, plain: float) -> bool:
     """Whether the errors are no larger than movements are, wherever in the output those fall.
 
-    Among many elements, some happen to lie still in every one of the first draws.
+    Among many elements, some happen to lie still in every one of the first draws. It says no where
+    many move past the `plain` share: such steps would excuse anything.
     """
     size = np.abs(widened(sample(expected)))
     size += typical(size)
     movements, worst = sample(moved) / size, relative_distance(expected, got)
-    common = np.quantile(movements, COMMON)
+    if not (common := np.quantile(movements, COMMON, method="lower")) <= plain:
+        return False
     if worst <= common or moved.size <= BLOCK:
         return bool(worst <= common)
     errors = distance(sample(expected), sample(got)) / size
-    return bool(worst <= movements.max() and np.quantile(errors, COMMON) <= common)
+    return bool(worst <= min(movements.max(), plain) and np.quantile(errors, COMMON) <= common)
 
 
 class Measurement:
@@ -199,7 +201,8 @@ class Measurement:
 
         left: Mapping[str, object] = self.noise
         # Each batch is a compile, which for a small case costs more than the draws that it saves.
-        first = (1, FIRST_DRAWS, 6) if self._draws.are_dear else [FIRST_DRAWS] * (not gross)
+        dear = self._draws.are_dear
+        first = [1] * (dear and not gross) + [FIRST_DRAWS] * (dear or not gross) + [6] * dear
         for count in (*first, DRAWS, MOST_DRAWS):
             self._draw_up_to(count)
             found = {n: self.noise[n].difference(expected[n], got[n], gross.get(n)) for n in left}

@@ -34,7 +34,8 @@ def nudged(recording: Recording, outputs: Sequence[str], lower: Mapping[int, Bit
 
     Exact values stay exact: a fault in how Round treats 2.5 is no matter of rounding. 16-bit
     floats are nudged in place of being rounded, as a backend may keep them in float32. `lower`
-    has the types in which a side keeps fewer bits than is usual.
+    has the types in which a side keeps fewer bits than is usual. The twin has the nodes that
+    `outputs` need, and does not declare any output yet.
     """
     case = with_unsigned_products(
         without_functions(behind(recording.case, outputs, recording.flow))
@@ -62,8 +63,6 @@ def nudged(recording: Recording, outputs: Sequence[str], lower: Mapping[int, Bit
         add_initializer(model, tensor)
     del model.graph.output[:]
     del model.graph.value_info[:]
-    for name in outputs:
-        model.graph.output.add(name=name)
     halves = {name: code for name, code in types.items() if code in HALVES}
     return Widened((wide.case if wide else case).with_model(model), halves)
 

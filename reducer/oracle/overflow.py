@@ -21,6 +21,7 @@ from reducer.oracle.compare import widened as in_float64
 from reducer.oracle.distance import distance, typical
 from reducer.workers.runner import Outputs
 
+KIND = "overflow"
 CLOSE = 0.1  # as a share of an element's size, or of the worst change that the overflow makes
 
 
@@ -38,6 +39,13 @@ class Overflow:
     """The node, or the one whose body holds it, with the values that it gets."""
     under: bool = False
     """It is the small end of float16 that is passed."""
+
+    @property
+    def explanation(self) -> str:
+        return (
+            f"{self}. The model is at fault, not the backend: keep that node and those that read "
+            "its result in float32, or scale its values down."
+        )
 
     def __str__(self) -> str:
         value = "a value beyond that" if self.value is None else f"{self.value:.6g}"

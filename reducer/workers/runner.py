@@ -74,6 +74,8 @@ class Outputs:
     compile_seconds: float = 0.0
     fallback: Fallback | None = None
     fastest_seconds: float = 0.0
+    run_bytes: int = 0
+    """By how much running, as against compiling, has raised the peak of the worker's memory."""
 
 
 @dataclass(frozen=True)

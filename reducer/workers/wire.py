@@ -91,7 +91,10 @@ def unpack(packed: Any, spill_path: str) -> Any:
         mapped = _map_and_remove(spill_path) if mapped is None else mapped
         return mapped[data[0] : data[0] + data[1]].view(_dtype(name)).reshape(shape)
 
-    return decode(packed)
+    try:
+        return decode(packed)
+    finally:
+        mapped = None  # `decode` refers to itself, and would keep the file until a collection
 
 
 def _map_and_remove(path: str) -> Any:

@@ -176,7 +176,7 @@ class Worker:
                 compile_seconds, left = self._reply(job.compile_limit)
                 stage = "run"
                 for spill in posted.spills[1:]:
-                    seconds, packed = self._reply(job.run_limit)
+                    seconds, taken, packed = self._reply(job.run_limit)
                     values = zip(job.outputs, wire.unpack(packed, spill), strict=True)
                     runs.append(Spilled(dict(values)))
                     times.append(seconds)
@@ -185,7 +185,7 @@ class Worker:
         except _Failed as failed:
             return Fault(stage=stage, **failed.fields)
         fallback = Fallback(**left) if left else None
-        return Outputs(runs, max(times), compile_seconds, fallback, min(times))
+        return Outputs(runs, max(times), compile_seconds, fallback, min(times), taken)
 
     def call(self, hook: str, *arguments: Any) -> Any:
         """An argument that is a `Path` is a model, which the hook gets the path of."""

@@ -6,6 +6,7 @@ A leaf, started by path in any interpreter that has numpy and the backend.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib.util
 import os
@@ -13,7 +14,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +23,7 @@ import numpy as np
 if sys.platform != "win32":
     import resource
 
+MUCH_BYTES = 2**27
 FLAGS = ("CONSTANT_SHAPES", "COMPILES_IN_RUN", "SLOW_COMPILE", "ORDER_SENSITIVE", "CALIBRATES",
          "SLOW_FIRST_RUN", "SINGLE_THREADED")  # fmt: skip
 HOOKS = ("caveats", "switches", "switch_off", "workaround", "inspect", "find_overwrite",
@@ -126,13 +128,16 @@ class Server:
         compiled = build(model, dict(options))
         seconds = time.perf_counter() - started
         yield seconds, getattr(self.adapter, "fallback", lambda _: None)(compiled)
+        before = peak_bytes()
         if earlier:
             self.adapter.run(compiled, writable(earlier))
         for spill in spills[1:]:
             started = time.perf_counter()
             result = self.adapter.run(compiled, writable(values))
             seconds = time.perf_counter() - started
-            yield seconds, self.wire.pack(in_output_order(result, outputs), spill)
+            packed = self.wire.pack(in_output_order(result, outputs), spill)
+            del result  # or the next run would have two sets of outputs in memory
+            yield seconds, peak_bytes() - before, packed
 
     def compiled_once(self, model: str, options: dict[str, str]) -> Any:
         """The file's bytes tell one model from another, as weights are named by their hashes."""
@@ -171,6 +176,19 @@ def writable(value: Any) -> Any:
     return None if value is None else value.copy()
 
 
+def peak_bytes() -> int:
+    """The most memory that this process has had, where that is known."""
+    if sys.platform != "linux":
+        return 0
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+@functools.cache
+def memory_trimmer() -> Callable[[int], object]:
+    """glibc keeps what a large model has freed, for as long as the worker waits."""
+    return getattr(ctypes.CDLL(None), "malloc_trim", int)
+
+
 def serve(home: str) -> None:
     if sys.platform != "win32":
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -184,6 +202,8 @@ def serve(home: str) -> None:
                     connection.send((True, reply))
             except BaseException as error:  # Rust panics and sys.exit() are no Exception
                 connection.send((False, faults.describe_exception(error)))
+            if peak_bytes() > MUCH_BYTES:
+                memory_trimmer()(0)
     os._exit(0)
 
 

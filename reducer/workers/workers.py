@@ -20,6 +20,7 @@ from reducer.workers.process import Host
 from reducer.workers.rewriting import Rewriting
 from reducer.workers.runner import Fault, Job, Outcome, Outputs, Runner, Traits
 from reducer.workers.worker import Posted, Worker
+from reducer.workers.worker_main import MUCH_BYTES
 
 HEAPS = len(WARM_FILLS)
 KEPT_MODELS = 8
@@ -61,16 +62,19 @@ class Workers:
         self.transformed_models: LRUCache[Hashable, ModelProto] = LRUCache(KEPT_MODELS)
         """What transforms made of the last few models, whose inputs may change meanwhile."""
         self._warm: dict[tuple[Runtime, int], list[Runner]] = {}
-        self._fresh: dict[Runtime, Runner] = {}
+        self._fresh: dict[Runtime, list[Runner]] = {}
         self._fills = itertools.cycle(FILL_BYTES[HEAPS - 1 :] + FILL_BYTES)
         self._running: dict[Runner, Future] = {}
+        self._taking_much: set[Runtime] = set()
+        """Those whose runs of a large model take much memory. They repeat it one at a time."""
 
     def submit(
         self, backend: Backend, case: Case, limits: Limits, trial: Trial | None = None
     ) -> "Future":
-        future = Future(self, backend, case, limits, trial or Trial())
-        if self.jobs > 1 and backend.spec and not backend.transforms:
-            trial = future.trial
+        future = Future(self, backend, case, limits, trial := trial or Trial())
+        is_repeat = case.is_large and (trial.fresh or trial.earlier)
+        waits = backend.transforms or (is_repeat and backend.runtime in self._taking_much)
+        if self.jobs > 1 and backend.spec and not waits:
             worker = self._new(backend) if trial.fresh else self._vacant(backend, trial.heap)
             if isinstance(worker, Worker):  # if all are busy, it runs when it is awaited
                 self._running[worker] = future
@@ -107,6 +111,12 @@ class Workers:
             self._warm[key] = [backend.runtime.start(self.host, WARM_FILLS[key[1]], fresh=False)]
         return self._warm[key]
 
+    def start_fresh(self, backend: Backend, count: int) -> None:
+        """The same for the processes of the next `count` fresh trials."""
+        started = self._fresh.setdefault(backend.runtime, [])
+        while backend.spec and len(started) < count:
+            started.append(backend.runtime.start(self.host, next(self._fills), fresh=True))
+
     def rest(self) -> None:
         """Leave nothing running. A future that is still awaited runs again."""
         while self._running:
@@ -114,7 +124,7 @@ class Workers:
 
     def close(self) -> None:
         """End every process. Later runs get new ones."""
-        runners = [*itertools.chain(*self._warm.values()), *self._fresh.values(), *self._running]
+        runners = [*itertools.chain(*self._warm.values(), *self._fresh.values()), *self._running]
         self._warm, self._fresh, self._running = {}, {}, {}
         for runner in runners:
             runner.close()
@@ -126,14 +136,8 @@ class Workers:
             return runner.run(job)
 
     def _new(self, backend: Backend) -> Runner:
-        """A process for one trial. The next one starts while this one works."""
-
-        def start() -> Runner:
-            return backend.runtime.start(self.host, next(self._fills), fresh=True)
-
-        runner = self._fresh.get(backend.runtime) or start()
-        self._fresh[backend.runtime] = start()
-        return runner
+        self.start_fresh(backend, 1)
+        return self._fresh[backend.runtime].pop(0)
 
     def _vacant(self, backend: Tool, heap: int) -> Runner | None:
         runners = self.start(backend, heap)
@@ -181,6 +185,8 @@ class Future:
             self._outcome = self._rewriting.outcome()
         elif self._outcome is None:
             self._outcome = self._restored(self._collected() or self._run_now())
+            if isinstance(self._outcome, Outputs) and self._outcome.run_bytes > MUCH_BYTES:
+                self._workers._taking_much.add(self._backend.runtime)
         return self._outcome
 
     def cancel(self) -> None:
