@@ -11,7 +11,7 @@ from reducer.oracle.failure import Observation
 from reducer.oracle.signature import Signature
 from reducer.workers.switches import transform_switches
 
-FEW_SWITCHES = 8  # so few are also tried singly, in case they clash when all are off
+FEW_SWITCHES = 8  # so few are also tried singly, where all together bring another failure
 
 
 def cures(
@@ -58,7 +58,11 @@ def find_cure(checker: Checker, case: Case, signature: Signature) -> tuple[str, 
 
     if works(switches):
         return tuple(fewest(switches, works))
-    singles = switches if len(switches) <= FEW_SWITCHES else []
+    if not 1 < len(switches) <= FEW_SWITCHES:
+        return ()
+    plan = replace(signature.plan, exhaustive=False)
+    unchanged = checker.check(case, plan, switches).failure == checker.check(case, plan).failure
+    singles = [] if unchanged else switches
     return next(((name,) for name in singles if works([name])), ())
 
 

@@ -1,6 +1,7 @@
 """Makes tensors smaller: shorter axes, then fewer."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from reducer.graph import walk
 from reducer.graph.axes import without_axes
 from reducer.graph.case import Case
+from reducer.graph.recording import Recording
 from reducer.graph.resize import Part, redeclared, resized
 from reducer.graph.size_rules import Shape
 from reducer.graph.sizes import Plan, Sizes, Slot
+from reducer.graph.sources import Source
 from reducer.graph.store import Value
 from reducer.graph.ties import Ties
 from reducer.graph.types import is_dynamic, retype
@@ -130,13 +133,9 @@ def _static(scene: Scene) -> Case | None:
 @each_of
 def drop_axes(scene: Scene) -> Iterator[Edit]:
     """An axis of size 1 goes from all the tensors that have it in one place, or from just one."""
-    sizes = ties_of(scene).sizes
-    data = [source for source in sizes.sources if source.index not in sizes.structural]
-    places: dict[int, dict[int, int]] = {}
-    for source in data:
-        for axis, size in enumerate(source.shape):
-            if size == 1:
-                places.setdefault(axis - len(source.shape), {})[source.index] = axis
+    data, places = _data(ties_of(scene).sizes), _ones(scene)
+    if len(places) > 1:
+        yield Edit("drop all axes of size 1", partial(_without_ones, scene))
     for place, doomed in sorted(places.items()):
         if len(doomed) > 1 or not is_small(scene):
             yield Edit(f"drop axis {place} everywhere", partial(_dropped, scene, doomed))
@@ -146,6 +145,31 @@ def drop_axes(scene: Scene) -> Iterator[Edit]:
             if size == 1 and (axis == 0 or source.shape[axis - 1 : axis + 2] != (1, 1, 1)):
                 summary = f"drop axis {axis} of {source.name}"
                 yield Edit(summary, partial(_dropped, scene, {source.index: axis}))
+
+
+def _without_ones(scene: Scene) -> Case | None:
+    """The edits for single places, one upon the other, as far as they run."""
+    dropped = 0
+    while True:
+        edits = (_dropped(scene, doomed) for _, doomed in sorted(_ones(scene).items()))
+        case = next(filter(None, edits), None)
+        if case is None or not (values := values_of(scene, case)):
+            return scene.case if dropped > 1 else None
+        scene, dropped = replace(scene, recording=Recording(case, values)), dropped + 1
+
+
+def _data(sizes: Sizes) -> list[Source]:
+    return [source for source in sizes.sources if source.index not in sizes.structural]
+
+
+def _ones(scene: Scene) -> dict[int, dict[int, int]]:
+    """For each place from the right: the sources that have an axis of size 1 there, and which."""
+    places: dict[int, dict[int, int]] = {}
+    for source in _data(ties_of(scene).sizes):
+        for axis, size in enumerate(source.shape):
+            if size == 1:
+                places.setdefault(axis - len(source.shape), {})[source.index] = axis
+    return places
 
 
 def _dropped(scene: Scene, doomed: Mapping[int, int]) -> Case | None:
