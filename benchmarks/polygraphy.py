@@ -154,7 +154,7 @@ def main() -> None:
     cases = [known[name] for name in picked(known, options.cases)]
     skipped = [case for case in cases if case.needs and not options.old_python]
     compile_bytecode()
-    used = {"openvino" for case in cases if case.backend == "openvino"}
+    used = {"openvino" for case in cases if case.backend.startswith("openvino")}
     print_machine(*used, *([] if options.alone else ["polygraphy"]))
     print_header(
         *("case", "nodes", "floor", "tool", "wall time", "checks", "nodes checked"),

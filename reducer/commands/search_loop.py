@@ -78,7 +78,7 @@ class SearchLoop:
             for heap in range(1, HEAPS):  # these confirm a success, and should be ready for it
                 session.checker.workers.start(session.sides.backend, heap)
             session.checker.workers.start(ONNX_REFERENCE)  # it gives the third opinion
-            if state.case.bytes <= QUICK_CHECKPOINT_BYTES:
+            if state.case.bytes <= QUICK_CHECKPOINT_BYTES and not state.case.is_large:
                 self.save()
             session.listener(Phase("reduce"))
             with self._searching():

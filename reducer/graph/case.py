@@ -26,7 +26,7 @@ from reducer.graph.store import (
 )
 
 SMALL_INTEGER = 9
-LARGE_BYTES = 16 * 1024 * 1024
+LARGE_BYTES, LARGE_NODES = 16 * 1024 * 1024, 2000
 _BLOCK = 1 << 20  # elements rated at a time, to bound the temporaries
 
 
@@ -129,8 +129,8 @@ class Case:
 
     @property
     def is_large(self) -> bool:
-        """Whether to compile and run it takes longer than all that we do around that."""
-        return self.bytes > LARGE_BYTES
+        """Each run of such a case is worth saving."""
+        return self.bytes > LARGE_BYTES or self.nodes > LARGE_NODES
 
     def smaller_than(self, other: "Case") -> bool:
         """Compares lazily, so that weights are read only where nodes and elements tie."""

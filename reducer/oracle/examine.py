@@ -134,7 +134,7 @@ def _shown_by_a_part(found: Finding) -> Signature | None:
     if not (failure and failure.wrong) or checker.sides.accept_rounding:
         return None
     recording = checker.recorder.record(case)
-    if case.bytes + recording.bytes <= LARGE_BYTES:
+    if not (case.is_large or recording.bytes > LARGE_BYTES):
         return None
     nodes = failing_part(checker, recording, Signature(failure))
     return Signature(failure, suspects=nodes) if nodes else None

@@ -16,7 +16,6 @@ from reducer.oracle.repeats import (
 from reducer.oracle.signature import Signature
 
 RATE_TO_CATCH = 0.3  # the rarest failure for which a light model is not called healthy
-LIGHT_NODES = 2000
 FIRST_SAMPLE, FULL_SAMPLE = 6, 24
 
 
@@ -26,7 +25,7 @@ def provoke(checker: Checker, case: Case) -> PendingCheck:
         # Among many models, starting processes for each healthy one would be most of the work.
         return checker.submit(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
     traits = checker.traits
-    light = case.nodes <= LIGHT_NODES and not (case.is_large or traits.slow_compile)
+    light = not (case.is_large or traits.slow_compile)
     trials = checker.sides.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
     if light or checker.sides.repeat or not traits.single_threaded:
         return checker.submit(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))

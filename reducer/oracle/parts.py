@@ -55,7 +55,8 @@ class Parts:
         flow = self.recording.flow
         # A tensor can be right although a node behind it is not, so the region may begin too late.
         behind = list(chain.from_iterable(flow.generations(region)))
-        most = min(4 * max(len(region), STRIDE), len(flow.nodes) // 3, len(behind))
+        worth = max(4 * len(region), 4 * STRIDE, len(flow.nodes) // 20)
+        most = min(worth, len(flow.nodes) // 3, len(behind))
         for size in _doublings(len(region), most):
             if self.fails(nodes := flow.latest_order(behind[:size])):
                 # With taps, a wrong tensor still shows where the last nodes kept would hide it.
