@@ -1,7 +1,6 @@
 """A whole `check`: compare the two sides, and write nothing."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 from reducer.align.place import Place, finite
 from reducer.commands.expected import UNEXPECTED, Unexpected, hold_to_expected
@@ -12,15 +11,18 @@ from reducer.commands.two_files import Second, compare_files, open_second
 from reducer.explain.blame import Blame, find_blame
 from reducer.explain.layers import Layer, layer_errors
 from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
+from reducer.graph.recording import Recording
 from reducer.oracle.by_design import by_design
-from reducer.oracle.checker import Values
+from reducer.oracle.checker import Checker, Values
 from reducer.oracle.distance import largest_error
 from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.finding import Finding
 from reducer.oracle.overflow import KIND
+from reducer.oracle.parts import alone
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
 from reducer.oracle.runs import Run
+from reducer.oracle.signature import Signature
 from reducer.oracle.within import wrong_within
 from reducer.report.wording import type_text
 from reducer.search.events import Listener, Phase
@@ -81,26 +83,22 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
         if expectation.unexpected:
             return _not_as_expected(session, expectation.unexpected, expectation.notes)
         outputs = _compare_outputs(session, finding)
-        record = partial(checker.recorder.record, finding.case)
         kind, failure, node, notes = None, None, None, [*finding.notes]
+        reason = blame = None
         if signature:
             kind, failure = signature.failure.kind, str(_as_in(outputs, signature.failure))
+            whole = checker.recorder.record(finding.case), signature
+            recording, shown = alone(checker, *whole) or whole
+            reason = by_design(checker, recording, shown)
+            if reason and shown is not signature:  # the rest may have a bug all the same
+                reason = by_design(checker, *whole)
+            blame = None if reason else find_blame(checker, recording.case, shown)
+            if shown.failure.wrong:
+                listener(Phase("locate"))
+                node, said = _first_wrong_node(checker, recording, shown, by_design=bool(reason))
+                notes += said
         elif finding.status == "fails" and (overflow := finding.overflow):
             kind, failure, node = KIND, overflow.explanation, overflow.node
-        reason = by_design(checker, record(), signature) if signature else None
-        if signature and signature.failure.wrong:
-            listener(Phase("locate"))
-            recording = record()
-            location = first_wrong(checker, recording, signature)
-            node = location.node if location else None
-            if reason and signature.cure:
-                options = " and ".join(signature.cure)
-                notes.append(f"With the option {options}, the model was run again, and agrees.")
-            elif node and (signed := find_zero_sign(checker, recording, signature, node)):
-                notes.append(f"Before that, only a zero's sign differs, first in {signed}.")
-            if node and (inner := wrong_within(checker, recording, signature, node)):
-                notes.append(f"{inner} is inside {node}.")
-                node = inner
         return Comparison(
             finding.status,
             kind,
@@ -111,13 +109,27 @@ def compare_backends(settings: Settings, listener: Listener) -> Comparison:
             setup.reference.label if setup.reference else None,
             finding.example.origin,
             (*notes, *expectation.notes, *remarks_on(session, finding)),
-            layer_errors(checker, record()) if settings.layers else (),
+            layer_errors(checker, checker.recorder.record(finding.case)) if settings.layers else (),
             reason,
             transforms=tuple(tool.label for tool in setup.backend.named_transforms),
-            blame=find_blame(checker, finding.case, signature)
-            if signature and not reason
-            else None,
+            blame=blame,
         )
+
+
+def _first_wrong_node(
+    checker: Checker, recording: Recording, signature: Signature, *, by_design: bool
+) -> tuple[str | None, list[str]]:
+    """With the notes on what looking for it has shown."""
+    location = first_wrong(checker, recording, signature)
+    node, notes = location.node if location else None, []
+    if by_design and signature.cure:
+        options = " and ".join(signature.cure)
+        notes.append(f"With the option {options}, the model was run again, and agrees.")
+    elif node and (signed := find_zero_sign(checker, recording, signature, node)):
+        notes.append(f"Before that, only a zero's sign differs, first in {signed}.")
+    if node and (inner := wrong_within(checker, recording, signature, node)):
+        return inner, [*notes, f"{inner} is inside {node}."]
+    return node, notes
 
 
 def _not_as_expected(session: Session, found: Unexpected, notes: tuple[str, ...]) -> Comparison:

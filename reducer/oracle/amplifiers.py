@@ -13,7 +13,7 @@ from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
 from reducer.graph.store import arrays_in
 from reducer.oracle.distance import relative_distance
-from reducer.oracle.draws import BATCH_BYTES, DRAWS, Draws
+from reducer.oracle.draws import BATCH_BYTES, DEAR_BYTES, DRAWS, Draws
 from reducer.oracle.nudge import FLOAT32_NUDGE
 from reducer.oracle.tolerance import FLOAT32
 
@@ -49,7 +49,7 @@ def find_amplifiers(draws: Draws, outputs: Sequence[str]) -> list[Amplifier]:
     )
     moved = dict.fromkeys(tensors, 0.0)
     most, drawn = min(DRAWS, 1 + BATCH_BYTES // (1 + each)), 0
-    for count in (1, most) if draws.are_dear else (most,):
+    for count in (1, most) if each > DEAR_BYTES else (most,):
         for draw in draws(tensors, count - drawn, drawn):
             for name in tensors:
                 moved[name] = max(moved[name], relative_distance(recording.value(name), draw[name]))

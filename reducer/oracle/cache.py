@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
+from reducer.graph.case import Case
 from reducer.oracle.failure import Observation
 
 Item = TypeVar("Item")
@@ -37,3 +38,9 @@ class Cache:
             items[key] = make()
         item: Item = items[key]
         return item
+
+    def recent_of(
+        self, case: Case, kind: str, size: int, key: Hashable, make: Callable[[], Item]
+    ) -> Item:
+        """The same, where the parts that are cut from a large model must not push its own out."""
+        return self.recent(f"large {kind}" if case.is_large else kind, size, key, make)

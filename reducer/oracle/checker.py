@@ -9,12 +9,11 @@ from reducer.graph.case import Case
 from reducer.graph.store import Value
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.oracle.compare import Difference, Tolerance, compare, same_bits
+from reducer.oracle.comparer import Comparer
 from reducer.oracle.draws import Draws
 from reducer.oracle.failure import Observation
 from reducer.oracle.history import with_earlier_inputs
 from reducer.oracle.loss import Loss, loss_of
-from reducer.oracle.noise import Measurement, abridged
 from reducer.oracle.precision import Precision
 from reducer.oracle.recorder import Recorder
 from reducer.oracle.repeats import ONCE, Plan
@@ -82,6 +81,10 @@ class Checker:
     def precision(self) -> Precision:
         return Precision(self.run, self.sides, self.cache)
 
+    @cached_property
+    def comparer(self) -> Comparer:
+        return Comparer(self.sides, self.cache, self.draws)
+
     def check(
         self, case: Case, plan: Plan = ONCE, off: Sequence[str] = (), **how: Any
     ) -> Observation:
@@ -127,7 +130,7 @@ class Checker:
 
     def judged(self, case: Case, values: Values) -> Run:
         """Judges outputs that came from elsewhere as those of a run of the case are judged."""
-        return self._judged(case, self.expected(case), values, filtered=True)
+        return self.comparer.judged(case, self.expected(case), values, filtered=True)
 
     def reference_outcome(self, case: Case) -> Outcome | None:
         """None if there is no reference."""
@@ -191,8 +194,8 @@ class Checker:
         if (reference := self.sides.reference) is None:
             return None
         submit = partial(self.workers.submit, reference, case, self.sides.limits.patient)
-        return self.cache.recent(
-            "reference", 3 + self.workers.jobs, (reference, case.digest), submit
+        return self.cache.recent_of(
+            case, "reference", 3 + self.workers.jobs, (reference, case.digest), submit
         )
 
     def _at_a_time(self, plan: Plan) -> int:
@@ -217,7 +220,7 @@ class Checker:
             return submit()
         earlier = sides.earlier and sides.earlier.case.digest
         key = case.digest, plan.runs, earlier  # a second look starts from the first
-        future = self.cache.recent("first trial", 2 + self.workers.jobs, key, submit)
+        future = self.cache.recent_of(case, "first trial", 2 + self.workers.jobs, key, submit)
         future.allow(sides.limits)  # it may have begun before the reference's time was known
         return future
 
@@ -267,67 +270,5 @@ class Checker:
                 yield Run(turn, outcome, {}, {})
                 continue
             for values in outcome.runs or [{}]:
-                run = self._judged(case, expected, values, filtered=filtered)
+                run = self.comparer.judged(case, expected, values, filtered=filtered)
                 yield replace(run, trial=turn, fallback=outcome.fallback)
-
-    def _judged(self, case: Case, expected: Values, values: Values, *, filtered: bool) -> Run:
-        """Most runs of a case give the same bits as its first, and so get the same verdict."""
-        sides = self.sides
-
-        def judge() -> Run:
-            if filtered:
-                plain = self._judged(case, expected, values, filtered=False)
-                return self._by_noise(case, expected, plain)
-            tolerances = sides.tolerances.for_outputs(case)
-            return Run(0, None, values, _differences(expected, values, tolerances))
-
-        how = (sides.tolerances, sides.closely, sides.accept_rounding) if filtered else None
-        key = case.digest, id(expected), sides.tolerances.rtol, sides.tolerances.atol, how
-        # `expected` is kept too, so that no other object gets its id.
-        first, _ = self.cache.recent("judged", 4, key, lambda: (judge(), expected))
-        return first if _same_values(first.values, values) else judge()
-
-    def _by_noise(self, case: Case, expected: Values, run: Run) -> Run:
-        """The run with each element that is in doubt held to its own noise."""
-        sides, rules = self.sides, self.sides.tolerances
-        gross = [] if sides.accept_rounding else list(run.wrong)
-        close = (name for name in run.values if name in expected and name not in run.wrong)
-        doubtful = [
-            name
-            for name in (close if sides.closely else ())
-            if rules.is_in_doubt(expected[name], run.values[name])
-        ]
-        if not (names := (*gross, *doubtful)):
-            return run
-        key = sides.recorder, case.digest, names
-        measured = self.cache.recent(
-            "noise", 3, key, lambda: Measurement(self.draws(case), names, rules)
-        )
-        left = measured.differences(expected, run.values, {n: run.wrong[n] for n in gross})
-        wrong, own = {n: each for n, each in run.wrong.items() if n not in gross or n in left}, {}
-        for name, difference in left.items():
-            if name in doubtful or measured.noise[name].unstable:
-                tolerance = measured.noise[name].tolerance(expected[name], run.values[name])
-                wrong[name], own[name] = difference, abridged(tolerance, difference)
-        return replace(
-            run,
-            wrong={name: wrong[name] for name in run.values if name in wrong},
-            rounding=frozenset(gross).difference(left),
-            tolerances=own,
-            noisy=bool(own) or any(measured.noise[name].unstable for name in gross),
-            subtle=bool(wrong) and wrong.keys().isdisjoint(run.wrong),
-        )
-
-
-def _same_values(first: Values, second: Values) -> bool:
-    return first is second or (
-        first.keys() == second.keys() and all(same_bits(first[n], second[n]) for n in first)
-    )
-
-
-def _differences(
-    expected: Values, values: Values, tolerances: Mapping[str, Tolerance]
-) -> dict[str, Difference]:
-    shared = (name for name in values if name in expected)
-    found = {name: compare(expected[name], values[name], tolerances[name]) for name in shared}
-    return {name: each for name, each in found.items() if each}

@@ -37,7 +37,7 @@ def examine(checker: Checker, example: Example, *, to_reduce: bool = False) -> F
 def judge_whole(found: Finding) -> Finding:
     """How `found.case` fails, as it is."""
     found = _with_overflow(found)
-    if found.to_reduce and (shown := _shown_by_a_part(found)):
+    if shown := _shown_by_a_part(found):
         return replace(found.failing(found.case, shown), fallback=shown.failure.fallback)
     seen, checker = found.check(found.case), found.checker
     found = replace(found, fallback=seen.fallback)
@@ -136,8 +136,14 @@ def _shown_by_a_part(found: Finding) -> Signature | None:
     recording = checker.recorder.record(case)
     if not (case.is_large or recording.bytes > LARGE_BYTES):
         return None
-    nodes = failing_part(checker, recording, Signature(failure))
-    return Signature(failure, suspects=nodes) if nodes else None
+    if not found.to_reduce:  # each output gets a verdict, and the model is likely to be healthy
+        got = next(checker.with_sides(closely=False).runs(case)).values
+        left = checker.comparer.not_soon_explained(case, checker.expected(case), got)
+        failure = replace(failure, wrong=tuple(w for w in failure.wrong if w.name in left))
+    nodes = failing_part(checker, recording, Signature(failure)) if failure.wrong else ()
+    behind = (recording.flow.cone([name]) for name in failure.outputs)
+    explains = nodes and (found.to_reduce or all(nodes[0] in cone for cone in behind))
+    return Signature(failure, suspects=nodes) if explains else None
 
 
 def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:
@@ -147,9 +153,11 @@ def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:
     plainly = found.with_sides(closely=False)  # what that lets pass, the noise hides anyway
     for quiet in without_noise(draws.recording, amplifiers):
         found.checker.recorder.carry_over(draws.recording, quiet)
-        if (failure := plainly.check(quiet).failure) and not failure.fault:
+        shown = _shown_by_a_part(replace(plainly, case=quiet, to_reduce=False))
+        failure = shown.failure if shown else plainly.check(quiet).failure
+        if failure and not failure.fault:
             note = "The model amplifies rounding; this failure shows with that cut off."
-            return found.failing(quiet, Signature(failure), note)
+            return found.failing(quiet, shown or Signature(failure), note)
     return replace(found, status="rounding", amplifier=next(iter(amplifiers), None))
 
 

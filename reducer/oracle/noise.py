@@ -26,6 +26,7 @@ from reducer.oracle.nudge import FLOAT32_NUDGE
 from reducer.oracle.tolerance import FLOAT32, Tolerances
 
 FIRST_DRAWS = 3  # enough to clear most of what the plain tolerance passes
+EARLY_DRAWS = 6  # enough to explain most of what is rounding
 MOST_DRAWS = 40  # where the reference is seen to move, many values may sit on edges
 SLACK = 3.0  # how many times an element's largest movement is still rounding
 FINE = 1e-4  # relative noise below this comes from float32 alone
@@ -36,8 +37,8 @@ MANY, COMMON = 1000, 0.99  # no error is worth a mention that one element in a h
 class Noise:
     """The movement of one output over the draws so far."""
 
-    def __init__(self, center: Value, plain: Tolerance, rules: Tolerances) -> None:
-        self._center, self._plain, self._rules = center, plain, rules
+    def __init__(self, center: Value, plain: Tolerance) -> None:
+        self._center, self._plain = center, plain
         self._draws = self._reshaped = 0
         self._largest: Array | None = None
         self._second: Array | None = None
@@ -61,30 +62,30 @@ class Noise:
                 self._largest = np.maximum(self._largest, moved)
 
     def difference(
-        self, expected: Value, got: Value, gross: Difference | None
+        self, expected: Value, got: Value, rules: Tolerances, gross: Difference | None
     ) -> Difference | None:
         """What remains once rounding is allowed for. `gross` is what the plain tolerance sees."""
-        if (explained := self._explains_many(expected, got)) is not None:
+        if (explained := self._explains_many(expected, got, rules)) is not None:
             if explained:
                 return None
             if gross and not self.unstable and self._draws < MOST_DRAWS:
                 return gross
-        difference = compare(expected, got, self.tolerance(expected, got))
+        difference = compare(expected, got, self.tolerance(expected, got, rules))
         if difference is None or difference.category == "type":
             return difference
         # A value on an edge can change a size, after which no element can be compared.
         if self._reshaped and (difference.category == "shape" or self._reshaped == self._draws):
             return None
-        return None if self._are_rare_steps(expected, got, difference) else difference
+        return None if self._are_rare_steps(expected, got, difference, rules) else difference
 
-    def tolerance(self, expected: Value, got: Value) -> Tolerance:
+    def tolerance(self, expected: Value, got: Value, rules: Tolerances) -> Tolerance:
         """The plain one, where no movement could be measured."""
         expected, got = flattened(expected, got)
         if self._largest is None or not self._fits(expected, got):
             return self._plain
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
         scale = _scale(self._largest, expected, got)
-        return self._allowing(self._largest, expected, *scale, self._rules)
+        return self._allowing(self._largest, expected, *scale, rules)
 
     def _fits(self, expected: Value, got: Value) -> bool:
         return (
@@ -94,9 +95,9 @@ class Noise:
             and expected.dtype == got.dtype
         )
 
-    def _explains_many(self, expected: Value, got: Value) -> bool | None:
+    def _explains_many(self, expected: Value, got: Value, rules: Tolerances) -> bool | None:
         """Judges a large output of floats without a tolerance for each element. None for others."""
-        moved, rules = self._largest, self._rules
+        moved = self._largest
         if moved is None or moved.size < MANY or rules.are_given or not self._fits(expected, got):
             return None
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
@@ -136,14 +137,16 @@ class Noise:
                 share, 0.0, np.asarray(allowed + share * terms + rules.floor(expected, size))
             )
 
-    def _are_rare_steps(self, expected: Value, got: Value, difference: Difference) -> bool:
+    def _are_rare_steps(
+        self, expected: Value, got: Value, difference: Difference, rules: Tolerances
+    ) -> bool:
         """If some elements stepped in one draw alone, a few others will in the next."""
         expected, got = flattened(expected, got)
         if self._draws < MOST_DRAWS or self._largest is None or not self._fits(expected, got):
             return False
         assert self._second is not None
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
-        scale, rules = _scale(self._second, expected, got), replace(self._rules, share=FLOAT32)
+        scale, rules = _scale(self._second, expected, got), replace(rules, share=FLOAT32)
         without = self._allowing(self._second, expected, *scale, rules)
         with np.errstate(invalid="ignore"):
             foreseen = without.elements + without.rtol * np.abs(widened(expected))
@@ -183,16 +186,21 @@ class Measurement:
         recording = draws.recording
         plain = rules.for_outputs(recording.case)
         centers = {name: recording.value(name) if recording.has(name) else None for name in names}
-        self.noise = {name: Noise(centers[name], plain[name], rules) for name in names}
+        self.noise = {name: Noise(centers[name], plain[name]) for name in names}
         self._draws, self._drawn = draws, 0
 
     def differences(
         self,
         expected: Mapping[str, Value],
         got: Mapping[str, Value],
+        rules: Tolerances,
         gross: Mapping[str, Difference],
+        enough: int = MOST_DRAWS,
     ) -> dict[str, Difference]:
-        """Those that rounding does not explain. `gross` has the ones past the plain tolerance."""
+        """Those that rounding does not explain. `gross` has the ones past the plain tolerance.
+
+        With fewer draws for `enough`, what is left may yet be rounding.
+        """
 
         def is_clear(name: str, difference: Difference) -> bool:
             wrong = difference.wrong
@@ -202,12 +210,17 @@ class Measurement:
         left: Mapping[str, object] = self.noise
         # Each batch is a compile, which for a small case costs more than the draws that it saves.
         dear = self._draws.are_dear
-        first = [1] * (dear and not gross) + [FIRST_DRAWS] * (dear or not gross) + [6] * dear
+        first = (
+            [1] * (dear and not gross) + [FIRST_DRAWS] * (dear or not gross) + [EARLY_DRAWS] * dear
+        )
         for count in (*first, DRAWS, MOST_DRAWS):
             self._draw_up_to(count)
-            found = {n: self.noise[n].difference(expected[n], got[n], gross.get(n)) for n in left}
+            found = {
+                n: self.noise[n].difference(expected[n], got[n], rules, gross.get(n)) for n in left
+            }
             left = remains = {name: difference for name, difference in found.items() if difference}
-            if not left or (count >= DRAWS and all(map(is_clear, left, remains.values()))):
+            clear = count >= DRAWS and all(map(is_clear, left, remains.values()))
+            if not left or clear or count >= enough:
                 break
         return remains
 

@@ -41,6 +41,18 @@ def failing_part(checker: Checker, recording: Recording, signature: Signature) -
     return ()
 
 
+def alone(
+    checker: Checker, recording: Recording, signature: Signature
+) -> tuple[Recording, Signature] | None:
+    """The part that a finding's signature names, if it names one, and how that fails."""
+    parts = Parts(checker, recording, signature)
+    if not (signature.suspects and parts.fails(signature.suspects)):
+        return None
+    part = parts.case(signature.suspects)
+    failure = checker.check(part).failure if part else None
+    return (checker.recorder.record(part), Signature(failure)) if part and failure else None
+
+
 @dataclass
 class Parts:
     """Cuts sets of nodes out of a recorded case, and probes them."""

@@ -1,6 +1,6 @@
 """Records the value of every tensor, which is what lets any set of nodes stand alone."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ from reducer.graph.cut import STATIC_STYLE, cut
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value
 from reducer.graph.types import infer_types
-from reducer.oracle.cache import Cache, Item
+from reducer.oracle.cache import Cache
 from reducer.oracle.faithful import Faithful
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Outputs
@@ -45,22 +45,18 @@ class Recorder:
 
         def evaluated() -> Mapping[str, Value] | None:
             key = self.backend, _computation(case)  # a probe only adds outputs
-            return self._recent("computed", case, key, partial(self.evaluate, case))
+            return self.cache.recent_of(case, "computed", 2, key, partial(self.evaluate, case))
 
         def record() -> Recording:
             values = self.evaluate(case) if case.bytes <= FEW_BYTES else evaluated()
             return Recording(case, _made_up(case) if values is None else values, values is None)
 
-        return self._recent("recording", case, (self.backend, case), record)
+        return self.cache.recent_of(case, "recording", 3, (self.backend, case), record)
 
     def carry_over(self, recording: Recording, case: Case) -> None:
         """For a case whose nodes are all in the recording, and compute what they did there."""
         same = partial(Recording, case, recording.computed, recording.made_up)
-        self._recent("recording", case, (self.backend, case), same)
-
-    def _recent(self, kind: str, case: Case, key: Hashable, make: Callable[[], Item]) -> Item:
-        """The parts that are cut from a large model must not push its values out."""
-        return self.cache.recent(*((f"large {kind}", 3) if case.is_large else (kind, 2)), key, make)
+        self.cache.recent_of(case, "recording", 3, (self.backend, case), same)
 
     def _evaluate(self, backend: Backend, case: Case) -> Mapping[str, Value] | None:
         values = self._in_stretches(backend, case) if case.is_large else None
