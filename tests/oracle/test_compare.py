@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reducer.oracle.compare import Tolerance, compare, median, side_by_side, typical_size
+from reducer.oracle.compare import BLOCK, Tolerance, compare, median, side_by_side, typical_size
 from reducer.oracle.tolerance import Tolerances
 from tests.graphs import make_case, parse
 
@@ -109,3 +109,18 @@ def test_the_typical_size_of_a_large_output_is_that_of_most_columns():
     sparse = np.zeros(2**20, "f")
     sparse[[5, 77, 900_001]] = 3
     assert (typical_size(table, table), typical_size(sparse, sparse)) == (0.5, 3)
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["f2", "f4", "f8"]))
+def test_outputs_of_several_blocks_are_compared_as_numpy_would(seed, dtype):
+    rng = np.random.default_rng(seed)
+    expected = rng.normal(size=(3, BLOCK - 5)).astype(dtype)
+    expected.flat[rng.integers(expected.size, size=3)] = NAN, INF, 0
+    got = expected.copy()
+    got.flat[rng.integers(got.size, size=50)] *= rng.normal(1, 0.02, 50).astype(dtype)
+    a, b = expected.astype(float), got.astype(float)
+    wrong = ~np.isclose(b, a, rtol=1e-2, atol=1e-3, equal_nan=True)
+    difference = compare(expected, got, Tolerance(1e-2, 1e-3))
+    np.testing.assert_array_equal(difference.wrong, wrong)
+    worst = np.abs(a[wrong] - b[wrong]).max()
+    assert difference.summary == f"{wrong.sum()} of {a.size} elements differ, by up to {worst:.4g}"

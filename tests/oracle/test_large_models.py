@@ -1,20 +1,35 @@
-"""A large model gets no more nudged runs than its verdict needs."""
+"""A large model gets no more runs than its verdict needs, and the verdict of a small one."""
 
 import numpy as np
 import pytest
 
+import reducer
+from reducer.graph.case import Case
 from reducer.inputs.sets import Example
-from reducer.oracle import draws, examine
+from reducer.oracle import draws, recorder
+from reducer.oracle.faithful import plain_onnxruntime
 from reducer.oracle.find_failure import find_failure
+from reducer.oracle.jitter import LARGE_ELEMENTS
+from reducer.oracle.noise import EARLY_DRAWS
+from reducer.oracle.nudge import FLOAT32_NUDGE
 from reducer.workers.workers import Workers
-from tests.graphs import chain, make_case, parse, random_feeds
+from tests.graphs import chain, evaluate, make_case, parse, random_feeds, random_graph
 from tests.oracle.test_rounding import last_bit_off
-from tests.search.in_process import checking, simulated
+from tests.search.in_process import checking, healthy, simulated
+from tests.test_samples import SAMPLES
+from tests.verdicts.sides import said
+
+
+@pytest.fixture(autouse=True)
+def all_are_large(monkeypatch):
+    monkeypatch.setattr(Case, "is_large", True)
+    monkeypatch.setattr(draws.Draws, "are_dear", True)
+    monkeypatch.setattr(recorder, "SHORTEST_STRETCH", 1)
 
 
 @pytest.fixture
 def nudged(monkeypatch):
-    """The size of each nudged model that is run, where every model counts as large."""
+    """The size of each nudged model that is run."""
     sizes, submit = [], Workers.submit
 
     def counting(self, backend, case, limits, trial=None):
@@ -24,8 +39,6 @@ def nudged(monkeypatch):
         return submit(self, backend, case, limits, trial)
 
     monkeypatch.setattr(Workers, "submit", counting)
-    monkeypatch.setattr(examine, "LARGE_BYTES", 0)
-    monkeypatch.setattr(draws.Draws, "are_dear", True)
     return sizes
 
 
@@ -52,3 +65,87 @@ def test_a_part_that_differs_by_rounding_proves_nothing(tmp_path, nudged):
     found = found_in(model, last_bit_off("Mul_a"), feeds, tmp_path)
     assert (found.status, found.amplifier.node) == ("rounding", "Floor_b")
     assert min(nudged) < 30 < max(nudged)
+
+
+def amplifier_then_tanh():
+    """Rounding flips a Floor early on, which leaves every later tensor different."""
+    steps = [f"t{at + 1} = {'Tanh' if at == 90 else 'Neg'}(t{at})" for at in range(120)]
+    return parse(
+        f"""g (float[4] x) => (float[4] t120) <float k = {{3}}> {{
+            a = Mul(x, k) t0 = Floor(a) {" ".join(steps)} }}"""
+    )
+
+
+ON_AN_EDGE = {"x": np.array([1, 0.4, 0.5, 2], "f") / 3}
+
+
+def test_a_bug_behind_an_amplifier_is_shown_by_its_own_nodes(tmp_path, nudged):
+    backend = last_bit_off("Mul_a", then=simulated(when="Tanh"))
+    found = found_in(amplifier_then_tanh(), backend, ON_AN_EDGE, tmp_path)
+    assert (found.status, found.case.nodes) == ("fails", 122)
+    assert found.signature.suspects == ("Tanh_t91",)
+    assert max(nudged) <= 40
+
+
+@pytest.mark.slow
+def test_check_names_the_wrong_node_after_a_few_draws_of_the_whole(nudged):
+    backend = last_bit_off("Mul_a", then=simulated(when="Tanh"))
+    found = reducer.check(amplifier_then_tanh(), backend=backend, inputs=[ON_AN_EDGE], repeat=1)
+    assert (found.kind, found.first_wrong_node) == ("mismatch", "Tanh_t91")
+    assert 0 < sum(size > 40 for size in nudged) <= EARLY_DRAWS
+
+
+@pytest.mark.slow
+def test_check_keeps_an_output_that_only_rounds_apart_from_the_wrong_one():
+    model = amplifier_then_tanh()
+    model.graph.output.add(name="t0", type=model.graph.output[0].type)
+    backend = last_bit_off("Mul_a", then=simulated(when="Tanh"))
+    found = reducer.check(model, backend=backend, inputs=[ON_AN_EDGE], repeat=1)
+    assert [each.verdict for each in found.outputs] == ["differs", "rounding"]
+
+
+def test_a_model_that_agrees_closely_is_never_recorded(monkeypatch):
+    monkeypatch.setattr(recorder.Recorder, "evaluate", lambda *_: pytest.fail("it was recorded"))
+    found = reducer.check(chain(20), backend=last_bit_off("n3"), inputs=[random_feeds(chain(20))])
+    assert found.status == "agrees" and found.outputs[0].max_error > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_recording_in_stretches_has_the_values_of_one_run(tmp_path, monkeypatch, seed):
+    case, sizes = make_case(random_graph(seed, 40), tmp_path), []
+    at_once = recorder.Recorder._at_once
+
+    def counting(self, backend, part):
+        sizes.append(part.nodes)
+        return at_once(self, backend, part)
+
+    monkeypatch.setattr(recorder.Recorder, "_at_once", counting)
+    with checking(healthy) as checker:
+        computed = checker.with_sides(recorder=plain_onnxruntime()).recorder.record(case).computed
+        checker.workers.close()
+    np.testing.assert_equal(dict(computed), evaluate(case))
+    assert max(sizes) < case.nodes / 4
+
+
+@pytest.mark.parametrize("opset", [9, 13, 22])
+def test_each_element_of_a_large_tensor_moves_by_itself(tmp_path, opset):
+    model = parse("g (float[n,64] x) => (float[n,64] y) { y = Sqrt(x) }", opset)
+    case = make_case(model, tmp_path, {"x": np.full((LARGE_ELEMENTS // 60, 64), 2.25, "f")})
+    with checking(healthy) as checker:
+        first, second = (each["y"] / 1.5 - 1 for each in checker.draws(case)(["y"], 2))
+    assert 0.2 < np.abs(first).max() / FLOAT32_NUDGE < 1.1
+    assert first.std(axis=0).min() > 0 and first.std(axis=1).min() > 0
+    assert abs(np.corrcoef(first.flat, second.flat)[0, 1]) < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "runs"), [("ort", 4), ("ort:threads=2", 12)])
+def test_only_a_backend_with_threads_is_run_many_times_in_a_process(backend, runs):
+    assert f"{runs} more runs, in 3 new processes" in said(reducer.check(chain(4), backend=backend))
+
+
+@pytest.mark.slow
+def test_an_output_that_is_never_written_is_found_in_those_few_runs():
+    sample = SAMPLES / "ort-unwritten-output"
+    assert not reducer.check(sample / "model.onnx", inputs=sample / "inputs.npz").agrees

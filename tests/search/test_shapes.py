@@ -195,6 +195,12 @@ def test_dropping_an_axis_keeps_the_results(text, shape, tmp_path):
     np.testing.assert_allclose(evaluate(small)["y"], evaluate(case)["y"].squeeze(), rtol=1e-6)
 
 
+def test_all_axes_of_size_1_go_in_one_check(tmp_path):
+    case = make_case(parse("g (float[1,1,3,1] x) => (float[1,1,3,1] y) { y = Neg(x) }"), tmp_path)
+    outcome = shrink(case, [drop_axes])
+    assert (given_shapes(outcome.case), outcome.checks) == ({"x": (3,)}, 1)
+
+
 def test_a_pool_loses_a_spatial_axis_but_not_batch_or_channels(tmp_path):
     model = parse("""g (float[1,1,1,4] x) => (float[1,1,1,3] y) {
         y = MaxPool<kernel_shape=[1,2]>(x) }""")

@@ -174,6 +174,21 @@ def test_an_approximation_that_passes_is_mentioned_with_its_node():
     assert "larger than rounding explains" not in said(check(model, "ort", inputs))
 
 
+def test_an_output_that_was_in_doubt_is_still_mentioned():
+    """The element that cancels needs draws to pass, and the mention then reuses them."""
+    model = "g (float[4] x, float[4] z) => (float[4] y) { a = Sqrt(x)\n y = Sub(a, z) }"
+    inputs = {"x": np.float32([2, 3, 5, 7]), "z": np.float32([0, 0, 0, 7**0.5])}
+
+    def off(model, feeds):
+        (y, *_) = results = healthy(model, feeds)
+        is_ours = model.graph.output[0].name == "y"
+        return [y + np.float32([3e-4, 0, 0, 2.2e-5]), *results[1:]] if is_ours else results
+
+    found = check(model, off, inputs)
+    assert found.status == "agrees"
+    assert "larger than rounding explains" in said(found)
+
+
 def test_a_small_score_is_not_taken_for_a_blurred_zero():
     inputs = {"at": np.linspace(0.5, 1, 300, dtype="f"), "logit": np.full(100, 2e-3, "f")}
     model = DETECTOR.format(t="float").replace("[200] at", "[300] at").replace("[200]", "[100]")
