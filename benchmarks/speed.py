@@ -20,6 +20,7 @@ from benchmarks.polygraphy import compile_bytecode
 from benchmarks.recipe import Recipe
 from benchmarks.selection import case_parser, picked
 from benchmarks.subject import COMMAND, ROOT, Subject, run_reducer
+from benchmarks.two_files import change_one_weight
 
 PUBLISHED = {
     "minilm": replace(hub.MINILM, draw_inputs=hub.QUANTIZED_MINILM.draw_inputs),
@@ -29,6 +30,7 @@ PUBLISHED = {
     "whisper": hub.WHISPER,
 }
 EXPORTED = ("gpt2", "vit")
+OTHER_JOBS_ON = "minilm"
 HOSTS = ("Erf", "Conv", "Gemm")  # the bug goes behind the commonest of these
 
 
@@ -74,8 +76,7 @@ def race(name: str, subject: Subject, scratch: Path, rounds: int, *, alone: bool
             raise SystemExit(f"{name} does not end at the planted nodes:\n{run.usage.output}")
         return run.usage
 
-    both_sides = (subject.backend, subject.reference, subject.model, subject.inputs)
-    least = timed(partial(command, sys.executable, floor.__file__, *both_sides), 3)
+    least = floor_of(subject)
     check = partial(command, *COMMAND, "check", subject.model, "--inputs", subject.inputs)
     ours = timed(check, rounds), timed(reduce, rounds)
     ratios = [each.seconds / least.seconds for each in ours]
@@ -83,12 +84,54 @@ def race(name: str, subject: Subject, scratch: Path, rounds: int, *, alone: bool
         name,
         size(subject.model.stat().st_size),
         seconds(least.seconds),
-        *(f"{seconds(each.seconds)} ({each.seconds / least.seconds:.1f})" for each in ours),
+        *(over(each, least) for each in ours),
         "" if alone else polygraphy(name, faulty, scratch),
         size(least.tree_memory),
         *(f"{each.tree_memory / least.tree_memory:.1f}" for each in ours),
     )
     return ratios
+
+
+def other_jobs(scratch: Path, rounds: int) -> None:
+    """Each must end with exit code 0: a repair, a reproducer, or agreement."""
+    subject = healthy(OTHER_JOBS_ON, None, scratch / "healthy")
+    faulty, changed = with_bug(subject, scratch / "faulty")[0], scratch / "changed.onnx"
+    change_one_weight((model := onnx.load(subject.model)).graph)
+    onnx.save(model, changed)
+    folder = "-o", scratch / "result", "--overwrite"
+    jobs = {
+        "`repair --backend ort`, with the bug": (
+            "repair",
+            faulty.model,
+            "--backend",
+            "ort",
+            *folder,
+        ),
+        "`repair --to fp16`": ("repair", subject.model, "--to", "fp16", *folder),
+        "two files, with one weight changed": (
+            subject.model,
+            changed,
+            "-o",
+            scratch / "pair",
+            "--overwrite",
+        ),
+        "`check --transform onnxslim`": ("check", subject.model, "--transform", "onnxslim"),
+    }
+    least = floor_of(subject)
+    print(f"\nOn {OTHER_JOBS_ON}, whose floor is now {seconds(least.seconds)}:")
+    print_header("job", "time (over the floor)", "memory over the floor's")
+    for job, arguments in jobs.items():
+        usage = timed(partial(command, *COMMAND, *arguments, "--inputs", subject.inputs), rounds)
+        print_row(job, over(usage, least), f"{usage.tree_memory / least.tree_memory:.1f}")
+
+
+def floor_of(subject: Subject) -> Usage:
+    both_sides = (subject.backend, subject.reference, subject.model, subject.inputs)
+    return timed(partial(command, sys.executable, floor.__file__, *both_sides), 3)
+
+
+def over(usage: Usage, least: Usage) -> str:
+    return f"{seconds(usage.seconds)} ({usage.seconds / least.seconds:.1f})"
 
 
 def polygraphy(name: str, subject: Subject, scratch: Path) -> str:
@@ -103,7 +146,8 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave Polygraphy out")
     parser.add_argument("--rounds", type=int, default=1, help="timed rounds (default 1)")
     options = parser.parse_args()
-    names = picked([*PUBLISHED, *(EXPORTED if options.exported else ())], options.cases)
+    models = [*PUBLISHED, *(EXPORTED if options.exported else ())]
+    names = picked([*models, "other-jobs"], options.cases)
     compile_bytecode()
     print_machine()
     print_header(
@@ -111,12 +155,16 @@ def main() -> None:
         *("Polygraphy", "floor's memory", "`check` over that", "reduce over that"),
     )
     ratios = []
-    for name in names:
+    for name in filter(models.__contains__, names):
         with tempfile.TemporaryDirectory() as folder:
             subject = healthy(name, options.exported, Path(folder, "healthy"))
             ratios.append(race(name, subject, Path(folder), options.rounds, alone=options.alone))
-    check, reduce = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"\nOver the floor, as geometric means: `check` {check:.1f}, reduce {reduce:.1f}.")
+    if ratios:
+        check, reduce = map(statistics.geometric_mean, zip(*ratios, strict=True))
+        print(f"\nOver the floor, as geometric means: `check` {check:.1f}, reduce {reduce:.1f}.")
+    if "other-jobs" in names:
+        with tempfile.TemporaryDirectory() as folder:
+            other_jobs(Path(folder), options.rounds)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def _nth(graph: GraphProto, number: int, *operators: str) -> NodeProto:
     return [n for n in fitting if n.op_type == "Softmax" or held.intersection(n.input)][number]
 
 
-def _one_element(graph: GraphProto, number: int = 16) -> NodeProto:
+def change_one_weight(graph: GraphProto, number: int = 16) -> NodeProto:
     node = _nth(graph, number, "MatMul", "Gemm")
     (tensor,) = (each for each in graph.initializer if each.name == node.input[1])
     weight = numpy_helper.to_array(tensor).copy()
@@ -71,13 +71,15 @@ class Trial:
 
 TRIALS = {
     "onnxslim": Trial(_slimmed),
-    "onnxslim-weight": Trial(_slimmed, [_one_element]),
+    "onnxslim-weight": Trial(_slimmed, [change_one_weight]),
     "onnxslim-attribute": Trial(_slimmed, [_softmax_axis]),
-    "onnxslim-three": Trial(_slimmed, [lambda g: _one_element(g, 4), _one_element, _softmax_axis]),
+    "onnxslim-three": Trial(
+        _slimmed, [lambda g: change_one_weight(g, 4), change_one_weight, _softmax_axis]
+    ),
     "float16": Trial(_variant("minilm-float16")),
-    "float16-weight": Trial(_variant("minilm-float16"), [_one_element]),
+    "float16-weight": Trial(_variant("minilm-float16"), [change_one_weight]),
     "int8-dynamic": Trial(_variant("minilm-int8-dynamic")),
-    "activations": Trial(_slimmed, [_one_element], by_activations=True),
+    "activations": Trial(_slimmed, [change_one_weight], by_activations=True),
 }
 
 

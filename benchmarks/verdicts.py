@@ -25,6 +25,7 @@ from benchmarks.variants import VARIANTS
 from reducer.graph.element_types import element_types
 
 BACKENDS = ("ort", "openvino", "tract")
+FULL_PRECISION = {"openvino": {"precision": "f32"}}  # so that the processor does not decide
 PEERS = {"allclose at 1e-5": 1e-5, "allclose at 1e-3": 1e-3}  # the first is Polygraphy's default
 PLANTED_ON = "openvino"  # whose arithmetic is not the reference's, so that there is noise
 PLANTED_IN = [name for name in VARIANTS if name.startswith("minilm")]
@@ -60,13 +61,14 @@ def _subjects(name: str, seeds: int, scratch: Path) -> list[Subject]:
 
 
 def _count_false_reports(model: str, backend: str, subjects: Sequence[Subject]) -> None:
+    options = FULL_PRECISION.get(backend, {})
     try:
-        outputs = [_outputs(_adapter(backend), each, {}) for each in subjects]
+        outputs = [_outputs(_adapter(backend), each, options) for each in subjects]
     except Exception as error:  # the backend's own, of any class
         print_row(model, backend, "", f"cannot run it: {str(error)[:60]}", "", *[""] * len(PEERS))
         return
     plain = [_outputs(_adapter("ort"), each, {"opt": "none"}) for each in subjects]
-    checks = [_check(each, backend) for each in subjects]
+    checks = [_check(each, backend, options) for each in subjects]
     verdicts = Counter(_verdict(each) for each in checks)
     peers = (
         sum(not _allclose(*pair, tolerance) for pair in zip(plain, outputs, strict=True))
@@ -80,12 +82,11 @@ def _count_false_reports(model: str, backend: str, subjects: Sequence[Subject]) 
 
 
 def _count_misses(model: str, subject: Subject) -> None:
-    noise = _largest_error(_check(subject, PLANTED_ON))
+    noise = _largest_error(_check(subject, PLANTED_ON, FULL_PRECISION[PLANTED_ON]))
     plain = _outputs(_adapter("ort"), subject, {"opt": "none"})
     rows: dict[int, Counter[str]] = {size: Counter() for size in SIZES}
     for size, options, outputs in _faults(subject, noise):
-        spec = f"{SIMULATED}:" + ",".join(f"{key}={value}" for key, value in options.items())
-        found = _check(subject, spec)
+        found = _check(subject, str(SIMULATED), options)
         mentioned = "mentioned" if _is_mentioned(found) else "missed"
         rows[size].update(["faults", mentioned if found.agrees else "reported"])
         rows[size].update(name for name, at in PEERS.items() if _allclose(plain, outputs, at))
@@ -98,12 +99,13 @@ def _count_misses(model: str, subject: Subject) -> None:
 def _faults(subject: Subject, noise: float) -> Iterator[tuple[int, dict[str, str], list[Any]]]:
     """At each place and size, a fault that changes the outputs by 1 to 1.5 times that size."""
     simulated = importlib.import_module("tests.simulated_gain")
-    healthy = _outputs(_adapter(PLANTED_ON), subject, {})
+    healthy = _outputs(_adapter(PLANTED_ON), subject, FULL_PRECISION[PLANTED_ON])
     for tensor, dtype in _places(onnx.load(subject.model)):
         error = noise
         for size in SIZES:
             for _ in range(6):
                 options = {"on": PLANTED_ON, "tensor": tensor, "type": dtype, "error": f"{error:g}"}
+                options |= FULL_PRECISION[PLANTED_ON]
                 outputs = _outputs(simulated, subject, options)
                 change = max(np.abs(a - b).max() for a, b in zip(healthy, outputs, strict=True))
                 if size <= change / noise <= 1.5 * size:
@@ -121,9 +123,10 @@ def _places(model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
     return (floats[round(place * (len(floats) - 1))] for place in PLACES)
 
 
-def _check(subject: Subject, backend: str) -> reducer.Comparison:
+def _check(subject: Subject, backend: str, options: Mapping[str, str]) -> reducer.Comparison:
+    spec = ":".join(filter(None, [backend, ",".join(map("=".join, options.items()))]))
     # Further runs in new processes look for flaky failures, which are not measured here.
-    return reducer.check(subject.model, inputs=subject.inputs, backend=backend, repeat=1)
+    return reducer.check(subject.model, inputs=subject.inputs, backend=spec, repeat=1)
 
 
 def _verdict(found: reducer.Comparison) -> str:

@@ -11,6 +11,7 @@ OPTIONS = {
     "tensor": "the tensor that is wrong, where the model computes it",
     "error": "by which share of its value",
     "type": "its type (default float32)",
+    "precision": "an option for that backend",
 }
 
 
@@ -30,7 +31,8 @@ def compile(model, options):
                 proto.graph.node.insert(at + 1, each)
             break
     onnx.save(proto, "planted.onnx")
-    return adapter, adapter.compile("planted.onnx", {})
+    own = {key: options[key] for key in options.keys() & {"precision"}}
+    return adapter, adapter.compile("planted.onnx", own)
 
 
 def run(compiled, feeds):
