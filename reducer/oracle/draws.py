@@ -53,6 +53,17 @@ class Draws:
             self._first[:] = self._drawn(list(dict.fromkeys((*outputs, *more))), 1, 0)
         yield from self._first
 
+    def change_a_size(self) -> bool:
+        """Whether some draw does not run to its end, which is how such a flip shows."""
+        if self.recorder is None or self.recording.made_up:
+            return False
+        twin = self._twin(self.recording.case.output_names).case
+        outcome = self.run(replace(self.recorder, emulation=None), twin, Trial(runs=DRAWS))
+        return not isinstance(outcome, Outputs) and (outcome.kind, outcome.stage) == (
+            "error",
+            "run",
+        )
+
     def _drawn(
         self, outputs: Sequence[str], count: int, seed: int
     ) -> Iterator[Mapping[str, Value]]:

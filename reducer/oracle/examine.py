@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from reducer.graph.case import LARGE_BYTES, Case
 from reducer.graph.cut import cut
+from reducer.graph.float16 import has_halves
 from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.inputs.sets import Example
@@ -23,6 +24,8 @@ def examine(checker: Checker, example: Example, *, to_reduce: bool = False) -> F
     start = Finding(checker, example, example.case, to_reduce=to_reduce)
     if (defined := without_free_choices(example.case, checker.recorder)) is None:
         return _judge_what_is_defined(start)
+    if defined.case and defined.case.inputs.keys() - example.case.inputs.keys():
+        defined = _with_steady_sizes(checker, defined.case, defined.notes) or defined
     found = _judge_what_is_defined(_instead(start, defined))
     if defined.plainer and found.signature and not found.partly:
         plainer = _judge_what_is_defined(replace(start, case=defined.plainer, notes=defined.notes))
@@ -108,6 +111,23 @@ def _judge_what_is_defined(start: Finding) -> Finding:
     if rest is None:
         return found
     return _judge_what_is_defined(replace(_instead(start, rest), partly=True))
+
+
+def _with_steady_sizes(checker: Checker, frozen: Case, notes: Sequence[str]) -> Defined | None:
+    """Frozen draws have a size. Where rounding makes the model want another, they do not fit."""
+    if not (failure := checker.check(frozen, filtered=False).failure):
+        return None
+    draws = checker.draws(frozen)
+    if failure.fault:
+        suspect = failure.fault.stage == "run"
+    else:  # with few bits so many draws would be lost that the rest understate the noise
+        suspect = has_halves(frozen) or bool(checker.precision.of_both_sides(draws.recording))
+    cases = [*without_noise(draws.recording, ())] if suspect and draws.change_a_size() else []
+    note = (
+        "Rounding can change how many of them the model needs. So each node that rounds to whole "
+        "numbers is compared by itself, and passes on the reference's result."
+    )
+    return Defined(cases[-1], (*notes, note)) if cases else None
 
 
 def _instead(found: Finding, defined: Defined) -> Finding:

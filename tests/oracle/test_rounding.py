@@ -141,3 +141,20 @@ def test_the_amplifier_is_the_step_and_not_a_mask_of_the_lowest_float(tmp_path):
     feeds = ON_AN_EDGE | {"off": np.float32([0, 0, 1, 0])}
     found = diagnosed(text, last_bit_off("Mul_a"), feeds, tmp_path)
     assert (found.status, found.amplifier.node) == ("rounding", "Floor_b")
+
+
+SPEECH = """g (float[3] x) => (float[n] y) <float k = {3}> {
+    a = Mul(x, k) durations = Floor(a) total = ReduceSum(durations) length = Cast<to=7>(total)
+    frames = ConstantOfShape(length) noise = RandomNormalLike(frames) z = Add(frames, noise)
+    y = Tanh(z) }"""
+
+
+@pytest.mark.parametrize(
+    ("then", "status"), [(healthy, "rounding"), (simulated(when="Tanh"), "fails")]
+)
+def test_frozen_draws_that_no_longer_fit_are_no_error_of_the_backend(tmp_path, then, status):
+    case = make_case(parse(SPEECH), tmp_path, {"x": np.float32([1, 1.5, 2.5])})
+    with checking(last_bit_off("Mul_a", then), repeat=1) as checker:
+        found = diagnose(checker, case)
+    assert found.status == status
+    assert found.signature is None or found.signature.failure.outputs == ("y",)
