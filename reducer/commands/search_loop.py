@@ -75,9 +75,7 @@ class SearchLoop:
         session, state = self.session, self.driver.state
         try:
             session.listener(Confirmed(state.case, state.signature.failure))
-            for heap in range(1, HEAPS):  # these confirm a success, and should be ready for it
-                session.checker.workers.start(session.sides.backend, heap)
-            session.checker.workers.start(ONNX_REFERENCE)  # it gives the third opinion
+            self._start_workers()
             if state.case.bytes <= QUICK_CHECKPOINT_BYTES and not state.case.is_large:
                 self.save()
             session.listener(Phase("reduce"))
@@ -118,6 +116,15 @@ class SearchLoop:
         self.session.checker.cache.forget_after(bookmark.observations)
         self.driver.rewind(bookmark.state, bookmark.depth)
         self.save()
+
+    def _start_workers(self) -> None:
+        """Those that confirm a success, and the one for the third opinion, ahead of their use."""
+        workers, sides = self.session.checker.workers, self.session.sides
+        for heap in range(1, HEAPS):
+            workers.start(sides.backend, heap)
+        if sides.reference and sides.reference.name != ONNX_REFERENCE.name:
+            workers.start(sides.reference, 1)
+        workers.start(ONNX_REFERENCE)
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Tried) and event.adopted:
