@@ -16,8 +16,9 @@ from reducer.align.regions import Region, region_behind
 from reducer.graph.case import Case
 from reducer.graph.float16 import has_halves
 from reducer.graph.store import Array
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
+from reducer.oracle.runs import Values
 
 TF32 = 3e-3  # the largest error between partners, if the values were saved on a GPU
 

@@ -18,10 +18,11 @@ from reducer.align.regions import Region, RegionFinder, Regions
 from reducer.graph.arithmetic import MULTIPLYING, is_quantized
 from reducer.graph.float16 import has_halves
 from reducer.oracle.cache import Cache
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.loss import eight_bit_loss, gains_quantization
 from reducer.oracle.overflow import Overflow, find_overflow
+from reducer.oracle.runs import Values
 
 MATCHING = {"float16": 2e-2, "quantized": 0.15}
 """The largest `relative_error` between partners, in a copy of each kind."""

@@ -15,9 +15,10 @@ from reducer.graph.dataflow import reachable
 from reducer.graph.dtypes import is_float
 from reducer.graph.recording import Recording
 from reducer.graph.store import Array, Value, element_type
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.compare import Tolerance, compare, flattened
 from reducer.oracle.draws import BATCH_BYTES
+from reducer.oracle.runs import Values
 from reducer.workers.runner import Outputs
 
 MOST_SINGLY = 24  # each of these compiles the model anew

@@ -13,7 +13,7 @@ from reducer.explain.layers import Layer, layer_errors
 from reducer.explain.zero_sign import differs_in_zero_sign, find_zero_sign
 from reducer.graph.recording import Recording
 from reducer.oracle.by_design import by_design
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.distance import largest_error
 from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.finding import Finding
@@ -21,7 +21,7 @@ from reducer.oracle.overflow import KIND
 from reducer.oracle.parts import alone
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.repeats import ONCE
-from reducer.oracle.runs import Run
+from reducer.oracle.runs import Run, Values
 from reducer.oracle.signature import Signature
 from reducer.oracle.within import wrong_within
 from reducer.report.wording import type_text

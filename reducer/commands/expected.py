@@ -24,10 +24,11 @@ from reducer.inputs.expected import Expected, read_expected
 from reducer.inputs.sets import Example
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
 from reducer.oracle.finding import Finding
 from reducer.oracle.randomness import freeze_draws
+from reducer.oracle.runs import Values
 from reducer.report.spelling import counted
 from reducer.workers.backend import Backend
 

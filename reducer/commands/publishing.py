@@ -17,7 +17,7 @@ from reducer.explain.cause import explain
 from reducer.explain.experiments import Experiments
 from reducer.explain.opinion import third_opinion
 from reducer.explain.switches import Original
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.flakiness import measure
 from reducer.oracle.hazards import undefined_behaviour
 from reducer.oracle.repeats import (
@@ -28,6 +28,7 @@ from reducer.oracle.repeats import (
     cautious_rate,
     trials_needed,
 )
+from reducer.oracle.runs import Values
 from reducer.repairs.workarounds.hint import curing_change
 from reducer.report import describe, result
 from reducer.report.bundle import (

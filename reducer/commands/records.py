@@ -17,9 +17,9 @@ from reducer.graph import walk
 from reducer.graph.anonymize import original_values_left
 from reducer.graph.case import Case
 from reducer.oracle.budget import Budget
-from reducer.oracle.checker import Values
 from reducer.oracle.failure import Failure
 from reducer.oracle.finding import Finding
+from reducer.oracle.runs import Values
 from reducer.report import describe
 from reducer.report.folder import ResultFolder
 from reducer.report.privacy import Privacy

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from reducer.commands.verification import START_SECONDS
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Failure
+from reducer.oracle.runs import Values
 from reducer.report.privacy import Privacy
 from reducer.report.reproducer import Reproducer
 from reducer.report.snippet.literals import NoSnippet

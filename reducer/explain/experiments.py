@@ -10,9 +10,10 @@ from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.graph.recording import Recording
 from reducer.oracle.budget import BudgetSpent
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Observation
 from reducer.oracle.fallback import moved_off_device
+from reducer.oracle.runs import Values
 from reducer.oracle.signature import Signature
 from reducer.workers.limits import HANG_SEARCH_SHARE
 from reducer.workers.runner import Traits

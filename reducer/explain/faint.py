@@ -8,7 +8,7 @@ from reducer.oracle.distance import relative_distance
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.signature import Signature
 
-FAINTEST = 1e-5  # the nudges of a few dozen nodes add up to this, and a large model has many more
+FAINTEST, DEEP_NODES = 1e-5, 100  # the nudges of fewer nodes than that add up to this
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def find_faint(checker: Checker, case: Case, outputs: tuple[str, ...]) -> Faint 
     rules = checker.sides.tolerances
     if rules.are_given:
         return None
-    if case.is_large and _is_within(checker, case, outputs, FAINTEST):
+    if case.is_large and case.nodes > DEEP_NODES and _is_within(checker, case, outputs, FAINTEST):
         return None
     checker = checker.with_sides(tolerances=replace(rules, share=0.0), closely=True)
     failure = checker.check(case).failure

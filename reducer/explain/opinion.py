@@ -13,10 +13,11 @@ from reducer.graph.clutter import messages_in
 from reducer.graph.element_types import TYPE_ATTRIBUTES
 from reducer.graph.sources import sources_of, with_arrays
 from reducer.graph.store import Value
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.compare import compare
 from reducer.oracle.failure import Failure
 from reducer.oracle.faithful import ONNX_REFERENCE
+from reducer.oracle.runs import Values
 from reducer.workers.runner import Fault, Outputs
 
 MOST_NODES, MOST_BYTES = 200, 8 << 20  # it computes in Python

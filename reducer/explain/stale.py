@@ -21,8 +21,8 @@ from reducer.graph.dataflow import Dataflow
 from reducer.graph.dtypes import is_string
 from reducer.graph.operands import structural_operands
 from reducer.graph.store import Value, arrays_in
-from reducer.oracle.checker import Values
 from reducer.oracle.compare import compare, widened
+from reducer.oracle.runs import Values
 from reducer.workers.runner import Outputs
 
 MOST_NODES, MOST_BYTES = 16, 1 << 20  # the work grows with the cube of the nodes

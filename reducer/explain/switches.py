@@ -7,8 +7,8 @@ from typing import Literal
 from reducer.explain.experiments import Experiments, NotFound
 from reducer.graph.case import Case
 from reducer.graph.cut import cut
-from reducer.oracle.checker import Values
 from reducer.oracle.cure import cures, fewest, find_cure, switches_for
+from reducer.oracle.runs import Values
 from reducer.oracle.signature import Signature
 
 OnOriginal = Literal["cured", "another failure", "not cured"]

@@ -1,12 +1,11 @@
 """Checks a case: runs it on both sides, as often as a plan says, and compares."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 from reducer.graph.case import Case
-from reducer.graph.store import Value
 from reducer.oracle.budget import Budget
 from reducer.oracle.cache import Cache
 from reducer.oracle.comparer import Comparer
@@ -17,14 +16,13 @@ from reducer.oracle.loss import Loss, loss_of
 from reducer.oracle.precision import Precision
 from reducer.oracle.recorder import Recorder
 from reducer.oracle.repeats import ONCE, Plan
-from reducer.oracle.runs import Run, summarize
+from reducer.oracle.runs import Run, Values, summarize
 from reducer.oracle.sides import Sides
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Fault, Outcome, Outputs, Traits
 from reducer.workers.switches import switched_off
 from reducer.workers.workers import HEAPS, Future, Trial, Workers
 
-Values = Mapping[str, Value]
 _ON_THE_FILE = frozenset({"command_line", "find_overwrite"})
 """Hooks whose answers speak of the case as it is written, which a transform has changed."""
 

@@ -4,15 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from reducer.graph.case import Case
-from reducer.graph.store import Value
 from reducer.oracle.cache import Cache
 from reducer.oracle.compare import Difference, compare, same_bits
 from reducer.oracle.draws import Draws
 from reducer.oracle.noise import EARLY_DRAWS, Measurement, abridged
-from reducer.oracle.runs import Run
+from reducer.oracle.runs import Run, Values
 from reducer.oracle.sides import Sides
-
-Values = Mapping[str, Value]
 
 
 @dataclass(frozen=True)
@@ -41,14 +38,18 @@ class Comparer:
         return first if _same_values(first.values, values) else judge()
 
     def not_soon_explained(self, case: Case, expected: Values, values: Values) -> set[str]:
-        """The outputs past the plain tolerance that the first few draws do not account for."""
+        """The outputs past the plain tolerance that the first few draws do not account for.
+
+        Empty if one within that tolerance is left too, as only more draws can judge it.
+        """
         run = self.judged(case, expected, values, filtered=False)
         gross, doubtful = self._in_question(expected, run)
         if not gross:
             return set()
         measured = self._measured(case, (*gross, *doubtful))
         rules = self.sides.tolerances
-        return gross.keys() & measured.differences(expected, run.values, rules, gross, EARLY_DRAWS)
+        left = measured.differences(expected, run.values, rules, gross, EARLY_DRAWS)
+        return set(left) if left.keys() <= gross.keys() else set()
 
     def _by_noise(self, case: Case, expected: Values, run: Run) -> Run:
         """The run with each element that is in doubt held to its own noise."""

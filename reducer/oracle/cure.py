@@ -6,8 +6,9 @@ from typing import Any
 
 from reducer.graph.case import Case
 from reducer.oracle.bisection import shortest_start
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Observation
+from reducer.oracle.runs import Values
 from reducer.oracle.signature import Signature
 from reducer.workers.switches import transform_switches
 

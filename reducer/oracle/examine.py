@@ -12,11 +12,12 @@ from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import find_amplifiers, without_noise
 from reducer.oracle.checker import Checker, PendingCheck
 from reducer.oracle.defined import Defined, without_free_choices, without_hazards
+from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.faithful import Faithful
 from reducer.oracle.finding import Finding
 from reducer.oracle.flakiness import flaky_signature, provoke, unmeasured_signature
 from reducer.oracle.overflow import find_overflow
-from reducer.oracle.parts import failing_part
+from reducer.oracle.parts import failing_part, spoils
 from reducer.oracle.signature import Signature
 
 
@@ -40,9 +41,7 @@ def examine(checker: Checker, example: Example, *, to_reduce: bool = False) -> F
 def judge_whole(found: Finding) -> Finding:
     """How `found.case` fails, as it is."""
     found = _with_overflow(found)
-    if shown := _shown_by_a_part(found):
-        return replace(found.failing(found.case, shown), fallback=shown.failure.fallback)
-    seen, checker = found.check(found.case), found.checker
+    (seen, part), checker = _checked(found), found.checker
     found = replace(found, fallback=seen.fallback)
     if seen.failure and seen.failure.unsupported and checker.traits.constant_shapes:
         folded = _with_constant_shapes(checker.recorder.record(found.case))
@@ -51,7 +50,7 @@ def judge_whole(found: Finding) -> Finding:
             note = "The backend needs constant shapes, so the computed ones were frozen."
             return found.failing(folded, Signature(behind), note)
     if seen.failure:
-        return found.failing(found.case, Signature(seen.failure))
+        return found.failing(found.case, Signature(seen.failure, part=part))
     if found.overflow and not found.overflow.hidden:
         return replace(found, status="fails")
     return _look_behind_rounding(found, seen.rounding) if seen.rounding else found
@@ -60,7 +59,7 @@ def judge_whole(found: Finding) -> Finding:
 def submit_repeats(found: Finding) -> PendingCheck | None:
     if found.checker.traits.asks or found.checker.sides.repeat == 1 or found.all_random:
         return None
-    return provoke(found.checker, found.case)
+    return provoke(found.checker, found.case, found.restricted)
 
 
 def try_harder(found: Finding, repeats: PendingCheck | None) -> Finding:
@@ -147,11 +146,20 @@ def _with_overflow(found: Finding) -> Finding:
     return replace(found, overflow=overflow)
 
 
-def _shown_by_a_part(found: Finding) -> Signature | None:
+def _checked(found: Finding) -> tuple[Observation, tuple[str, ...]]:
+    """What the case shows, and the part that has shown as much if one was asked."""
+    pending = found.checker.submit(found.case)  # it keeps this run, which another may not repeat
+    plain = found.restricted(found.checker.check(found.case, filtered=False))
+    if plain.failure and (shown := _shown_by_a_part(found, plain.failure)):
+        pending.cancel()
+        return replace(plain, failure=shown.failure), shown.part
+    return found.restricted(pending.result()), ()
+
+
+def _shown_by_a_part(found: Finding, failure: Failure) -> Signature | None:
     """Spares a large model its draws: a part that fails beyond its own noise shows as much."""
     checker, case = found.checker, found.case
-    failure = found.restricted(checker.check(case, filtered=False)).failure
-    if not (failure and failure.wrong) or checker.sides.accept_rounding:
+    if failure.fault or checker.sides.accept_rounding:
         return None
     recording = checker.recorder.record(case)
     if not (case.is_large or recording.bytes > LARGE_BYTES):
@@ -160,10 +168,11 @@ def _shown_by_a_part(found: Finding) -> Signature | None:
         got = next(checker.with_sides(closely=False).runs(case)).values
         left = checker.comparer.not_soon_explained(case, checker.expected(case), got)
         failure = replace(failure, wrong=tuple(w for w in failure.wrong if w.name in left))
-    nodes = failing_part(checker, recording, Signature(failure)) if failure.wrong else ()
-    behind = (recording.flow.cone([name]) for name in failure.outputs)
-    explains = nodes and (found.to_reduce or all(nodes[0] in cone for cone in behind))
-    return Signature(failure, suspects=nodes) if explains else None
+    part = failing_part(checker, recording, Signature(failure)) if failure.wrong else ()
+    signature = Signature(failure, part=part)
+    return (
+        signature if part and (found.to_reduce or spoils(checker, recording, signature)) else None
+    )
 
 
 def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:
@@ -173,11 +182,10 @@ def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:
     plainly = found.with_sides(closely=False)  # what that lets pass, the noise hides anyway
     for quiet in without_noise(draws.recording, amplifiers):
         found.checker.recorder.carry_over(draws.recording, quiet)
-        shown = _shown_by_a_part(replace(plainly, case=quiet, to_reduce=False))
-        failure = shown.failure if shown else plainly.check(quiet).failure
-        if failure and not failure.fault:
+        seen, part = _checked(replace(plainly, case=quiet, to_reduce=False))
+        if seen.failure and not seen.failure.fault:
             note = "The model amplifies rounding; this failure shows with that cut off."
-            return found.failing(quiet, shown or Signature(failure), note)
+            return found.failing(quiet, Signature(seen.failure, part=part), note)
     return replace(found, status="rounding", amplifier=next(iter(amplifiers), None))
 
 

@@ -98,7 +98,7 @@ def _settled(found: Finding) -> Finding:
         return found.with_sides(closely=False)
     found = found.with_sides(closely=signature.failure.subtle)
     expected = found.checker.expected(found.case)
-    if not signature.suspects:  # else no setting cures these nodes
+    if not signature.part:
         signature = with_design_cure(found.checker, found.case, signature)
     return replace(found, signature=signature, expected=expected)
 
@@ -140,7 +140,8 @@ def _look_further(found: Finding, others: Sequence[Finding], spare: Iterable[Exa
     finally:
         for each in pending:
             each.cancel()
-    swapped = (run_after(each, found.example) for each in others if each.example is found.earlier)
+    before = (each for each in others if any(each.example is first for first in earlier))
+    swapped = (run_after(each, found.example) for each in before)
     return found if found.signature else next((each for each in swapped if each.signature), found)
 
 

@@ -7,10 +7,11 @@ from reducer.graph.case import Case
 from reducer.graph.dataflow import Dataflow
 from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import Amplifier
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.failure import Observation, Tally
 from reducer.oracle.flakiness import changing_part
 from reducer.oracle.overflow import Overflow
+from reducer.oracle.runs import Values
 from reducer.oracle.signature import Signature
 from reducer.workers.runner import Fallback
 

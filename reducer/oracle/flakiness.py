@@ -1,5 +1,6 @@
 """Provokes results that change between runs, and measures how often they show."""
 
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from operator import add
 
@@ -19,15 +20,20 @@ RATE_TO_CATCH = 0.3  # the rarest failure for which a light model is not called 
 FIRST_SAMPLE, FULL_SAMPLE = 6, 24
 
 
-def provoke(checker: Checker, case: Case) -> PendingCheck:
-    """Try harder on a case that agreed at first: fresh processes, filled heaps, several runs."""
+def provoke(
+    checker: Checker, case: Case, restricted: Callable[[Observation], Observation]
+) -> PendingCheck:
+    """Try harder on a case that agreed at first: fresh processes, filled heaps, several runs.
+
+    `restricted` leaves out the outputs that do not count.
+    """
     if checker.sides.in_bulk and not checker.sides.repeat:
         # Among many models, starting processes for each healthy one would be most of the work.
         return checker.submit(case, Plan(FEWEST_TRIALS, RUNS_PER_TRIAL, "warm"))
     traits = checker.traits
     light = not (case.is_large or traits.slow_compile)
     trials = checker.sides.repeat or (trials_needed(RATE_TO_CATCH) if light else FEWEST_TRIALS)
-    if light or checker.sides.repeat or not traits.single_threaded:
+    if light or checker.sides.repeat or traits.transforms or not traits.single_threaded:
         return checker.submit(case, Plan(trials, RUNS_PER_TRIAL, "fresh"))
     # Without threads nothing is left to chance within a process. Only a second run can differ, as
     # it meets what the first has left behind.
@@ -35,7 +41,7 @@ def provoke(checker: Checker, case: Case) -> PendingCheck:
     twice = checker.submit(case, Plan(1, 2, "fresh"))
 
     def finish() -> Observation:
-        if (first := twice.result()).failure:
+        if (first := restricted(twice.result())).failure:
             return first
         rest = checker.check(case, Plan(trials - 1, 1, "fresh"))
         return replace(rest, tally=Tally(*map(add, astuple(first.tally), astuple(rest.tally))))

@@ -207,22 +207,27 @@ class Measurement:
             many = wrong is not None and wrong.sum() >= max(4, wrong.size / 100)
             return (name in gross or many) and not self.noise[name].unstable
 
-        left: Mapping[str, object] = self.noise
-        # Each batch is a compile, which for a small case costs more than the draws that it saves.
-        dear = self._draws.are_dear
-        first = (
-            [1] * (dear and not gross) + [FIRST_DRAWS] * (dear or not gross) + [EARLY_DRAWS] * dear
-        )
-        for count in (*first, DRAWS, MOST_DRAWS):
+        left: dict[str, Difference] = {}
+        for count in self._counts(is_gross=bool(gross)):
             self._draw_up_to(count)
             found = {
-                n: self.noise[n].difference(expected[n], got[n], rules, gross.get(n)) for n in left
+                name: self.noise[name].difference(expected[name], got[name], rules, gross.get(name))
+                for name in left or self.noise
             }
-            left = remains = {name: difference for name, difference in found.items() if difference}
-            clear = count >= DRAWS and all(map(is_clear, left, remains.values()))
+            left = {name: difference for name, difference in found.items() if difference}
+            clear = count >= DRAWS and all(map(is_clear, left, left.values()))
             if not left or clear or count >= enough:
                 break
-        return remains
+        return left
+
+    def _counts(self, *, is_gross: bool) -> tuple[int, ...]:
+        """Each batch is a compile, which for a small case costs more than the draws it may save."""
+        first: tuple[int, ...]
+        if self._draws.are_dear:
+            first = (FIRST_DRAWS, EARLY_DRAWS) if is_gross else (1, FIRST_DRAWS, EARLY_DRAWS)
+        else:
+            first = () if is_gross else (FIRST_DRAWS,)
+        return *first, DRAWS, MOST_DRAWS
 
     def _draw_up_to(self, count: int) -> None:
         if count > self._drawn:

@@ -15,10 +15,11 @@ from reducer.graph.int8 import with_unsigned_products
 from reducer.graph.recording import Recording
 from reducer.graph.store import Value, arrays_in
 from reducer.oracle.bisection import shortest_start
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.compare import Difference, compare, flattened
 from reducer.oracle.compare import widened as in_float64
 from reducer.oracle.distance import distance, typical
+from reducer.oracle.runs import Values
 from reducer.workers.runner import Outputs
 
 KIND = "overflow"

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 
 from reducer.graph.case import Case
-from reducer.graph.cut import DEFAULT_STYLE, STATIC_STYLE, CutStyle, cut
+from reducer.graph.cut import DEFAULT_STYLE, STATIC_STYLE, CutStyle, cut, sever
 from reducer.graph.dataflow import Dataflow
 from reducer.graph.recording import Recording
 from reducer.oracle.bisection import shortest_start
@@ -14,6 +14,7 @@ from reducer.oracle.by_design import with_design_cure
 from reducer.oracle.checker import Checker
 from reducer.oracle.probe import STRIDE, locate, probe, wrong_when_severed
 from reducer.oracle.signature import Signature, same_failure
+from reducer.workers.runner import Outputs
 
 
 def failing_part(checker: Checker, recording: Recording, signature: Signature) -> tuple[str, ...]:
@@ -44,13 +45,29 @@ def failing_part(checker: Checker, recording: Recording, signature: Signature) -
 def alone(
     checker: Checker, recording: Recording, signature: Signature
 ) -> tuple[Recording, Signature] | None:
-    """The part that a finding's signature names, if it names one, and how that fails."""
+    """The signature's part, if it has one, and how that fails."""
     parts = Parts(checker, recording, signature)
-    if not (signature.suspects and parts.fails(signature.suspects)):
+    if not (signature.part and parts.fails(signature.part)):  # this settles how it is cut
         return None
-    part = parts.case(signature.suspects)
+    part = parts.case(signature.part)
     failure = checker.check(part).failure if part else None
     return (checker.recorder.record(part), Signature(failure)) if part and failure else None
+
+
+def spoils(checker: Checker, recording: Recording, signature: Signature) -> bool:
+    """Whether the part's wrong values change each wrong output, when the reference is fed them."""
+    checker = checker.with_sides(closely=False)
+    if (found := alone(checker, recording, signature)) is None or not checker.sides.reference:
+        return False
+    case, (part, shown) = recording.case, found
+    got = next(checker.runs(part.case)).values
+    wrong = {name: got[name] for name in shown.failure.outputs if name in got}
+    fed = sever(Recording(case, {**recording.computed, **wrong}), wrong)
+    if not isinstance(outcome := checker.run(checker.sides.reference, fed), Outputs):
+        return False
+    values = {**outcome.runs[0], **wrong}
+    changed = checker.comparer.judged(fed, checker.expected(case), values, filtered=False).wrong
+    return changed.keys() >= set(signature.failure.outputs)
 
 
 @dataclass

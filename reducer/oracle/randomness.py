@@ -56,7 +56,7 @@ def freeze_draws(case: Case, recorder: Recorder) -> tuple[Case | None, list[str]
         if (frozen := cut(recording, rest, CutStyle(unknown_sizes=True))) is None:
             return None, list(drew)
         case = _with_seeds(frozen, False)
-        if not any(map(_may_draw, walk.all_nodes(case.model))):
+        if not (recording.made_up or any(map(_may_draw, walk.all_nodes(case.model)))):
             recorder.carry_over(recording, case)
     return case, list(drew)
 

@@ -11,6 +11,8 @@ from reducer.oracle.compare import Difference, Tolerance, compare, flattened, sa
 from reducer.oracle.failure import Failure, Observation, Tally, WrongOutput
 from reducer.workers.runner import Fallback, Fault
 
+Values = Mapping[str, Value]
+
 
 @dataclass(frozen=True)
 class Run:
@@ -18,7 +20,7 @@ class Run:
 
     trial: int
     fault: Fault | None
-    values: Mapping[str, Value]
+    values: Values
     wrong: Mapping[str, Difference]
     rounding: frozenset[str] = frozenset()
     """The outputs that fail the plain tolerance, but not by their own noise."""

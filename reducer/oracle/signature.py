@@ -17,14 +17,15 @@ class Signature:
     """As the best case shows it."""
     plan: Plan = ONCE
     suspects: tuple[str, ...] = ()
-    """If given, one of these nodes must stay behind the wrong output. Before a search has
-    located the failure, they are a part that fails alone."""
+    """If given, one of these nodes must stay behind the wrong output."""
     settled: bool = False
     """No node can simply be deleted any more, so each has a part in the failure."""
     cure: tuple[str, ...] = ()
     """Switches that cure the settled case, and so must cure all that follow."""
     rate_pending: bool = False
     """It is flaky, and `plan` is only good for probes. The rate is measured once it is located."""
+    part: tuple[str, ...] = ()
+    """Before a search: nodes that fail alone, and not by design, if such were found."""
 
 
 def same_failure(

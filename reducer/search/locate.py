@@ -19,8 +19,8 @@ def find_region(
     checker: Checker, recording: Recording, signature: Signature, probing: bool
 ) -> tuple[Signature, tuple[str, ...]]:
     """The nodes to keep first, and the signature as it is held to them while the case is large."""
-    if signature.suspects:  # a part that was seen to fail alone
-        return signature, signature.suspects
+    if part := signature.part:
+        return replace(signature, suspects=part, part=()), part
     region, alone = _named_nodes(recording, signature.failure), None
     if found := probing and locate(checker, recording, signature):
         # A faint first difference may be beside the point, so it holds nothing.

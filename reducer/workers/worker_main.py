@@ -6,7 +6,6 @@ A leaf, started by path in any interpreter that has numpy and the backend.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import importlib.util
 import os
@@ -186,7 +185,10 @@ def peak_bytes() -> int:
 @functools.cache
 def memory_trimmer() -> Callable[[int], object]:
     """glibc keeps what a large model has freed, for as long as the worker waits."""
-    return getattr(ctypes.CDLL(None), "malloc_trim", int)
+    try:
+        return importlib.import_module("ctypes").CDLL(None).malloc_trim  # type: ignore[no-any-return]
+    except (ImportError, AttributeError):  # a Python without ctypes, or another C library
+        return lambda pad: None
 
 
 def serve(home: str) -> None:

@@ -120,7 +120,10 @@ class Workers:
     def rest(self) -> None:
         """Leave nothing running. A future that is still awaited runs again."""
         while self._running:
-            self._running.popitem()[1].end(0)
+            runner, future = self._running.popitem()
+            future.end(0)
+            if future.trial.fresh:  # it may have been interrupted before it began
+                runner.close()
 
     def close(self) -> None:
         """End every process. Later runs get new ones."""

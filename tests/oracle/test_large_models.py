@@ -7,17 +7,21 @@ import reducer
 from reducer.graph.case import Case
 from reducer.inputs.sets import Example
 from reducer.oracle import draws, recorder
+from reducer.oracle.failure import Failure, WrongOutput
 from reducer.oracle.faithful import plain_onnxruntime
 from reducer.oracle.find_failure import find_failure
 from reducer.oracle.jitter import LARGE_ELEMENTS
 from reducer.oracle.noise import EARLY_DRAWS
 from reducer.oracle.nudge import FLOAT32_NUDGE
+from reducer.oracle.parts import spoils
+from reducer.oracle.signature import Signature
 from reducer.workers.workers import Workers
 from tests.graphs import chain, evaluate, make_case, parse, random_feeds, random_graph
 from tests.oracle.test_rounding import last_bit_off
 from tests.search.in_process import checking, healthy, simulated
 from tests.test_samples import SAMPLES
 from tests.verdicts.sides import said
+from tests.warm_servers import SIMULATED
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +87,7 @@ def test_a_bug_behind_an_amplifier_is_shown_by_its_own_nodes(tmp_path, nudged):
     backend = last_bit_off("Mul_a", then=simulated(when="Tanh"))
     found = found_in(amplifier_then_tanh(), backend, ON_AN_EDGE, tmp_path)
     assert (found.status, found.case.nodes) == ("fails", 122)
-    assert found.signature.suspects == ("Tanh_t91",)
+    assert found.signature.part == ("Tanh_t91",)
     assert max(nudged) <= 40
 
 
@@ -106,7 +110,8 @@ def test_check_keeps_an_output_that_only_rounds_apart_from_the_wrong_one():
 
 def test_a_model_that_agrees_closely_is_never_recorded(monkeypatch):
     monkeypatch.setattr(recorder.Recorder, "evaluate", lambda *_: pytest.fail("it was recorded"))
-    found = reducer.check(chain(20), backend=last_bit_off("n3"), inputs=[random_feeds(chain(20))])
+    model = chain(101)
+    found = reducer.check(model, backend=last_bit_off("n99"), inputs=[random_feeds(model)])
     assert found.status == "agrees" and found.outputs[0].max_error > 0
 
 
@@ -149,3 +154,37 @@ def test_only_a_backend_with_threads_is_run_many_times_in_a_process(backend, run
 def test_an_output_that_is_never_written_is_found_in_those_few_runs():
     sample = SAMPLES / "ort-unwritten-output"
     assert not reducer.check(sample / "model.onnx", inputs=sample / "inputs.npz").agrees
+
+
+@pytest.mark.parametrize("to_reduce", [False, True])
+def test_a_wrong_run_that_no_other_repeats_is_not_forgotten(tmp_path, to_reduce):
+    answers = iter([simulated(when="Tanh")])
+
+    def wrong_once(model, feeds):
+        return next(answers, healthy)(model, feeds)
+
+    example = Example(make_case(chain(120, {80: "Tanh"}), tmp_path), "given")
+    with checking(wrong_once, repeat=1) as checker:
+        assert find_failure(checker, [example], print, to_reduce=to_reduce).status == "fails"
+
+
+@pytest.mark.parametrize(("gain", "spoilt"), [(1, True), (0, False)])
+def test_a_part_speaks_only_for_the_outputs_that_it_changes(tmp_path, gain, spoilt):
+    model = parse(
+        f"""g (float[4] x) => (float[4] y) <float k = {{{gain}}}> {{
+            a = Tanh(x) b = Mul(a, k) y = Add(b, x) }}"""
+    )
+    case = make_case(model, tmp_path)
+    failure = Failure((WrongOutput("y", "values", "", 10.0),))
+    with checking(simulated(when="Tanh")) as checker:
+        recording = checker.recorder.record(case)
+        assert spoils(checker, recording, Signature(failure, part=("Tanh_a",))) == spoilt
+
+
+@pytest.mark.slow
+def test_an_output_that_does_not_count_does_not_end_the_repeats(tmp_path):
+    model = parse("g (float[2] x) => (float[2] y, float[2] z) { y = Neg(x) z = Tanh(x) }")
+    backend = tmp_path / "simulated.py"
+    backend.write_text(SIMULATED.read_text() + "SINGLE_THREADED = True")
+    found = reducer.check(model, backend=f"{backend}:when=Tanh", only_outputs=["y"])
+    assert found.agrees and "4 more runs, in 3 new processes" in said(found)

@@ -16,7 +16,7 @@ from reducer.graph.float16 import has_halves, widened
 from reducer.graph.recording import RANDOM_OPERATORS
 from reducer.graph.store import Array, Value, arrays_in
 from reducer.inputs.sets import Example
-from reducer.oracle.checker import Checker, Values
+from reducer.oracle.checker import Checker
 from reducer.oracle.compare import (
     Difference,
     Tolerance,
@@ -30,6 +30,7 @@ from reducer.oracle.compare import widened as in_float64
 from reducer.oracle.distance import distance
 from reducer.oracle.failure import Failure, Observation, WrongOutput
 from reducer.oracle.faithful import plain_onnxruntime
+from reducer.oracle.runs import Values
 from reducer.run_cache import run_cache
 from reducer.workers.backend import Backend
 from reducer.workers.runner import Fault, Outcome, Outputs
