@@ -103,8 +103,8 @@ class Checker:
         """
         if known := self._known(case, plan, off, filtered):
             return PendingCheck(lambda: known)
-        first = range(min(plan.trials, self._at_a_time(plan)))
-        trials = [self._trial(case, plan, turn, off) for turn in first]
+        at_once = self.workers.jobs if plan.processes == "fresh" else HEAPS
+        trials = [self._trial(case, plan, turn, off) for turn in range(min(plan.trials, at_once))]
         reference = None if expected else self._reference(case)
 
         def finish() -> Observation:
@@ -195,9 +195,6 @@ class Checker:
         return self.cache.recent_of(
             case, "reference", 3 + self.workers.jobs, (reference, case.digest), submit
         )
-
-    def _at_a_time(self, plan: Plan) -> int:
-        return self.workers.jobs if plan.processes == "fresh" else HEAPS
 
     def _trial(self, case: Case, plan: Plan, turn: int, off: Sequence[str]) -> Future:
         sides, backend = self.sides, self.sides.backend

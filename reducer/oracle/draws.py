@@ -12,7 +12,7 @@ from reducer.oracle.loss import Loss, coarsened
 from reducer.oracle.nudge import nudged
 from reducer.oracle.precision import Precision
 from reducer.workers.backend import Backend
-from reducer.workers.runner import Outputs
+from reducer.workers.runner import Fault, Outcome, Outputs
 from reducer.workers.workers import RunCase, Trial
 
 DRAWS = 10  # a value on an edge stays on its side in all of them one time in a thousand
@@ -29,7 +29,6 @@ class Draws:
     loss: Loss
     _twins: dict[frozenset[str], Widened] = field(default_factory=dict, init=False)
     """By the nodes that they have."""
-
     _first: list[Mapping[str, Value]] = field(default_factory=list, init=False)
     """The last lone draw of seed 0."""
 
@@ -54,15 +53,12 @@ class Draws:
         yield from self._first
 
     def change_a_size(self) -> bool:
-        """Whether some draw does not run to its end, which is how such a flip shows."""
+        """Whether rounding can change the size of a tensor so that the case no longer runs."""
         if self.recorder is None or self.recording.made_up:
             return False
         twin = self._twin(self.recording.case.output_names).case
         outcome = self.run(replace(self.recorder, emulation=None), twin, Trial(runs=DRAWS))
-        return not isinstance(outcome, Outputs) and (outcome.kind, outcome.stage) == (
-            "error",
-            "run",
-        )
+        return _is_spoilt(outcome)
 
     def _drawn(
         self, outputs: Sequence[str], count: int, seed: int
@@ -81,7 +77,7 @@ class Draws:
             if isinstance(outcome, Outputs):
                 while outcome.runs:  # so that only one is resident at a time
                     yield twin.restored(outcome.runs.pop())
-            elif (outcome.kind, outcome.stage) != ("error", "run"):
+            elif not _is_spoilt(outcome):
                 return
             elif batch > 1:  # a flip that changes a size spoils a run, and must not cost the rest
                 most, batch = 1, 0
@@ -96,3 +92,7 @@ class Draws:
         for name in outputs:
             model.graph.output.add(name=name)
         return replace(twin, case=twin.case.with_model(model))
+
+
+def _is_spoilt(outcome: Outcome) -> bool:
+    return isinstance(outcome, Fault) and (outcome.kind, outcome.stage) == ("error", "run")

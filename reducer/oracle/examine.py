@@ -10,12 +10,11 @@ from reducer.graph.operands import structural_operands
 from reducer.graph.recording import Recording
 from reducer.inputs.sets import Example
 from reducer.oracle.amplifiers import find_amplifiers, without_noise
-from reducer.oracle.checker import Checker, PendingCheck
+from reducer.oracle.checker import Checker
 from reducer.oracle.defined import Defined, without_free_choices, without_hazards
 from reducer.oracle.failure import Failure, Observation
 from reducer.oracle.faithful import Faithful
 from reducer.oracle.finding import Finding
-from reducer.oracle.flakiness import flaky_signature, provoke, unmeasured_signature
 from reducer.oracle.overflow import find_overflow
 from reducer.oracle.parts import failing_part, spoils
 from reducer.oracle.signature import Signature
@@ -54,51 +53,6 @@ def judge_whole(found: Finding) -> Finding:
     if found.overflow and not found.overflow.hidden:
         return replace(found, status="fails")
     return _look_behind_rounding(found, seen.rounding) if seen.rounding else found
-
-
-def submit_repeats(found: Finding) -> PendingCheck | None:
-    if found.checker.traits.asks or found.checker.sides.repeat == 1 or found.all_random:
-        return None
-    return provoke(found.checker, found.case, found.restricted)
-
-
-def try_harder(found: Finding, repeats: PendingCheck | None) -> Finding:
-    """Looks for a failure that comes and goes. A search measures its rate once it is located."""
-    if repeats is None:
-        return found
-    checker, case, seen = found.checker, found.case, found.restricted(repeats.result())
-    if seen.failure is None:
-        return replace(found, tally=seen.tally)
-    if found.to_reduce and seen.failure.wrong:
-        return found.failing(case, unmeasured_signature(seen.failure))
-    return found.failing(case, flaky_signature(checker, case, seen.failure))
-
-
-def after(found: Finding, other: Example) -> Finding:
-    """With sides that run each compiled model on the other inputs first."""
-    # Frozen random numbers are inputs too, whose shapes must suit the others.
-    has_more_inputs = found.case.inputs.keys() - other.case.inputs.keys()
-    record = found.checker.recorder.record
-    return found.with_sides(
-        earlier=record(other.case) if has_more_inputs else Recording(other.case, {})
-    )
-
-
-def run_after(found: Finding, other: Example) -> Finding:
-    """A compiled model may keep something of an earlier run: a buffer, a shape, a result."""
-    seen = after(found, other).check(found.case)
-    # Inputs of our own making may be the cause by themselves, and were not asked about.
-    alone = seen.failure and seen.failure.fault and found.checker.check(other.case).failure
-    if seen.obstacle or (alone and alone.fault):
-        return found
-    if seen.failure:
-        note = (
-            "The failure needs an earlier run: the compiled model is right on these inputs, unless "
-            f"it was given others first ({other.origin})."
-        )
-        found = found.with_sides(earlier=found.checker.recorder.record(other.case))
-        found = found.failing(found.case, Signature(seen.failure), note)
-    return replace(found, earlier=other)
 
 
 def _judge_what_is_defined(start: Finding) -> Finding:
@@ -170,9 +124,8 @@ def _shown_by_a_part(found: Finding, failure: Failure) -> Signature | None:
         failure = replace(failure, wrong=tuple(w for w in failure.wrong if w.name in left))
     part = failing_part(checker, recording, Signature(failure)) if failure.wrong else ()
     signature = Signature(failure, part=part)
-    return (
-        signature if part and (found.to_reduce or spoils(checker, recording, signature)) else None
-    )
+    speaks = part and (found.to_reduce or spoils(checker, recording, signature))
+    return signature if speaks else None
 
 
 def _look_behind_rounding(found: Finding, outputs: Sequence[str]) -> Finding:

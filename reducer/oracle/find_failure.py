@@ -1,25 +1,18 @@
 """The first look at a user's model: whether it fails, how, on which inputs and against what."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import islice
 
 from reducer.errors import InputError
 from reducer.graph.case import Case
 from reducer.inputs.sets import Example
 from reducer.oracle.by_design import with_design_cure
 from reducer.oracle.checker import Checker
-from reducer.oracle.examine import (
-    after,
-    examine,
-    judge_whole,
-    run_after,
-    submit_repeats,
-    try_harder,
-)
+from reducer.oracle.examine import examine, judge_whole
 from reducer.oracle.faithful import ONNX_REFERENCE, plain_onnxruntime
 from reducer.oracle.fallback import require_device_used
 from reducer.oracle.finding import Finding
+from reducer.oracle.reruns import run_again
 from reducer.oracle.signature import Signature
 from reducer.oracle.verdict import checker_complaint
 from reducer.workers.backend import Backend
@@ -80,7 +73,7 @@ def find_failure(
     )
     others = [each for each in sound if each is not chosen]
     chosen = replace(chosen, others=tuple(each.example for each in others))
-    return _settled(_look_further(chosen, others, spare))
+    return _settled(run_again(chosen, others, spare))
 
 
 def find_next_failure(earlier: Finding, rest: Case) -> Finding:
@@ -89,7 +82,7 @@ def find_next_failure(earlier: Finding, rest: Case) -> Finding:
     found = judge_whole(
         Finding(checker, earlier.example, rest, notes=earlier.notes, to_reduce=True)
     )
-    return _settled(found if found.signature else try_harder(found, submit_repeats(found)))
+    return _settled(found if found.signature else run_again(found))
 
 
 def _settled(found: Finding) -> Finding:
@@ -125,41 +118,6 @@ def _can_record(checker: Checker, case: Case) -> bool:
     sides = checker.sides
     has_run = sides.recorder == sides.reference == plain_onnxruntime(sides.reference)
     return (case.is_large and has_run) or not checker.recorder.record(case).made_up
-
-
-def _look_further(found: Finding, others: Sequence[Finding], spare: Iterable[Example]) -> Finding:
-    """For a failure that comes and goes, or that needs an earlier run."""
-    repeats = submit_repeats(found)
-    earlier = _to_run_first(found, others, spare)
-    pending = [after(found, each).checker.submit(found.case) for each in earlier[:1]]
-    try:
-        if (found := try_harder(found, repeats)).signature:
-            return found
-        tried = (run_after(found, each) for each in earlier)
-        found = next((each for each in tried if each.earlier), found)
-    finally:
-        for each in pending:
-            each.cancel()
-    before = (each for each in others if any(each.example is first for first in earlier))
-    swapped = (run_after(each, found.example) for each in before)
-    return found if found.signature else next((each for each in swapped if each.signature), found)
-
-
-def _to_run_first(
-    found: Finding, others: Sequence[Finding], spare: Iterable[Example]
-) -> list[Example]:
-    """Other inputs, if possible of other shapes. The reference may yet refuse those of `spare`."""
-    checker, shapes = found.checker, _shapes(found.example.case)
-    compiles_once = checker.sides.backend.spec and not checker.traits.compiles_in_run
-    if not compiles_once or found.all_random or not found.case.inputs:
-        return []
-    examples = [each.example for each in others] or islice(spare, 2)
-    ordered = sorted(examples, key=lambda each: _shapes(each.case) == shapes)
-    return ordered[:1] if others else ordered
-
-
-def _shapes(case: Case) -> list[object]:
-    return [getattr(handle, "dims", None) for handle in case.inputs.values()]
 
 
 def _evaluator_stands_in(checker: Checker, case: Case, refusal: Fault) -> bool:
