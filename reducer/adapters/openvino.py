@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import mmap
 import os
 import re
 import sys
@@ -98,7 +99,20 @@ def caveats(model: str, options: Options) -> list[str]:
 def lower_precision(model: str, options: Options) -> dict[str, str]:
     hint = "INFERENCE_PRECISION_HINT"
     chosen = _config(options).get(hint) or _core().get_property(_device(options), hint).to_string()
-    return {} if chosen == "f32" else {FULL_PRECISION: f"OpenVINO computes in {chosen} here"}
+    found = {} if chosen == "f32" else {FULL_PRECISION: f"OpenVINO computes in {chosen} here"}
+    group_size = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
+    supported = _core().get_property(_device(options), "SUPPORTED_PROPERTIES")
+    if group_size in supported and group_size not in _config(options) and _is_quantized(model):
+        found[f"config.{group_size}=0"] = (
+            "OpenVINO rounds the other operand of a MatMul with quantized weights to 8 bits too"
+        )
+    return found
+
+
+def _is_quantized(model: str) -> bool:
+    """Its operators' names stand in the file as they are."""
+    with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(content.find(name) >= 0 for name in (b"DequantizeLinear", b"MatMulNBits"))
 
 
 def switches(model: str, options: Options) -> list[str]:

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from reducer.graph.case import Case
+from reducer.graph.store import Value
 from reducer.oracle.checker import Checker
-from reducer.oracle.distance import relative_distance
+from reducer.oracle.compare import Tolerance, compare, is_inexact, typical_size
+from reducer.oracle.nudge import FLOAT32_NUDGE
 from reducer.oracle.probe import first_wrong
 from reducer.oracle.signature import Signature
 
-FAINTEST, DEEP_NODES = 1e-5, 100  # the nudges of fewer nodes than that add up to this
+FAINTEST, DEEP_NODES = 1e-5, 100  # the nudges of fewer nodes add up to this share of the median
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def find_faint(checker: Checker, case: Case, outputs: tuple[str, ...]) -> Faint 
     rules = checker.sides.tolerances
     if rules.are_given:
         return None
-    if case.is_large and case.nodes > DEEP_NODES and _is_within(checker, case, outputs, FAINTEST):
+    if case.is_large and case.nodes > DEEP_NODES and _is_faintest(checker, case, outputs):
         return None
     checker = checker.with_sides(tolerances=replace(rules, share=0.0), closely=True)
     failure = checker.check(case).failure
@@ -47,6 +51,13 @@ def find_faint(checker: Checker, case: Case, outputs: tuple[str, ...]) -> Faint 
     return Faint(wrong[0].name, wrong[0].summary, node, operator)
 
 
-def _is_within(checker: Checker, case: Case, outputs: tuple[str, ...], share: float) -> bool:
+def _is_faintest(checker: Checker, case: Case, outputs: tuple[str, ...]) -> bool:
+    """Whether every error is within what any draw would allow, so that none need be made."""
     expected, got = checker.expected(case), next(checker.runs(case)).values
-    return all(relative_distance(expected[n], got[n]) <= share for n in outputs if n in got)
+
+    def is_within(first: Value, second: Value) -> bool:
+        is_float = isinstance(first, np.ndarray) and is_inexact(first)
+        atol = FAINTEST * typical_size(first, second) if is_float else 0.0
+        return compare(first, second, Tolerance(FLOAT32_NUDGE, atol)) is None
+
+    return all(is_within(expected[name], got[name]) for name in outputs if name in got)

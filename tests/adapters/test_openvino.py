@@ -33,6 +33,20 @@ def test_computes_in_float32_on_request_even_on_a_cpu_with_bfloat16(openvino, sa
     assert_allclose(openvino.outputs(model, {"a": a, "b": b}, **options)[0], a @ b, rtol=1e-5)
 
 
+def test_the_setting_for_quantized_weights_keeps_the_other_operand_whole(openvino, save):
+    weights = ", ".join(str(at % 7 - 3) for at in range(64 * 4))
+    model = save(
+        f"(float[2,64] x) => (float[2,4] y) <int8[64,4] q = {{{weights}}}, float s = {{1}}>"
+        "{w = DequantizeLinear(q, s) y = MatMul(x, w)}"
+    )
+    x, options = np.random.default_rng(0).normal(size=(2, 64)).astype("f"), {"precision": "f32"}
+    (setting,) = openvino.lower_precision(str(model), options)
+    options = openvino.switch_off(options, [setting])
+    expected = x @ (np.arange(64 * 4) % 7 - 3).reshape(64, 4)
+    assert_allclose(openvino.outputs(model, {"x": x}, **options)[0], expected, atol=1e-4)
+    assert not openvino.lower_precision(str(model), options)
+
+
 @pytest.mark.parametrize(
     ("options", "pinning"),
     [({}, "NO"), ({"config.ENABLE_CPU_PINNING": "YES"}, "YES"), ({"device": "GPU"}, None)],
@@ -46,9 +60,10 @@ def test_saturating_8_bit_arithmetic_is_a_caveat(openvino, save):
     assert "saturates" in caveat
 
 
-def test_the_device_chooses_the_precision_by_default(openvino):
+def test_the_device_chooses_the_precision_by_default(openvino, save):
+    model = save("(float[1] x) => (float[1] y) {y = Relu(x)}")
     assert "INFERENCE_PRECISION_HINT" not in openvino._config({})
-    assert list(openvino.lower_precision("", {"precision": "bf16"})) == ["precision=f32"]
+    assert list(openvino.lower_precision(str(model), {"precision": "bf16"})) == ["precision=f32"]
 
 
 def test_an_error_leads_with_its_operator_and_cause(openvino, save):
