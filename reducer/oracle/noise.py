@@ -170,12 +170,13 @@ def _is_common(moved: Array, expected: Array, got: Array, plain: float) -> bool:
     """
     size = np.abs(widened(sample(expected)))
     size += typical(size)
-    movements, worst = sample(moved) / size, relative_distance(expected, got)
-    if not (common := np.quantile(movements, COMMON, method="lower")) <= plain:
+    movements, errors = sample(moved) / size, distance(sample(expected), sample(got)) / size
+    common = np.quantile(movements, COMMON, method="lower")
+    # Nudges are larger than real rounding, so errors that are as large all over are something else.
+    if not (common <= plain and SLACK * median(errors) <= median(movements)):
         return False
-    if worst <= common or moved.size <= BLOCK:
+    if (worst := relative_distance(expected, got)) <= common or moved.size <= BLOCK:
         return bool(worst <= common)
-    errors = distance(sample(expected), sample(got)) / size
     return bool(worst <= min(movements.max(), plain) and np.quantile(errors, COMMON) <= common)
 
 

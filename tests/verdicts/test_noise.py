@@ -174,6 +174,15 @@ def test_an_approximation_that_passes_is_mentioned_with_its_node():
     assert "larger than rounding explains" not in said(check(model, "ort", inputs))
 
 
+def test_a_faint_error_in_all_of_a_long_output_is_mentioned_though_some_elements_move_more():
+    model = "g (float[2000] x, float[2000] z) => (float[2000] y) { a = Sqrt(x)\n y = Sub(a, z) }"
+    x, z = np.linspace(1, 2, 2000, dtype="f"), np.zeros(2000, "f")
+    x[:100], z[:100] = 1e4 + x[:100], 99  # these cancel, and so move by far more
+    found = check(model, simulated("gain=1.00003"), {"x": x, "z": z})
+    assert found.status == "agrees"
+    assert "larger than rounding explains" in said(found)
+
+
 def test_an_output_that_was_in_doubt_is_still_mentioned():
     """The element that cancels needs draws to pass, and the mention then reuses them."""
     model = "g (float[4] x, float[4] z) => (float[4] y) { a = Sqrt(x)\n y = Sub(a, z) }"
