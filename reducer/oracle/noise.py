@@ -103,7 +103,8 @@ class Noise:
         assert isinstance(expected, np.ndarray) and isinstance(got, np.ndarray)
         if not is_inexact(expected):
             return None
-        if not rules.share and _is_common(moved, expected, got, self._plain.rtol):
+        is_early_mention = not rules.share and self._draws <= FIRST_DRAWS
+        if is_early_mention and _is_common(moved, expected, got, self._plain.rtol):
             return True
         scale = _scale(moved, expected, got)
         return not any(
