@@ -77,7 +77,7 @@ def _count_false_reports(model: str, backend: str, subjects: Sequence[Subject]) 
     print_row(
         *(model, backend, f"{max(map(_largest_error, checks)):.1g}"),
         ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()),
-        *(f"{count} of {len(checks)}" for count in (sum(not c.agrees for c in checks), *peers)),
+        *(f"{count} of {len(checks)}" for count in (sum(map(_is_report, checks)), *peers)),
     )
 
 
@@ -129,7 +129,13 @@ def _check(subject: Subject, backend: str, options: Mapping[str, str]) -> reduce
     return reducer.check(subject.model, inputs=subject.inputs, backend=spec, repeat=1)
 
 
+def _is_report(found: reducer.Comparison) -> bool:
+    return not (found.agrees or found.by_design)
+
+
 def _verdict(found: reducer.Comparison) -> str:
+    if found.by_design:
+        return "by design"
     return found.kind or found.status + " with a mention" * _is_mentioned(found)
 
 
